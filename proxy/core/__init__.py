@@ -1,0 +1,1 @@
+"""Decisions. No I/O, no wire format, and time is an argument."""

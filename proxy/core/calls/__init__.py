@@ -1,0 +1,1 @@
+"""What the model wrote: reading, repairing and judging its calls."""

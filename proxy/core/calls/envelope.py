@@ -1,0 +1,61 @@
+"""What a reply's list of calls amounts to, before any one call is judged."""
+
+from proxy.core import exact, ids
+from proxy.core.calls import names
+from proxy.core.calls.arguments import read_arguments
+from proxy.core.calls.bodies import as_calls
+from proxy.core.calls.gate import read_text
+from proxy.core.calls.syntax import Unreadable
+from proxy.core.model import Action, Ending, Offer, ToolCall
+
+_BATCH_NAMES = ("multi_tool_use.parallel", "parallel")
+_EMPTY = ("", "{}")
+# What a server's parser had consumed when it took a whole call for a name.
+_AROUND_NAME = (("<tool_call>", "</tool_call>"), ("<function=", "</function>"))
+
+
+def unpacked(calls: tuple[ToolCall, ...], offer: Offer, actions: list[Action]) -> list[ToolCall]:
+    found = []
+    for call in calls:
+        if call.opaque or call.name in offer.tools:
+            found.append(call)
+        elif not call.name.strip() and call.arguments.strip() in _EMPTY:
+            actions.append(Action("repair", "blank_call"))
+        elif inner := _batch(call):
+            actions.append(Action("repair", "parallel_wrapper"))
+            found += [inner[0]._replace(id=call.id, source=call.source), *inner[1:]]
+        elif inner := _call_in_name(call, offer):
+            actions.append(Action("repair", "call_in_name"))
+            found.append(inner[0]._replace(id=call.id, source=call.source))
+        else:
+            found.append(call)
+    return found
+
+
+def with_ids(calls: list[ToolCall]) -> list[ToolCall]:
+    """The calls, each with an id of its own."""
+    taken, found = {""}, []
+    for call in calls:
+        found.append(call._replace(id=ids.fresh()) if call.id in taken else call)
+        taken.add(call.id)
+    return found
+
+
+def _batch(call: ToolCall) -> list[ToolCall]:
+    if not names.resolve(call.name, _BATCH_NAMES):
+        return []
+    try:
+        wrapper = read_arguments(call.arguments)
+        return as_calls(wrapper["tool_uses"]) if wrapper.keys() == {"tool_uses"} else []
+    except Unreadable:
+        return []
+
+
+def _call_in_name(call: ToolCall, offer: Offer) -> list[ToolCall]:
+    if call.arguments.strip() not in _EMPTY and exact.as_object(call.arguments) != {}:
+        return []
+    for before, after in _AROUND_NAME:
+        leak = read_text(before + call.name + after, Ending.COMPLETE, offer._replace(allowed=None), lift=True)
+        if leak and len(leak.calls) == 1 and not leak.fault and leak.calls[0].name != call.name:
+            return list(leak.calls)
+    return []

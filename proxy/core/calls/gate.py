@@ -1,0 +1,175 @@
+"""The gate that a reply's text goes through, whole or in pieces.
+
+start    Nothing but white space so far, or what may be a call with no marker. It is held.
+prose    Text passes at once, bar a tail that may grow into a marker. Code quotes are tracked, since a
+         marker inside them is an example.
+marked   A marker was seen. All from there on is held until it proves to be prose or the reply ends.
+
+Held text is judged again only when it has grown by a quarter, which keeps the work linear.
+"""
+
+import re
+import sys
+from enum import Enum
+
+from proxy.core.calls.families import MARKERS, MAX_HEAD
+from proxy.core.calls.leaks import THINK_END, Prose, marked, unmarked
+from proxy.core.model import Ending, Leak, Offer
+
+MAX_FALSE_STARTS = 1000  # markers that proved to be prose; after that many the whole reply is
+MAX_REJUDGED = 32_000  # held text past this length waits for the end of the reply
+_WORDS = (*MARKERS, THINK_END)
+_SIGN = re.compile("|".join(("`+", "~~~+", "\n", *map(re.escape, sorted(_WORDS, key=len, reverse=True)))))
+_SPECIAL = re.compile(r"[<\[`~\n]")
+_BEGINNINGS = frozenset(word[:length] for word in _WORDS for length in range(1, len(word)))
+_TAIL = re.compile(r"[<\[][^<\[]*\Z|`+\Z|~+\Z")
+_LONGEST = max(map(len, _WORDS))
+_SPACE = re.compile(r"\s*")
+_LINE_KEPT = 12
+_ITEM = re.compile(r"\s*(?:[-*]|\d+\.)?\s*")
+
+
+class Phase(Enum):
+    START = "start"
+    PROSE = "prose"
+    MARKED = "marked"
+    OFF = "off"
+
+
+class Gate:
+    def __init__(self, offer: Offer, lift: bool = True, needs_marker: bool = False) -> None:
+        self._offer = offer
+        self._opening = Phase.PROSE if needs_marker or offer.wants_format else Phase.START
+        self._phase = self._opening if lift and offer.allowed != frozenset() else Phase.OFF
+        self._held: list[str] = []
+        self._length = self._due = self._false_starts = 0
+        self._line = self._fence = self._quote = ""  # how this line starts, and the open code quotes
+        self._had_call = False
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
+    def feed(self, text: str) -> str:
+        """The text that may go out now."""
+        if self._phase is Phase.OFF:
+            return text
+        if self._phase is Phase.PROSE and not self._held and not _SPECIAL.search(text):
+            if len(self._line) < _LINE_KEPT:
+                self._line += text[:_LINE_KEPT]
+            return text
+        self._held.append(text)
+        self._length += len(text)
+        return self._advance(None)[0] if self._length >= self._due else ""
+
+    def finish(self, ending: Ending) -> tuple[str, Leak | None]:
+        """The last of the prose, and the leak that follows it, if any."""
+        if ending is Ending.REFUSED:
+            self._phase = Phase.OFF
+        prose, leak = self._advance(ending)
+        if leak and self._had_call and not leak.fault:
+            leak = leak._replace(calls=(), fault="there is text between the calls")
+        return prose, leak
+
+    def _advance(self, ending: Ending | None) -> tuple[str, Leak | None]:
+        text, at, leak = "".join(self._held), 0, None
+        while at < len(text):
+            if self._phase is Phase.OFF:
+                at = len(text)
+            elif self._phase is Phase.PROSE:
+                at = self._scan(text, at, ending is not None)
+                if self._phase is Phase.PROSE:
+                    break
+            else:
+                found = self._judge(text, at, ending)
+                if not isinstance(found, Prose):
+                    leak = found
+                    break
+                at = self._resume(text, at, found)
+        kept = text[at:] if ending is None else ""
+        self._held, self._length = [kept] if kept else [], len(kept)
+        self._due = 0 if len(kept) <= MAX_HEAD else len(kept) * 5 // 4 if len(kept) < MAX_REJUDGED else sys.maxsize
+        return text[:at], leak._replace(text=text[at:]) if leak else None
+
+    def _judge(self, text: str, at: int, ending: Ending | None) -> Leak | Prose | None:
+        if self._phase is Phase.MARKED:
+            return marked(text, at, self._offer, ending, alone=not self._line.strip())
+        start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
+        if start == len(text):
+            return None if ending is None else Prose(at)
+        found = unmarked(text, start, self._offer, ending)
+        return Prose(at) if isinstance(found, Prose) else found
+
+    def _resume(self, text: str, at: int, prose: Prose) -> int:
+        self._note_line(text[at : prose.until])
+        self._had_call |= prose.had_call and self._opening is Phase.START
+        self._false_starts += 1
+        self._phase = Phase.PROSE if self._false_starts < MAX_FALSE_STARTS else Phase.OFF
+        return prose.until
+
+    def _scan(self, text: str, at: int, final: bool) -> int:
+        """Pass prose, and stop where the phase changes or where the text may yet grow into a sign."""
+        end = len(text)
+        tail = None if final else _TAIL.search(text, max(at, end - _LONGEST))
+        if tail and (tail[0] in _BEGINNINGS or tail[0][0] in "`~"):
+            end = tail.start()
+        for sign in _SIGN.finditer(text, at, end):
+            word = sign[0]
+            self._note_line(text[at : sign.start()])
+            at = sign.end()
+            if word == "\n":
+                self._line = self._quote = ""
+            elif word == THINK_END:
+                self._line = self._quote = self._fence = ""
+                self._phase, self._had_call = self._opening, False
+                if self._phase is Phase.START:
+                    return at
+            elif word[0] in "`~":
+                self._note_quote(word)
+            elif self._fence or self._quote or self._line.lstrip().startswith(">"):
+                self._note_line(word)
+            else:
+                self._phase = Phase.MARKED
+                return sign.start()
+        self._note_line(text[at:end])
+        return end
+
+    def _note_line(self, text: str) -> None:
+        if len(self._line) < _LINE_KEPT:
+            self._line += text[:_LINE_KEPT]
+
+    def _note_quote(self, run: str) -> None:
+        starts_line = len(self._line) < _LINE_KEPT and _ITEM.fullmatch(self._line)
+        if self._fence:
+            if run.startswith(self._fence) and (starts_line or self._quote):
+                self._fence = self._quote = ""
+        elif len(run) >= 3 and not self._quote:
+            self._fence = self._quote = run
+        elif run[0] == "`":
+            self._quote = "" if run == self._quote else self._quote or run
+        self._note_line(run)
+
+
+def read_text(text: str, ending: Ending, offer: Offer, lift: bool) -> Leak | None:
+    gate = Gate(offer, lift)
+    gate.feed(text)
+    return gate.finish(ending)[1]
+
+
+def read_reasoning(text: str, ending: Ending, offer: Offer, lift: bool) -> Leak | None:
+    """The call that reasoning ends in. The reasoning itself is left as it is, so the leak has no text."""
+    gate = Gate(offer, lift, needs_marker=True)
+    gate.feed(text)
+    leak = gate.finish(ending)[1]
+    if leak and ending is Ending.CUT:
+        leak = leak._replace(calls=(), fault="the reasoning stops before the call is made")
+    return leak and leak._replace(text="")
+
+
+def without_leak(text: str, leak: Leak) -> str:
+    return text.removesuffix(leak.text).rstrip() + closing(leak)
+
+
+def closing(leak: Leak) -> str:
+    """What must still be said when a leak is dropped: the end of the thought that it stood in."""
+    return THINK_END if leak.text.rstrip().endswith(THINK_END) else ""

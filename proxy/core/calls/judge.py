@@ -1,0 +1,146 @@
+"""The verdict on a reply: deliver it, mended where one reading exists, or ask the model again."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from proxy.core import exact
+from proxy.core.calls import envelope, names
+from proxy.core.calls.arguments import guessed, read_arguments, unwrapped
+from proxy.core.calls.coerce import coerced
+from proxy.core.calls.leaks import CUT_OFF, MAX_CALLS
+from proxy.core.calls.schema import Schema
+from proxy.core.calls.syntax import CutOff, Unreadable
+from proxy.core.history.keys import OpenKey, keyed, placeholder
+from proxy.core.model import Accept, Action, Draft, Ending, Offer, Problem, Reject, ToolCall, Verdict
+from proxy.core.settings import Policy
+
+MAX_ARGUMENT_CHARS = 8_000_000
+
+
+class Case(NamedTuple):
+    """What a reply is judged against."""
+
+    offer: Offer
+    policy: Policy
+    masked: frozenset[str] = frozenset()
+    keys: Mapping[str, OpenKey] = {}
+
+
+def judge(draft: Draft, case: Case) -> Verdict:
+    actions = [Action("repair", rule) for rule in draft.mended]
+    calls = envelope.unpacked(draft.calls, case.offer, actions)
+    leak = None if calls else draft.leak
+    if leak:
+        if leak.fault:
+            return Reject((), (Problem("cut_off" if leak.fault == CUT_OFF else "syntax", "", leak.fault),))
+        calls = envelope.unpacked(leak.calls, case.offer, actions)
+    if not calls:
+        if (draft.announced or draft.calls or leak) and draft.ending is not Ending.REFUSED:
+            return Reject((), (Problem("no_call", "", "the reply held no readable call"),))
+        return Accept((), tuple(actions))
+    if len(calls) > MAX_CALLS:
+        return Reject((), (Problem("too_many_calls", "", f"a reply may hold at most {MAX_CALLS} calls"),))
+    numbered = envelope.with_ids(calls)
+    if not leak and numbered != calls:
+        actions.append(Action("repair", "id"))
+    keys = dict(case.keys)
+    judged = [_judge_call(call, draft.ending, case, keys, actions) for call in numbered]
+    sound = tuple(one for one in judged if isinstance(one, ToolCall))
+    if len(sound) < len(judged):
+        if draft.ending is Ending.REFUSED:
+            return Accept((), (Action("repair", "filtered_call"),))
+        return Reject(tuple(numbered), tuple(one if isinstance(one, Problem) else None for one in judged))
+    if leak:
+        actions += [Action("lift", leak.family, call.name) for call in sound]
+    elif not draft.announced and draft.ending is not Ending.REFUSED:
+        actions.append(Action("repair", "finish_reason"))
+    return Accept(sound, tuple(actions), lifted=bool(leak))
+
+
+def _judge_call(
+    call: ToolCall, ending: Ending, case: Case, keys: dict[str, OpenKey], actions: list[Action]
+) -> ToolCall | Problem:
+    offer = case.offer
+    if call.opaque and call.name not in case.masked:
+        return call
+    name = call.name if offer.partial else names.resolve(call.name, offer.tools)
+    if name is None:
+        return Problem("unknown_tool", "", f"there is no tool named {call.name[:64]!r}")
+    if name in case.masked:
+        return Problem("masked_tool", name, f"{name} is unavailable for now. {case.policy.rules(name).hint}".strip())
+    if offer.allowed is not None and name in offer.tools and name not in offer.allowed:
+        return Problem("not_allowed", name, f"{name} may not be called in this turn")
+    schema = offer.tools.get(name)
+    if schema is None:
+        return call._replace(name=name)
+    if len(call.arguments) > MAX_ARGUMENT_CHARS:
+        return Problem("too_large", name, f"the arguments are over {MAX_ARGUMENT_CHARS} characters")
+    if name != call.name:
+        actions.append(Action("repair", "name", name))
+    try:
+        arguments = _arguments(call.arguments, name, schema, ending, case.policy, keys, actions)
+    except Unreadable as fault:
+        cut = isinstance(fault, CutOff)
+        return Problem("cut_off" if cut else "syntax", name, str(fault))
+    if isinstance(arguments, Problem):
+        return arguments
+    return call if name == call.name and arguments is call.arguments else call._replace(name=name, arguments=arguments)
+
+
+def _arguments(
+    text: str,
+    tool: str,
+    schema: Schema,
+    ending: Ending,
+    policy: Policy,
+    keys: dict[str, OpenKey],
+    actions: list[Action],
+) -> str | Problem:
+    """The text to deliver, which is the same text if it is valid as sent."""
+    rules = policy.rules(tool)
+    key_name = rules.idempotency_arg if rules.idempotency_arg and rules.idempotency_arg in schema.declared else None
+    if ending is Ending.COMPLETE and not key_name and _valid_as_sent(text, schema):
+        return text
+    done = []
+    try:
+        value = read_arguments(text)
+    except Unreadable:
+        if not (rules.lenient and ending is Ending.COMPLETE and (guess := guessed(text))):
+            raise
+        value, done = guess, ["lenient"]
+    if not value and ending is not Ending.COMPLETE:
+        raise CutOff
+    if not done and exact.as_object(text) is None:
+        done.append("syntax")
+    if key_name and (inner := unwrapped(value, tool, schema.declared)) is not None:
+        value = inner
+    value = _fitted(placeholder(value, key_name), tool, schema, done)
+    if not schema.accepts(value):
+        return Problem("schema", tool, schema.complaint(value))
+    actions += [Action("repair", rule, tool) for rule in done]
+    if key_name:
+        value, reused = keyed(tool, value, key_name, keys)
+        actions.append(Action("key", "reused" if reused else "new", tool))
+    return exact.dumps(value) if done or key_name else text
+
+
+def _valid_as_sent(text: str, schema: Schema) -> bool:
+    try:
+        value = orjson.loads(text)
+        return isinstance(value, dict) and schema.accepts(value)
+    except ValueError:
+        return False
+
+
+def _fitted(value: dict[str, Any], tool: str, schema: Schema, done: list[str]) -> dict[str, Any]:
+    if schema.accepts(value):
+        return value
+    if (inner := unwrapped(value, tool, schema.declared)) is not None:
+        done.append("wrapper")
+        value = inner
+        if schema.accepts(value):
+            return value
+    done.append("types")
+    return coerced(schema, value)

@@ -1,0 +1,34 @@
+"""Which declared tool a name means. Spelling may differ; similarity never counts."""
+
+import re
+from collections.abc import Collection
+
+from proxy.core.settings import MAX_NAME
+
+_NAMESPACE = re.compile(r"(?:to=)?(?:functions?|default_api|tools?)[.:/]", re.IGNORECASE)
+_CHANNEL = re.compile(r"<\|(?:channel|constrain)\|> ?(?:commentary|analysis|final|json|code)?(?: ?json)?")
+_TOKEN = re.compile(r"<[/|｜]?[\w:|｜▁]+>|\[[A-Z_]+\]")
+_SUFFIX = re.compile(r"(?::\d+|\(\))$")
+_SEPARATORS = re.compile(r"[\s._-]+")
+
+
+def resolve(name: str, declared: Collection[str]) -> str | None:
+    if name in declared:
+        return name
+    if len(name) > MAX_NAME:
+        return None
+    bare = _SUFFIX.sub("", _TOKEN.sub("", _CHANNEL.sub("", name)).strip(" \t\r\n\"'`"))
+    spellings = [bare]
+    if namespace := _NAMESPACE.match(bare):
+        spellings.append(bare[namespace.end() :])
+    spellings += [unit for one in spellings if (unit := one[: (one + one).find(one, 1)]) != one]
+    for spelling in spellings:
+        if spelling in declared:
+            return spelling
+    wanted = set(map(_plain, spellings)) - {""}
+    matches = [tool for tool in declared if _plain(tool) in wanted]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _plain(name: str) -> str:
+    return _SEPARATORS.sub("", name).lower()

@@ -1,0 +1,1 @@
+"""What the agent resends: healing, reviewing and folding a conversation."""

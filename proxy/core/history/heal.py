@@ -1,0 +1,164 @@
+"""Mending a history that providers refuse. It is deterministic, and keeps all that a user or tool said."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from proxy.core import exact, ids
+from proxy.core.calls.arguments import read_arguments
+from proxy.core.calls.syntax import Unreadable
+from proxy.core.model import Entry, ToolCall, ToolResult, Turn
+
+NO_RESULT = "No result was recorded for this call. Whether it ran is unknown."
+ORPHAN = "A tool returned this earlier:\n"
+MOVED = "result_moved"
+
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_WANTS_NINE = re.compile(r"(?i)\bid\b.{0,200}(?:\b9\b|nine)")
+_WANTS_BRIDGE = re.compile(r"(?i)role \W*user\W* after role \W*tool")
+
+
+@dataclass
+class _Round:
+    turn: Turn
+    results: dict[int, ToolResult] = field(default_factory=dict)  # by the call's position, in order of arrival
+    strays: list[ToolResult] = field(default_factory=list)
+
+
+def heal(history: list[Entry]) -> tuple[list[Entry], list[str]]:
+    """Mend what nearly every provider refuses. Returns the history and the rules that it took."""
+    if _is_sound(history):
+        return history, []
+    rules: list[str] = []
+    healed: list[Entry] = []
+    for position, step in enumerate(_paired(history, rules)):
+        healed += _written(step, position, rules) if isinstance(step, _Round) else [step]
+    return healed, list(dict.fromkeys(rules))
+
+
+def heal_for(complaint: str, history: list[Entry]) -> tuple[list[Entry], list[str]]:
+    """Mend what only some providers refuse, after one of them has answered 400 with `complaint`."""
+    id_form = _MISTRAL_ID if _WANTS_NINE.search(complaint) else _PORTABLE_ID
+    bridge = _WANTS_BRIDGE.search(complaint)
+    healed: list[Entry] = []
+    rules = []
+
+    def portable(call_id: str) -> str:
+        return call_id if id_form.fullmatch(call_id) else ids.derived(call_id)
+
+    for entry in history:
+        mended, rule = entry, "id_form"
+        if isinstance(entry, Turn):
+            if not entry.calls and not entry.said:
+                rules.append("empty_turn")
+                continue
+            calls = tuple(call._replace(id=portable(call.id), name=legal_name(call.name)) for call in entry.calls)
+            mended, rule = entry._replace(calls=calls), "call_form"
+        elif isinstance(entry, ToolResult):
+            mended = entry if entry.orphan else entry._replace(call_id=portable(entry.call_id))
+        elif entry.role == "system" and healed:
+            mended, rule = entry._replace(role="user"), "late_system"
+        from_user = mended.orphan if isinstance(mended, ToolResult) else getattr(mended, "role", "") == "user"
+        if bridge and from_user and healed and isinstance(healed[-1], ToolResult) and not healed[-1].orphan:
+            healed.append(Turn(said=True, text="Noted."))
+            rules.append("user_after_result")
+        if mended != entry:
+            mended = mended._replace(edited=True)
+            rules.append(rule)
+        healed.append(mended)
+    return healed, list(dict.fromkeys(rules))
+
+
+def legal_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
+
+
+def _is_sound(history: Sequence[Entry]) -> bool:
+    waiting: set[str] = set()
+    for entry in history:
+        if isinstance(entry, ToolResult):
+            if entry.call_id in waiting:
+                waiting.remove(entry.call_id)
+            elif not entry.orphan:
+                return False
+        elif waiting:
+            return False
+        elif isinstance(entry, Turn):
+            for call in entry.calls:
+                waiting.add(call.id)
+            if entry.malformed or len(waiting) != len(entry.calls) or "" in waiting:
+                return False
+    return not waiting
+
+
+def _paired(history: Sequence[Entry], rules: list[str]) -> list[_Round | Entry]:
+    """Give each result to the latest call with its id, however far back that is."""
+    steps: list[_Round | Entry] = []
+    unanswered: dict[str, tuple[_Round, deque[int]]] = {}
+    latest: dict[str, str] = {}
+    for entry in history:
+        last = steps[-1] if steps and isinstance(steps[-1], _Round) else None
+        if isinstance(entry, Turn):
+            steps.append(current := _Round(entry))
+            for position, call in enumerate(entry.calls):
+                if call.id not in unanswered or unanswered[call.id][0] is not current:
+                    unanswered[call.id] = (current, deque())
+                unanswered[call.id][1].append(position)
+        elif not isinstance(entry, ToolResult):
+            steps.append(entry)
+        elif not entry.orphan and entry.call_id in unanswered and unanswered[entry.call_id][1]:
+            owner, positions = unanswered[entry.call_id]
+            owner.results[positions.popleft()] = entry
+            latest[entry.call_id] = entry.text
+            rules += [MOVED] if owner is not last else []
+        elif entry.call_id and not entry.orphan and latest.get(entry.call_id) == entry.text:
+            rules.append("repeated_result")
+        elif last:
+            last.strays.append(entry)
+        else:
+            steps.append(_orphaned(entry, rules))
+    return steps
+
+
+def _written(step: _Round, position: int, rules: list[str]) -> list[Entry]:
+    turn, results = step.turn, step.results
+    missing = [at for at in range(len(turn.calls)) if at not in results]
+    nameless = [one for one in step.strays if not one.call_id and not one.orphan]
+    if nameless and len(nameless) == len(missing):
+        results |= dict(zip(missing, nameless, strict=True))
+        step.strays = [one for one in step.strays if one.call_id or one.orphan]
+        missing = []
+        rules.append("result_id")
+    taken, calls = {""}, []
+    for at, call in enumerate(turn.calls):
+        if call.id in taken:
+            call = call._replace(id=ids.derived(str(position), str(at), call.name))
+            rules.append("call_id")
+        taken.add(call.id)
+        calls.append(_readable(call) if turn.malformed else call)
+    if turn.malformed or tuple(calls) != turn.calls:
+        rules += ["arguments" if calls else "empty_calls"] if turn.malformed else []
+        turn = turn._replace(calls=tuple(calls), edited=True, malformed=False)
+    answers = [
+        result if result.call_id == calls[at].id else result._replace(call_id=calls[at].id, edited=True)
+        for at, result in results.items()
+    ]
+    rules += ["missing_result"] if missing else []
+    fillers = [ToolResult(calls[at].id, NO_RESULT) for at in missing]
+    return [turn, *answers, *fillers, *(_orphaned(stray, rules) for stray in step.strays)]
+
+
+def _orphaned(result: ToolResult, rules: list[str]) -> ToolResult:
+    rules += [] if result.orphan else ["orphan_result"]
+    return result._replace(call_id="", orphan=True, edited=True)
+
+
+def _readable(call: ToolCall) -> ToolCall:
+    if call.opaque or exact.as_object(call.arguments) is not None:
+        return call
+    try:
+        return call._replace(arguments=exact.dumps(read_arguments(call.arguments)))
+    except Unreadable:
+        return call._replace(arguments=exact.dumps({"unreadable_arguments": call.arguments}))

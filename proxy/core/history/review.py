@@ -1,0 +1,106 @@
+"""One walk through a history: how each call fared, and what that means for this conversation.
+
+A turn fails for a tool when none of that tool's calls in it succeeded. After `max_failures` such turns in a
+row the tool's budget is spent. It is restored when the user speaks after an answer, or after
+`REST_TURNS` more turns.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from proxy.core.history import keys
+from proxy.core.history.keys import OpenKey
+from proxy.core.model import Entry, Outcome, ToolCall, ToolResult, Turn
+from proxy.core.results.outcomes import clearly_succeeded, outcome_of
+from proxy.core.settings import Policy
+
+REST_TURNS = 5
+
+
+class Streak(NamedTuple):
+    failures: int = 0  # turns in a row in which the tool itself failed
+    spent: int = 0  # failed turns of any kind that count against the budget
+    last_turn: int = 0
+
+
+class Past(NamedTuple):
+    """All that a later request needs to know of a conversation's earlier turns."""
+
+    turns: int = 0
+    answered: bool = False
+    waiting: Mapping[str, ToolCall] = {}
+    streaks: Mapping[str, Streak] = {}
+    keys: Mapping[str, OpenKey] = {}
+
+
+class Run(NamedTuple):
+    call: ToolCall
+    result: ToolResult
+    outcome: Outcome
+
+
+class Review(NamedTuple):
+    past: Past
+    fresh: list[Run]  # the results after the model's last turn
+    notable: list[Run]  # all results that failed or are over their limit
+
+
+def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
+    turns, answered = past.turns, past.answered
+    waiting, streaks, open_keys = dict(past.waiting), dict(past.streaks), dict(past.keys)
+    rules_of, keyed = policy.rules, policy.has_keys
+    fresh: list[Run] = []
+    notable: list[Run] = []
+    failed = False
+    for entry in history:
+        if isinstance(entry, ToolResult):
+            call = waiting.pop(entry.call_id, None) or ToolCall(entry.call_id, "", "")
+            rules = rules_of(call.name)
+            run = Run(call, entry, outcome_of(entry, call.name, rules))
+            if run.outcome is not Outcome.OK or len(entry.text) > rules.results.max_chars:
+                notable.append(run)
+                failed = True
+            if call.name and entry.source is not None:
+                fresh.append(run)
+                if rules.idempotency_arg and clearly_succeeded(entry.text, run.outcome):
+                    keys.note_success(open_keys, call.id)
+        elif isinstance(entry, Turn):
+            if failed or streaks:
+                _close_turn(fresh, streaks, turns, policy)
+            fresh, failed, turns, answered = [], False, turns + 1, not entry.calls
+            for call in entry.calls:
+                waiting[call.id] = call
+                if keyed and (name := rules_of(call.name).idempotency_arg):
+                    keys.note_call(open_keys, call, name)
+        elif entry.role == "user" and answered and streaks:
+            streaks, answered = {tool: streak._replace(spent=0) for tool, streak in streaks.items()}, False
+    if failed or streaks:
+        _close_turn(fresh, streaks, turns, policy)
+    return Review(Past(turns, answered, waiting, streaks, open_keys), fresh, notable)
+
+
+def by_tool(runs: Sequence[Run]) -> dict[str, Outcome]:
+    """One outcome for each tool of a batch: a success if any call succeeded."""
+    outcomes: dict[str, Outcome] = {}
+    for run in runs:
+        known = outcomes.get(run.call.name)
+        if known is None or known is Outcome.BAD_ARGUMENTS or run.outcome is Outcome.OK:
+            outcomes[run.call.name] = run.outcome
+    return outcomes
+
+
+def over_budget(past: Past, policy: Policy) -> list[str]:
+    return [tool for tool, streak in past.streaks.items() if _spent(streak, tool, past.turns, policy)]
+
+
+def _spent(streak: Streak, tool: str, turn: int, policy: Policy) -> bool:
+    return streak.spent >= policy.rules(tool).max_failures and turn - streak.last_turn < REST_TURNS
+
+
+def _close_turn(runs: list[Run], streaks: dict[str, Streak], turn: int, policy: Policy) -> None:
+    for tool, outcome in by_tool(runs).items():
+        before = streaks.pop(tool, Streak())
+        if outcome is not Outcome.OK:
+            rested = before.spent >= policy.rules(tool).max_failures and not _spent(before, tool, turn, policy)
+            failures = before.failures + (outcome is Outcome.TOOL_FAILURE)
+            streaks[tool] = Streak(failures, 1 if rested else before.spent + 1, turn)

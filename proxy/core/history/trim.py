@@ -1,0 +1,53 @@
+"""Keeping each result of a history within its tool's limits."""
+
+from proxy.core.history.review import Review, Run
+from proxy.core.memo import Memo
+from proxy.core.model import Action, Entry, Outcome, ToolResult
+from proxy.core.results import wording
+from proxy.core.results.outcomes import EDGE
+from proxy.core.results.truncate import shorten_error, shorten_result
+from proxy.core.settings import Policy, ToolRules
+
+MAY_HAVE_HAPPENED = "The action may have happened all the same. Check before you repeat it."
+
+_shortened: Memo[tuple[str, int, str | None], str] = Memo(8_000_000)
+
+
+def trim(history: list[Entry], seen: Review, policy: Policy) -> tuple[list[Entry], list[Action], int]:
+    """The history, what was done to its fresh results, and how many characters all of it lost."""
+    changed: dict[int, ToolResult] = {}
+    fresh = {id(run.result) for run in seen.fresh}
+    actions, saved = [], 0
+    for run in seen.notable:
+        text = _short(run, policy.rules(run.call.name))
+        if text != run.result.text:
+            changed[id(run.result)] = run.result._replace(text=text, edited=True)
+            cut = max(len(run.result.text) - len(text), 0)
+            saved += cut
+            if id(run.result) in fresh:
+                rule = "note" if not cut else "result" if run.outcome is Outcome.OK else "error"
+                actions.append(Action("truncate", rule, run.call.name, cut))
+    return [changed.get(id(entry), entry) for entry in history] if changed else history, actions, saved
+
+
+def _short(run: Run, rules: ToolRules) -> str:
+    text = run.result.text
+    if run.outcome is Outcome.OK:
+        limit, note = rules.results.max_chars, None
+    else:
+        limit, note = rules.results.max_error_chars, _note(run, rules)
+    if len(text) <= limit and not note:
+        return text
+    short = _shortened.get((text, limit, note))
+    if short is None:
+        short = shorten_result(text, limit) if note is None else shorten_error(text, limit, note)
+        _shortened.put((text, limit, note), short, len(text) + len(short) + 200)
+    return short
+
+
+def _note(run: Run, rules: ToolRules) -> str:
+    if run.outcome is not Outcome.TOOL_FAILURE:
+        return ""
+    text = run.result.text
+    unsure = rules.effect == "write" and wording.MAY_HAVE_RUN.search(text[:EDGE] + text[-EDGE:])
+    return f"{MAY_HAVE_HAPPENED} {rules.hint}".strip() if unsure else rules.hint

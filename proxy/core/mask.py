@@ -1,0 +1,31 @@
+"""Which tools are hidden from the model, and what it is told."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from proxy.core.model import Offer
+from proxy.core.settings import Policy
+
+
+class Mask(NamedTuple):
+    hidden: frozenset[str] = frozenset()
+    notice: str = ""
+    narrow: bool = False  # leave `tools` and the start of the prompt alone, and narrow `tool_choice`
+
+
+class ForcedToolMasked(NamedTuple):
+    tool: str
+
+
+def mask(offer: Offer, unavailable: Collection[str], policy: Policy) -> Mask | ForcedToolMasked:
+    callable_ = [name for name in offer.tools if offer.allowed is None or name in offer.allowed]
+    names = sorted(name for name in callable_ if name in unavailable and not policy.rules(name).final)
+    if not names:
+        return Mask()
+    if offer.forced in names:
+        return ForcedToolMasked(names[0])
+    hints = dict.fromkeys(policy.rules(name).hint for name in names)
+    notice = " ".join((f"These tools are unavailable for now, so do not call them: {', '.join(names)}.", *hints))
+    # A model that must call something, and has no way to end the run, would be forced onto another tool.
+    cornered = offer.required and not any(policy.rules(name).final for name in callable_)
+    return Mask(frozenset(() if cornered else names), notice.strip(), policy.upstream.mask == "allowed_tools")

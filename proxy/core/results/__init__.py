@@ -1,0 +1,1 @@
+"""What a tool answered: classifying and shortening it."""

@@ -1,0 +1,172 @@
+"""Shortening a result. The same text and limit always give the same answer, so prompt caches keep working."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from proxy.core import exact
+
+MAX_JSON_CHARS = 8_000_000
+_MARKER_ROOM = 44
+_SMALLEST = 60
+_ERROR_EDGE = 20_000
+_PYTHON_FRAME = re.compile(r'\s+File "')
+_NOISE = re.compile(
+    r"\s+at \S|\s+from \S+:\d|\s*\.\.\. \d+ (?:more|common)|\s*\[Previous line repeated|Traceback \(most recent"
+    r"|During handling of the above|The above exception was|\s*For (?:more|further) information|\s*--- End of"
+    r"|\t/\S+\.go:\d|#\d+ /|\s*\Z"
+)
+
+Shorten = Callable[[str, int], str]
+
+
+def shorten_result(text: str, limit: int) -> str:
+    """Head and tail. JSON stays JSON."""
+    return _shorten(text, limit, clip)
+
+
+def shorten_error(text: str, limit: int, note: str = "") -> str:
+    """Status, message and root cause without the frames, and then the note."""
+    note = note[: limit // 2]
+    if not note:
+        return _shorten(text, limit, _condense)
+    if text.lstrip().startswith("{"):
+        member = f',"note":{exact.dumps(note)}}}'
+        short = _shorten(text, max(limit - len(member), _SMALLEST), _condense)
+        fields = exact.as_object(short)
+        if fields and "note" not in fields and len(short) + len(member) <= limit:
+            return short.rstrip()[:-1] + member
+    return f"{_shorten(text, limit - len(note) - 1, _condense)}\n{note}"
+
+
+def clip(text: str, limit: int, head_share: float = 0.6) -> str:
+    if len(text) <= limit:
+        return text
+    room = limit - len(_marker(len(text)))
+    if room < 2:
+        return text[:limit]
+    head = int(room * head_share)
+    return text[:head] + _marker(len(text) - room) + text[len(text) - (room - head) :]
+
+
+def _marker(count: int, unit: str = "characters") -> str:
+    return f" […{count} {unit} cut…] "
+
+
+def _shorten(text: str, limit: int, shorten: Shorten) -> str:
+    if len(text) <= limit:
+        return text
+    if text[:100].lstrip()[:1] + text[-100:].rstrip()[-1:] not in ("{}", "[]", '""'):
+        return shorten(text, limit)
+    if len(text) > MAX_JSON_CHARS:
+        return _string(text, limit, shorten)
+    try:
+        return _fit(exact.loads(text), limit, shorten)
+    except exact.UNREADABLE:
+        return shorten(text, limit)
+
+
+def _condense(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    lines = text.splitlines()
+    if len(text) > 2 * _ERROR_EDGE and len(lines) > 400:
+        lines = [*lines[:200], *(line for line in lines[200:-200] if line.startswith("Caused by")), *lines[-200:]]
+    kept, in_frame = [], False
+    for line in lines:
+        in_frame = bool(_PYTHON_FRAME.match(line, 0, 200)) or (in_frame and line.startswith("    "))
+        if not in_frame and not _NOISE.match(line, 0, 200):
+            kept.append(line)
+    short = "\n".join(dict.fromkeys(kept))
+    if len(kept) == len(lines) or not short:
+        return clip(text, limit, 0.5)
+    marker = _marker(len(text) - len(short)).rstrip()
+    return clip(short, max(limit - len(marker), 0), 0.5) + marker[:limit]
+
+
+def _whole(value: Any, room: int) -> str | None:
+    """The value as JSON if that fits, at a cost bounded by `room`."""
+    if not isinstance(value, dict | list):
+        text = None if isinstance(value, str) and len(value) > room else exact.dumps(value)
+        return text if text and len(text) <= room else None
+    parts, left = [], room - 1
+    for key, inner in value.items() if isinstance(value, dict) else ((None, one) for one in value):
+        label = "" if key is None else exact.dumps(key) + ":"
+        part = _whole(inner, left - len(label) - 1) if left > 0 else None
+        if part is None:
+            return None
+        parts.append(label + part)
+        left -= len(parts[-1]) + 1
+    return _bracketed(value, parts) if room >= 2 else None
+
+
+def _bracketed(value: Any, parts: list[str]) -> str:
+    return ("{%s}" if isinstance(value, dict) else "[%s]") % ",".join(parts)
+
+
+def _fit(value: Any, room: int, shorten: Shorten) -> str:
+    if (text := _whole(value, room)) is not None:
+        return text
+    if isinstance(value, str):
+        return _string(value, room, shorten)
+    if room < _SMALLEST or not isinstance(value, dict | list):
+        return '"…"'
+    if isinstance(value, list):
+        return _bracketed(value, _ends([("", one) for one in _edges(value, room)], len(value), room, shorten))
+    members = [(exact.dumps(key) + ":", value[key]) for key in _edges(list(value), room)]
+    shared = _shared(members, room, shorten) if len(members) == len(value) else None
+    return _bracketed(value, shared or _ends(members, len(value), room, shorten))
+
+
+def _edges(items: list[Any], room: int) -> list[Any]:
+    """No more items than could possibly fit, from both ends."""
+    return items if len(items) <= room else items[: room // 2] + items[-(room // 2) :]
+
+
+def _string(text: str, room: int, shorten: Shorten) -> str:
+    limit = room - 2
+    while len(written := exact.dumps(shorten(text, limit))) > room and limit > 0:
+        limit = min(limit - 1, limit * room // len(written))
+    return written
+
+
+def _shared(members: list[tuple[str, Any]], room: int, shorten: Shorten) -> list[str] | None:
+    """Every key of an object: small values whole, and the large ones share what is left."""
+    left = room - 1 - sum(len(label) + 1 for label, _ in members)
+    small = [_whole(value, left // len(members)) for _, value in members]
+    left -= sum(len(text) for text in small if text)
+    large = small.count(None)
+    if left < _SMALLEST * max(large, 1):
+        return None
+    parts = []
+    for (label, value), text in zip(members, small, strict=True):
+        if text is None:
+            text = _fit(value, left // large, shorten)
+            left, large = left - len(text), large - 1
+        parts.append(label + text)
+    return parts
+
+
+def _ends(members: Sequence[tuple[str, Any]], count: int, room: int, shorten: Shorten) -> list[str]:
+    """The first and last members that fit, and between them one that says how many are gone."""
+    left = room - _MARKER_ROOM
+    if count <= 3 and (shared := _shared(list(members), room, shorten)):
+        return shared
+    head = _taken(members, left * 2 // 3)
+    if not head and left * 2 // 3 - len(members[0][0]) > _SMALLEST:
+        label, value = members[0]
+        head = [label + _fit(value, left * 2 // 3 - len(label) - 1, shorten)]
+    tail = _taken(members[len(head) :][::-1], left - sum(len(part) + 1 for part in head))
+    gone = exact.dumps(_marker(count - len(head) - len(tail), "items").strip())
+    return [*head, '"…":' + gone if members[0][0] else gone, *tail[::-1]]
+
+
+def _taken(members: Sequence[tuple[str, Any]], room: int) -> list[str]:
+    parts = []
+    for label, value in members:
+        text = _whole(value, room - len(label) - 1)
+        if text is None:
+            break
+        parts.append(label + text)
+        room -= len(parts[-1]) + 1
+    return parts
