@@ -1,0 +1,1 @@
+"""Wire formats, to and from the values of `core`. They translate and decide nothing."""

@@ -1,0 +1,39 @@
+"""Content and arguments, which both APIs give as a string or as something richer."""
+
+from typing import Any
+
+from proxy.core import exact
+from proxy.core.exact import Verbatim
+from proxy.core.model import ToolResult
+from proxy.core.results.outcomes import read_result
+from proxy.dialects.base import object_of, text_of
+from proxy.dialects.document import checksum
+
+
+def result(call_id: Any, content: Any, raw: Verbatim) -> ToolResult:
+    text = joined(content)
+    return ToolResult(text_of(call_id), text, read_result(text), raw, checksum(raw))
+
+
+def joined(content: Any) -> str:
+    if isinstance(content, list):
+        return "\n".join([part["text"] for part in content if _is_text(part)])
+    return argument_text(content)
+
+
+def with_text(content: Any, text: str, part_type: str) -> Any:
+    """The content with its text replaced. Images and files stay."""
+    if not isinstance(content, list):
+        return text
+    if joined(content) == text:
+        return content
+    first: dict[str, Any] = next((part for part in content if _is_text(part)), {})
+    return [first | {"type": part_type, "text": text}, *(part for part in content if not _is_text(part))]
+
+
+def argument_text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else exact.dumps(value)
+
+
+def _is_text(part: Any) -> bool:
+    return isinstance(object_of(part).get("text"), str)

@@ -1,0 +1,123 @@
+"""A JSON body, read so that each part keeps its text and is worked on only once.
+
+An agent resends its tools and its whole history in every turn. A part that has been read before is
+recognised by its first characters, confirmed by comparing all of them, and not parsed again. A body is
+rewritten by joining the parts' own texts, so nothing that we don't edit can change.
+"""
+
+import re
+import zlib
+from collections.abc import Callable, Mapping
+from json.decoder import scanstring  # type: ignore[attr-defined]
+from typing import Any
+
+from proxy.core import exact
+from proxy.core.exact import Verbatim
+from proxy.core.memo import Memo
+from proxy.dialects.base import Json, NotInspected
+
+MAX_ENTRIES = 100_000
+MAX_STRUCTURE = 4_000_000  # characters outside strings, which cost far more to parse than those inside
+CACHE_BYTES = 12_000_000
+_KEY_CHARS = 128
+
+_FIELD = re.compile(r'[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
+_MARK = re.compile(r"[ \t\r\n]*([{},\]]?)[ \t\r\n]*")
+_scan = exact.DECODER.scan_once  # type: ignore[attr-defined]
+
+Read = Callable[[Any, Verbatim], Any]
+_read_before: Memo[tuple[Read, str], tuple[Verbatim, Any]] = Memo(CACHE_BYTES)
+
+
+class Document:
+    def __init__(self, body: bytes, each: Mapping[str, Read], whole: Mapping[str, Read]) -> None:
+        """`each` reads the items of the named lists, and `whole` the named fields. Raises NotInspected."""
+        self.fields: Json = {}
+        self._spans: dict[str, tuple[int, int]] = {}
+        try:
+            self._text = bounded(body.decode())
+            self._read(each, whole)
+        except (*exact.UNREADABLE, StopIteration):
+            raise NotInspected("unreadable_body") from None
+
+    def raw(self, name: str) -> Verbatim:
+        return Verbatim(self._text[slice(*self._spans[name])])
+
+    def write(self, changes: Json) -> bytes:
+        """The body with these fields replaced or added, and those set to None left out."""
+        fields = {name: None if name in changes else self.raw(name) for name in self._spans} | changes
+        return exact.encode(exact.dumps({name: value for name, value in fields.items() if value is not None}))
+
+    def _read(self, each: Mapping[str, Read], whole: Mapping[str, Read]) -> None:
+        text = self._text
+        mark: Any = _MARK.match(text)
+        expected = "{"
+        while mark[1] == expected and (field := _FIELD.match(text, mark.end())) and len(self._spans) < MAX_ENTRIES:
+            name, start = field[1], field.end()
+            if name in each and text.startswith("[", start):
+                self.fields[name], end = _items(text, start, each[name])
+            elif name in whole and text.startswith("[", start):
+                self.fields[name], end = _part(text, start, whole[name])
+            else:
+                self.fields[name], end = _scan(text, start)
+            self._spans[name] = start, end
+            mark, expected = _MARK.match(text, end), ","
+        if mark[1] != "}" or mark.end() != len(text) or not self._spans:
+            raise ValueError("not a JSON object")
+
+
+def checksum(raw: str) -> int:
+    return zlib.crc32(exact.encode(raw))
+
+
+def read_json(body: bytes) -> Any:
+    """The value, or None if there is none."""
+    try:
+        return exact.loads(bounded(body.decode()))
+    except exact.UNREADABLE:
+        return None
+
+
+def bounded(text: str) -> str:
+    """Raises ValueError if parsing the text would hold up the process."""
+    at = structure = 0
+    while len(text) - at + structure > MAX_STRUCTURE:
+        quote = text.find('"', at)
+        structure += (quote if quote >= 0 else len(text)) - at + 2
+        if structure > MAX_STRUCTURE:
+            raise ValueError("too many values")
+        at = scanstring(text, quote + 1)[1] if quote >= 0 else len(text)
+    return text
+
+
+def _items(text: str, start: int, read: Read) -> tuple[list[Any], int]:
+    items: list[Any] = []
+    mark: Any = _MARK.match(text, start + 1)
+    if mark[1] == "]":
+        return items, mark.end(1)
+    at = mark.start(1)
+    while len(items) < MAX_ENTRIES:
+        item, at = _part(text, at, read)
+        items.append(item)
+        mark = _MARK.match(text, at)
+        if mark[1] == "]":
+            return items, mark.end(1)
+        if mark[1] != ",":
+            break
+        at = mark.end()
+    raise ValueError("not a JSON list, or too long a one")
+
+
+def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
+    key = read, text[start : start + _KEY_CHARS]
+    known = _read_before.get(key)
+    if known and text.startswith(known[0], start):
+        return known[1], start + len(known[0])
+    value, end = _scan(text, start)
+    if not isinstance(value, dict | list):
+        raise ValueError("not a JSON object")
+    raw = Verbatim(text[start:end])
+    part = read(value, raw)
+    # A parsed schema takes about eight times its text, and a message twice.
+    _read_before.put(key, (raw, part), len(raw) * (8 if isinstance(value, list) else 2) + 1000)
+    return part, end

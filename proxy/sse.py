@@ -1,0 +1,47 @@
+"""Server-sent events, from bytes split anywhere."""
+
+import re
+from typing import Any
+
+from proxy.core import exact
+
+KEEP_ALIVE = b": keep-alive\n\n"
+_END = re.compile(rb"\r?\n\r?\n|\r\r")
+
+Event = tuple[bytes, bytes | None]  # as it came, and its data if it has any
+
+
+class Splitter:
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        pending = self._pending
+        if not pending and chunk.startswith(b"data: ") and chunk.find(b"\n") == len(chunk) - 2 and chunk[-1] == 10:
+            return [(chunk, chunk[6:-2].rstrip())]
+        searched = max(len(pending) - 3, 0)
+        pending += chunk
+        events, start = [], 0
+        for end in [found.end() for found in _END.finditer(pending, searched)]:
+            events.append(_event(bytes(pending[start:end])))
+            start = end
+        del pending[:start]
+        return events
+
+    def rest(self) -> list[Event]:
+        """The last event of a stream that ended without a blank line."""
+        return self.feed(b"\n\n") if self._pending.strip() else []
+
+    def unread(self) -> bytes:
+        return bytes(self._pending)
+
+
+def _event(raw: bytes) -> Event:
+    lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
+    data = [line[5:].strip() for line in lines if line.startswith(b"data:")]
+    return raw, b"\n".join(data) if data else None
+
+
+def write(value: Any, name: str = "") -> bytes:
+    label = f"event: {name}\n" if name.isprintable() and name else ""
+    return exact.encode(f"{label}data: {exact.dumps(value)}\n\n")
