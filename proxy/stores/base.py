@@ -1,0 +1,33 @@
+"""What a store offers: values that expire, and compare-and-set on one key."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+Kind = Literal["breakers", "seen", "link", "write"]
+
+
+def key(kind: Kind, name: str) -> str:
+    """docs/formats.md states what each kind holds. `name` is a digest, so no key holds a secret."""
+    return f"toolmend:v1:{kind}:{name}"
+
+
+class StoreUnavailable(Exception):
+    """The store can't say or can't take more. `unsure` is set if the operation may yet take effect."""
+
+    def __init__(self, why: str, unsure: bool = False) -> None:
+        super().__init__(why)
+        self.unsure = unsure
+
+
+class Store(Protocol):
+    remote: bool
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The values of these keys, in one round trip."""
+
+    async def put(self, key: str, value: bytes, ttl: float) -> None: ...
+
+    async def swap(self, key: str, old: bytes | None, new: bytes | None, ttl: float) -> bool:
+        """Set the key to `new` if it holds `old`, atomically. None stands for no value."""
+
+    async def close(self) -> None: ...
