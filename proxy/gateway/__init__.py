@@ -1,0 +1,1 @@
+"""The way from an agent to a tool's HTTP service."""

@@ -1,0 +1,61 @@
+"""A call on its way through the gateway, and the four ways that it can end."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy.core.settings import Policy, ToolRules
+from proxy.errors import Refusal
+
+
+class Call(NamedTuple):
+    tool: str
+    rules: ToolRules
+    policy: Policy
+    method: str
+    url: URL
+    headers: CIMultiDict[str]
+    body: bytes
+    credential: str
+    key: str | None  # the caller's own, which takes a lock
+    report: Callable[[str], None]
+
+    @property
+    def writes(self) -> bool:
+        return self.rules.effect == "write"
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: CIMultiDict[str]
+    body: bytes
+
+    @property
+    def failed(self) -> bool:
+        return self.status >= 500 or self.status in (408, 429)
+
+
+class NeverSent(NamedTuple):
+    refusal: Refusal
+
+
+class Unknown(NamedTuple):
+    """It was sent, or may have been, and no whole answer came."""
+
+    refusal: Refusal
+
+
+class Declined(NamedTuple):
+    """The gateway itself said no."""
+
+    refusal: Refusal
+
+
+Ending = Answer | NeverSent | Unknown | Declined
+Next = Callable[[Call], Awaitable[Ending]]
+
+
+def failed(ending: Ending) -> bool:
+    return not isinstance(ending, Answer) or ending.failed

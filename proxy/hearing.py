@@ -1,0 +1,105 @@
+"""Hearing out one answer of the provider."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+import aiohttp
+from multidict import CIMultiDict
+
+from proxy import upstream
+from proxy.core.model import Draft
+from proxy.core.settings import Policy
+from proxy.dialects.base import Json, Reply
+from proxy.dialects.document import read_json
+from proxy.dialects.provider_errors import error_in
+from proxy.downstream import Outlet
+from proxy.errors import Refusal
+from proxy.ops.trail import Trail
+
+_SLICE = 1 << 16  # of a fast stream, between which other callers get their turn
+
+
+class Heard(NamedTuple):
+    status: int
+    headers: CIMultiDict[str]
+    size: int
+    drafts: list[Draft]
+    error: Json | None = None
+    body: bytes = b""  # of an answer whose status is an error
+    broken: Refusal | None = None  # why a stream stopped short
+    fault: Exception | None = None  # why it could not be read
+
+
+def plain_headers(answer: aiohttp.ClientResponse) -> CIMultiDict[str]:
+    """The headers for a body that we have decompressed."""
+    headers = upstream.passed_on(answer.headers)
+    headers.popall("Content-Encoding", None)
+    return headers
+
+
+async def hear_error(answer: aiohttp.ClientResponse, policy: Policy) -> Heard:
+    body = await _whole(answer, policy)
+    return Heard(answer.status, plain_headers(answer), len(body), [], error_in(read_json(body)), body)
+
+
+async def hear_whole(answer: aiohttp.ClientResponse, reply: Reply, policy: Policy, trail: Trail) -> Heard:
+    body = await _whole(answer, policy)
+    reply.feed(body)
+    return (await _ended(reply, plain_headers(answer), len(body), None, trail))[1]
+
+
+async def hear_stream(
+    answer: aiohttp.ClientResponse, reply: Reply, outlet: Outlet, policy: Policy, trail: Trail
+) -> Heard:
+    size, broken, content, clock = 0, None, answer.content, time.perf_counter
+    while True:
+        try:
+            chunk = await content.readany()
+        except upstream.FAILURES as failure:
+            chunk, broken = b"", upstream.refusal(failure, policy.upstream)
+        if not chunk:
+            break
+        size += len(chunk)
+        if size > policy.limits.max_body:
+            raise _too_large(policy)
+        for start in range(0, len(chunk), _SLICE):
+            began = clock()
+            out = reply.feed(chunk[start : start + _SLICE])
+            trail.busy += clock() - began
+            if out:
+                await outlet.send(out)
+            if len(chunk) > _SLICE:
+                await asyncio.sleep(0)
+    out, heard = await _ended(reply, CIMultiDict(), size, broken, trail)
+    if out:
+        await outlet.send(out)
+    return heard
+
+
+async def _ended(
+    reply: Reply, headers: CIMultiDict[str], size: int, broken: Refusal | None, trail: Trail
+) -> tuple[bytes, Heard]:
+    try:
+        out, drafts = await trail.work(size, reply.end)
+    except Exception as fault:
+        return b"", Heard(200, headers, size, [], fault=fault)
+    return out, Heard(200, headers, size, drafts, reply.error and error_in(reply.error), broken=broken)
+
+
+async def _whole(answer: aiohttp.ClientResponse, policy: Policy) -> bytes:
+    chunks, size, content = [], 0, answer.content
+    try:
+        while not content.at_eof():
+            chunks.append(await content.readany())
+            size += len(chunks[-1])
+            if size > policy.limits.max_body:
+                raise _too_large(policy)
+    except upstream.FAILURES as failure:
+        raise upstream.refusal(failure, policy.upstream) from None
+    return b"".join(chunks)
+
+
+def _too_large(policy: Policy) -> Refusal:
+    why = f"the upstream's reply is over limits.max_body ({policy.limits.max_body} bytes)"
+    return Refusal(413, "reply_too_large", why)

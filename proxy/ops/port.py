@@ -1,0 +1,97 @@
+"""The ops port. It is read-only, and asks neither the store nor the upstream."""
+
+import time
+from collections import Counter
+from importlib import resources
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from proxy import __version__
+from proxy.core import breaker
+from proxy.errors import Refusal
+from proxy.ledger import GATEWAY
+from proxy.ops.wording import in_words
+from proxy.runtime import Runtime
+
+MAX_LISTED = 500
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+_WORST_FIRST = (breaker.State.OPEN, breaker.State.HALF_OPEN, breaker.State.CLOSED)
+
+
+class OpsPort:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._telemetry = runtime, runtime.telemetry
+        self.ready, self.base_url = False, ""
+        self._telemetry.metrics.watch_breakers(lambda: Counter((one["tool"], one["state"]) for one in self._breakers()))
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        match request.path if request.method in ("GET", "HEAD") else None:
+            case "/healthz":
+                return web.Response(text="ok\n")
+            case "/readyz":
+                return web.Response(text="ready\n") if self.ready else web.Response(status=503, text="not ready\n")
+            case "/metrics":
+                body = generate_latest(self._telemetry.metrics.registry)
+                return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+            case "/status":
+                return web.json_response(self._status(), headers={"Cache-Control": "no-store"})
+            case str(path) if path in _PAGE:
+                name, kind = _PAGE[path]
+                body = resources.files(__package__).joinpath("page", name).read_bytes()
+                return web.Response(body=body, content_type=kind, charset="utf-8", headers=_PAGE_HEADERS)
+        return Refusal(404, "not_found", f"this is the ops port; agents use {self.base_url}").response()
+
+    def _breakers(self) -> list[dict[str, Any]]:
+        policy, now, label = self._runtime.policy, time.time(), self._telemetry.label
+        listed: list[dict[str, Any]] = [
+            {
+                "tool": label(tool),
+                "state": breaker.state(one, policy.rules(tool).breaker, now),
+                "scope": scope if scope in (GATEWAY, "global") else scope[:6],
+                "since": one.sick_since,
+            }
+            for scope, board in self._runtime.ledger.boards.items()
+            for tool, one in board.breakers.items()
+        ]
+        return sorted(listed, key=lambda one: _WORST_FIRST.index(one["state"]))
+
+    def _status(self) -> dict[str, Any]:
+        telemetry, policy, breakers = self._telemetry, self._runtime.policy, self._breakers()
+        worst = {one["tool"]: one for one in reversed(breakers)}
+        tools: list[dict[str, Any]] = [
+            {
+                "tool": tool,
+                "state": worst[tool]["state"] if tool in worst else breaker.State.CLOSED,
+                "since": worst[tool]["since"] if tool in worst else None,
+                "outcomes": list(telemetry.outcomes.get(tool, ())),
+                "counts": telemetry.by_tool.get(tool, {}),
+            }
+            for tool in sorted({*worst, *telemetry.outcomes, *telemetry.by_tool})
+        ]
+        return {
+            "version": __version__,
+            "mode": policy.mode,
+            "now": time.time(),
+            "started": telemetry.started,
+            "base_url": self.base_url,
+            "store": {"kind": "memory" if policy.store == "memory" else "redis", "up": telemetry.store_up},
+            "policy_valid": telemetry.policy_valid,
+            "totals": telemetry.totals,
+            "breakers": breakers[:MAX_LISTED],
+            "tools": sorted(tools, key=lambda one: _WORST_FIRST.index(one["state"])),
+            "recent": [
+                {"time": when, "action": one.kind, "rule": one.rule, "tool": one.tool, "text": in_words(one, shadow)}
+                for when, one, shadow in reversed(telemetry.recent)
+            ],
+        }

@@ -1,0 +1,66 @@
+"""Each action in plain words, for the log, the status page and `toolmend explain`."""
+
+from proxy.core.model import Action
+
+_FAULTS = {
+    "cut_off": "the call was cut off",
+    "syntax": "the call had no single reading",
+    "schema": "the arguments did not fit the schema",
+    "unknown_tool": "the call named no declared tool",
+    "masked_tool": "the call was to a masked tool",
+    "not_allowed": "tool_choice did not allow the call",
+    "no_call": "the reply promised a call and held none",
+    "too_many_calls": "the reply held too many calls",
+    "too_large": "the arguments were too large",
+    "not_in_conversation": "the mended call would not be in the stored conversation",
+}
+_WORDS = {
+    "repair": {
+        "syntax": "mended the JSON of a call",
+        "types": "gave values the types that the schema asks for",
+        "wrapper": "took the arguments out of a wrapper",
+        "name": "corrected the spelling of a tool's name",
+        "id": "gave a call an id of its own",
+        "lenient": "let json-repair guess at the arguments",
+        "stream": "put a faulty stream back together",
+        "envelope": "corrected the shape of a call",
+        "finish_reason": "corrected the finish reason",
+        "blank_call": "dropped an empty call",
+        "parallel_wrapper": "unpacked a batch of calls",
+        "call_in_name": "took a call out of the name field",
+        "provider_error": "recovered a call from a provider's error",
+        "filtered_call": "withheld a call that a content filter had cut",
+    },
+    "lift": {"": "lifted a call out of the text"},
+    "reprompt": {rule: f"asked the model again: {fault}" for rule, fault in _FAULTS.items()},
+    "exhausted": {rule: f"gave up on a reply: {fault}" for rule, fault in _FAULTS.items()},
+    "replay": {"": "had the agent run a failed call again, without the model"},
+    "mask": {
+        "breaker": "hid a failing tool from the model",
+        "budget": "hid a tool from a conversation that keeps failing with it",
+        "forced": "refused a request that forces an unavailable tool",
+    },
+    "truncate": {
+        "result": "shortened a large result",
+        "error": "cut an error down to its cause",
+        "note": "added advice to an error",
+    },
+    "heal": {"": "mended a history that providers refuse"},
+    "key": {"new": "gave a call a new idempotency key", "reused": "gave a repeated call its earlier idempotency key"},
+    "breaker": {"opened": "opened the breaker", "closed": "closed the breaker"},
+    "relay": {"link_too_large": "could not remember a rewritten reply", "": "relayed a body without inspecting it"},
+    "unanswered": {"": "saw no result for a call; the agent may have crashed"},
+    "gateway": {
+        "retry": "retried a call to the tool's service",
+        "fallback": "answered with the tool's fallback",
+        "repeat": "answered a repeated call with the stored response",
+        "": "refused a call to the tool's service",
+    },
+}
+
+
+def in_words(action: Action, shadow: bool = False) -> str:
+    words = _WORDS[action.kind]
+    said = words.get(action.rule) or words[""]
+    # The breaker, the gateway and the counting of results work the same in shadow mode.
+    return f"(shadow) {said}" if shadow and action.kind not in ("breaker", "gateway", "unanswered", "relay") else said

@@ -1,0 +1,82 @@
+"""Passing a request and its answer on as they are."""
+
+import asyncio
+from collections.abc import Callable
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from proxy import upstream
+from proxy.core.settings import Policy
+from proxy.downstream import Outlet, respond
+
+
+async def relay(
+    request: web.BaseRequest, body: bytes, session: aiohttp.ClientSession, policy: Policy
+) -> web.StreamResponse:
+    headers = upstream.passed_on(request.headers)
+    async with await upstream.send(session, policy.upstream, request.method, request.raw_path, headers, body) as answer:
+        return await pass_on(request, answer, upstream.passed_on(answer.headers), policy)
+
+
+async def pass_on(
+    request: web.BaseRequest,
+    answer: aiohttp.ClientResponse,
+    headers: CIMultiDict[str],
+    policy: Policy,
+    watch: Callable[[bytes], None] | None = None,
+) -> web.StreamResponse:
+    """`watch` sees each piece of the body."""
+    if answer.content.is_eof() and not answer.content.exception() and request.method != "HEAD":
+        body = await answer.content.read()
+        if watch:
+            watch(body)
+        return await respond(request, answer.status, headers, body, policy.limits)
+    if "Content-Length" in answer.headers and headers.get("Content-Encoding") == answer.headers.get("Content-Encoding"):
+        headers["Content-Length"] = answer.headers["Content-Length"]
+    with Outlet(request, policy.limits) as outlet:
+        await outlet.open(answer.status, headers)
+        try:
+            while chunk := await answer.content.readany():
+                await outlet.send(chunk)
+                if watch:
+                    watch(chunk)
+        except upstream.FAILURES:
+            return outlet.cut()
+        return await outlet.finish()
+
+
+async def relay_websocket(
+    request: web.BaseRequest, session: aiohttp.ClientSession, policy: Policy
+) -> web.StreamResponse:
+    headers = upstream.passed_on(request.headers)
+    protocols = [one.strip() for one in headers.get("Sec-WebSocket-Protocol", "").split(",") if one.strip()]
+    for name in {name for name in headers if name.lower().startswith("sec-websocket-")}:
+        del headers[name]
+    url, most = upstream.target(policy.upstream, request.raw_path), policy.limits.max_body
+    try:
+        async with asyncio.timeout(policy.upstream.timeout):
+            proxy = upstream.egress_proxy(policy.upstream.base_url)
+            far = await session.ws_connect(url, headers=headers, protocols=protocols, max_msg_size=most, proxy=proxy)
+    except aiohttp.WSServerHandshakeError as refused:
+        return web.Response(status=refused.status)
+    except upstream.FAILURES as failure:
+        raise upstream.refusal(failure, policy.upstream) from None
+    async with far:
+        near = web.WebSocketResponse(protocols=[far.protocol] if far.protocol else (), max_msg_size=most)
+        await near.prepare(request)
+        await asyncio.gather(_pump(near, far), _pump(far, near))
+    return near
+
+
+Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+async def _pump(source: Socket, sink: Socket) -> None:
+    while (message := await source.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
+        await (sink.send_str(message.data) if isinstance(message.data, str) else sink.send_bytes(message.data))
+    if message.type is aiohttp.WSMsgType.CLOSE:
+        await sink.close(code=message.data or aiohttp.WSCloseCode.OK, message=(message.extra or "").encode())
+    else:
+        await sink.close(code=aiohttp.WSCloseCode.GOING_AWAY)

@@ -1,0 +1,50 @@
+"""Taking a changed policy file into a running proxy."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from proxy import policy
+from proxy.ops.logs import say
+from proxy.runtime import Runtime
+
+
+class Reloader:
+    """It compares the file's content, which also notices the symlink swap of a ConfigMap."""
+
+    def __init__(self, runtime: Runtime, path: Path, content: bytes, overrides: Mapping[policy.Where, tuple[str, str]]):
+        self._runtime, self._path, self._overrides = runtime, path, overrides
+        self._taken: bytes | str = content  # or why there is none
+        self._seen: bytes | str = content
+
+    async def poll(self, now: bool = False) -> None:
+        """A change is taken once it has been the same twice, so that a half-written file is not."""
+        content: bytes | str
+        try:
+            content = await asyncio.to_thread(policy.read, self._path)
+        except policy.PolicyError as error:
+            content = str(error)
+        settled, self._seen = content == self._seen, content
+        if now or (settled and content != self._taken):
+            self._taken = content
+            await self._take(content)
+
+    async def _take(self, content: bytes | str) -> None:
+        runtime = self._runtime
+        try:
+            if isinstance(content, str):
+                raise policy.PolicyError(content)
+            new = await asyncio.to_thread(policy.parse, content, str(self._path), self._overrides)
+        except policy.PolicyError as error:
+            runtime.telemetry.reloaded(False)
+            for line in str(error).splitlines():
+                say(f"the old policy stays in force: {line}", logging.ERROR)
+            return
+        fixed = policy.needing_restart(runtime.policy, new)
+        for key in fixed:
+            say(f"a change of '{key}' needs a restart; the old value stays in force", logging.WARNING)
+        kept = {key: getattr(runtime.policy if key in fixed else new, key) for key in type(new).model_fields}
+        runtime.adopt(type(new).model_construct(**kept))
+        runtime.telemetry.reloaded(True)
+        say(f"reloaded {self._path}")

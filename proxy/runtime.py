@@ -1,0 +1,62 @@
+"""What all requests share."""
+
+import asyncio
+from collections.abc import Coroutine, Mapping
+from typing import Any, NamedTuple
+
+from proxy import upstream
+from proxy.core import ids
+from proxy.core.settings import Policy
+from proxy.ledger import Ledger
+from proxy.ops.telemetry import Telemetry
+from proxy.stores.base import Store
+from proxy.stores.fallback import FallbackStore
+from proxy.stores.memory import MemoryStore
+
+_CREDENTIALS = ("Authorization", "Api-Key", "X-Api-Key")
+
+
+class Caller(NamedTuple):
+    """Digests, so that no key is kept."""
+
+    credential: str
+    scope: str
+
+
+class Runtime:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.telemetry = Telemetry(policy)
+        self.session = upstream.new_session()
+        self.store: Store = MemoryStore()
+        if policy.store != "memory":
+            from proxy.stores.redis import RedisStore
+
+            self.store = RedisStore(policy.store, self.telemetry.store_changed)
+        shared = FallbackStore(self.store) if self.store.remote else self.store
+        self.ledger = Ledger(shared, lambda action: self.telemetry.report(action, ""))
+        self.tasks: set[asyncio.Task[Any]] = set()
+
+    def adopt(self, policy: Policy) -> None:
+        self.policy = policy
+        self.telemetry.adopt(policy)
+
+    def identify(self, headers: Mapping[str, str]) -> Caller:
+        credential, scope = ids.digest(*[headers.get(name, "") for name in _CREDENTIALS]), self.policy.scope
+        if scope == "api_key":
+            return Caller(credential, credential)
+        return Caller(credential, "global" if scope == "global" else ids.digest(scope, headers.get(scope[7:], "")))
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run something to its end, whatever becomes of the request that began it."""
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+    async def close(self) -> None:
+        for task in self.tasks:
+            task.cancel()
+        await self.session.close()
+        await self.store.close()
+        self.telemetry.close()
