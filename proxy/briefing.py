@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -23,8 +23,7 @@ from proxy.runtime import Caller, Runtime
 Dialect = Callable[[bytes], Request]
 
 
-@dataclass(frozen=True, slots=True)
-class Brief:
+class Brief(NamedTuple):
     wire: Request
     caller: Caller
     board: Board
@@ -75,7 +74,7 @@ async def _observe(
 
 async def note_calls(runtime: Runtime, policy: Policy, briefed: Brief, calls: Sequence[ToolCall]) -> None:
     """Calls are leaving: each awaits a result, and one to a half-open tool is a probe."""
-    runtime.telemetry.delivered(briefed.caller.credential, calls, policy)
+    runtime.telemetry.delivered(briefed.caller.credential, calls)
     board = briefed.board
     for call in calls:
         if call.name in board.sick:

@@ -42,7 +42,7 @@ async def inspect(runtime: Runtime, request: web.BaseRequest, body: bytes, diale
             raise
         except Exception as fault:
             trail.gave_up(fault)
-            return await relay(request, body, runtime.session, policy)
+            return await relay(request, body, runtime.upstream, policy)
         if policy.mode == "shadow":
             return await shadow(runtime, policy, request, body, briefed, trail)
         return await Exchange(runtime, policy, request, briefed, trail, outlet).answer(first)
@@ -170,8 +170,8 @@ class Exchange:
             # A provider that honours it would answer with the reply that we have just rejected.
             headers["Idempotency-Key"] += f"-{self._reprompts}{'' if self._complaint is None else 'm'}"
         self._trail.propagate(headers)
-        path, session = self._request.raw_path, self._runtime.session
-        return await upstream.send(session, self._policy.upstream, "POST", path, headers, body, decompress=True)
+        path = self._request.raw_path
+        return await self._runtime.upstream.send(self._policy.upstream, "POST", path, headers, body, inflate=True)
 
     async def _deliver(
         self, verdicts: Sequence[Accept | None], headers: CIMultiDict[str], size: int = 0

@@ -17,7 +17,7 @@ from proxy.downstream import Outlet
 from proxy.errors import Refusal
 from proxy.ops.trail import Trail
 
-_SLICE = 1 << 16  # of a fast stream, between which other callers get their turn
+_BURST = 1 << 14  # after this much of a fast stream, other callers get their turn
 
 
 class Heard(NamedTuple):
@@ -52,29 +52,35 @@ async def hear_whole(answer: aiohttp.ClientResponse, reply: Reply, policy: Polic
 async def hear_stream(
     answer: aiohttp.ClientResponse, reply: Reply, outlet: Outlet, policy: Policy, trail: Trail
 ) -> Heard:
-    size, broken, content, clock = 0, None, answer.content, time.perf_counter
-    while True:
-        try:
-            chunk = await content.readany()
-        except upstream.FAILURES as failure:
-            chunk, broken = b"", upstream.refusal(failure, policy.upstream)
-        if not chunk:
-            break
-        size += len(chunk)
-        if size > policy.limits.max_body:
-            raise _too_large(policy)
-        for start in range(0, len(chunk), _SLICE):
-            began = clock()
-            out = reply.feed(chunk[start : start + _SLICE])
-            trail.busy += clock() - began
-            if out:
-                await outlet.send(out)
-            if len(chunk) > _SLICE:
-                await asyncio.sleep(0)
+    # In a task of its own, each chunk resumes one coroutine instead of the request's whole stack.
+    size, broken = await asyncio.create_task(_pump(answer.content, reply, outlet, policy, trail))
     out, heard = await _ended(reply, CIMultiDict(), size, broken, trail)
     if out:
         await outlet.send(out)
     return heard
+
+
+async def _pump(
+    content: aiohttp.StreamReader, reply: Reply, outlet: Outlet, policy: Policy, trail: Trail
+) -> tuple[int, Refusal | None]:
+    size, most, feed, clock = 0, policy.limits.max_body, reply.feed, time.perf_counter
+    while True:
+        try:
+            chunk = await content.readany()
+        except upstream.FAILURES as failure:
+            return size, upstream.refusal(failure, policy.upstream)
+        if not chunk:
+            return size, None
+        size += len(chunk)
+        if size > most:
+            raise _too_large(policy)
+        began = clock()
+        out = feed(chunk)
+        trail.busy += clock() - began
+        if out:
+            await outlet.send(out)
+        if len(chunk) > _BURST:
+            await asyncio.sleep(0)
 
 
 async def _ended(

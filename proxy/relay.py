@@ -13,10 +13,10 @@ from proxy.downstream import Outlet, respond
 
 
 async def relay(
-    request: web.BaseRequest, body: bytes, session: aiohttp.ClientSession, policy: Policy
+    request: web.BaseRequest, body: bytes, provider: upstream.Upstream, policy: Policy
 ) -> web.StreamResponse:
     headers = upstream.passed_on(request.headers)
-    async with await upstream.send(session, policy.upstream, request.method, request.raw_path, headers, body) as answer:
+    async with await provider.send(policy.upstream, request.method, request.raw_path, headers, body) as answer:
         return await pass_on(request, answer, upstream.passed_on(answer.headers), policy)
 
 
@@ -47,18 +47,18 @@ async def pass_on(
         return await outlet.finish()
 
 
-async def relay_websocket(
-    request: web.BaseRequest, session: aiohttp.ClientSession, policy: Policy
-) -> web.StreamResponse:
+async def relay_websocket(request: web.BaseRequest, provider: upstream.Upstream, policy: Policy) -> web.StreamResponse:
     headers = upstream.passed_on(request.headers)
     protocols = [one.strip() for one in headers.get("Sec-WebSocket-Protocol", "").split(",") if one.strip()]
     for name in {name for name in headers if name.lower().startswith("sec-websocket-")}:
         del headers[name]
-    url, most = upstream.target(policy.upstream, request.raw_path), policy.limits.max_body
+    url, most = upstream.target(policy.upstream.base_url, request.raw_path), policy.limits.max_body
     try:
         async with asyncio.timeout(policy.upstream.timeout):
             proxy = upstream.egress_proxy(policy.upstream.base_url)
-            far = await session.ws_connect(url, headers=headers, protocols=protocols, max_msg_size=most, proxy=proxy)
+            far = await provider.session.ws_connect(
+                url, headers=headers, protocols=protocols, max_msg_size=most, proxy=proxy
+            )
     except aiohttp.WSServerHandshakeError as refused:
         return web.Response(status=refused.status)
     except upstream.FAILURES as failure:

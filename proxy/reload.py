@@ -1,12 +1,10 @@
 """Taking a changed policy file into a running proxy."""
 
 import asyncio
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 
 from proxy import policy
-from proxy.ops.logs import say
 from proxy.runtime import Runtime
 
 
@@ -31,20 +29,20 @@ class Reloader:
             await self._take(content)
 
     async def _take(self, content: bytes | str) -> None:
-        runtime = self._runtime
+        runtime, say = self._runtime, self._runtime.telemetry.log.say
         try:
             if isinstance(content, str):
                 raise policy.PolicyError(content)
             new = await asyncio.to_thread(policy.parse, content, str(self._path), self._overrides)
         except policy.PolicyError as error:
-            runtime.telemetry.reloaded(False)
+            runtime.telemetry.policy_valid = False
             for line in str(error).splitlines():
-                say(f"the old policy stays in force: {line}", logging.ERROR)
+                say(f"the old policy stays in force: {line}", "error")
             return
         fixed = policy.needing_restart(runtime.policy, new)
         for key in fixed:
-            say(f"a change of '{key}' needs a restart; the old value stays in force", logging.WARNING)
+            say(f"a change of '{key}' needs a restart; the old value stays in force", "warning")
         kept = {key: getattr(runtime.policy if key in fixed else new, key) for key in type(new).model_fields}
         runtime.adopt(type(new).model_construct(**kept))
-        runtime.telemetry.reloaded(True)
+        runtime.telemetry.policy_valid = True
         say(f"reloaded {self._path}")

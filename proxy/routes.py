@@ -48,5 +48,5 @@ class Routes:
         if path.startswith("/tools/"):
             return await self._gateway.handle(request, body)
         if headers.get("Upgrade", "").lower() == "websocket":
-            return await relay_websocket(request, runtime.session, runtime.policy)
-        return await relay(request, body, runtime.session, runtime.policy)
+            return await relay_websocket(request, runtime.upstream, runtime.policy)
+        return await relay(request, body, runtime.upstream, runtime.policy)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Coroutine, Mapping
 from typing import Any, NamedTuple
 
-from proxy import upstream
 from proxy.core import ids
 from proxy.core.settings import Policy
 from proxy.ledger import Ledger
@@ -12,6 +11,7 @@ from proxy.ops.telemetry import Telemetry
 from proxy.stores.base import Store
 from proxy.stores.fallback import FallbackStore
 from proxy.stores.memory import MemoryStore
+from proxy.upstream import Upstream
 
 _CREDENTIALS = ("Authorization", "Api-Key", "X-Api-Key")
 
@@ -27,14 +27,14 @@ class Runtime:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.telemetry = Telemetry(policy)
-        self.session = upstream.new_session()
+        self.upstream = Upstream()
         self.store: Store = MemoryStore()
         if policy.store != "memory":
             from proxy.stores.redis import RedisStore
 
             self.store = RedisStore(policy.store, self.telemetry.store_changed)
         shared = FallbackStore(self.store) if self.store.remote else self.store
-        self.ledger = Ledger(shared, lambda action: self.telemetry.report(action, ""))
+        self.ledger = Ledger(shared, self.telemetry.report)
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def adopt(self, policy: Policy) -> None:
@@ -57,6 +57,6 @@ class Runtime:
     async def close(self) -> None:
         for task in self.tasks:
             task.cancel()
-        await self.session.close()
+        await self.upstream.close()
         await self.store.close()
         self.telemetry.close()

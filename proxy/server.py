@@ -15,7 +15,6 @@ from yarl import URL
 
 from proxy import policy, upstream
 from proxy.gateway.route import Gateway
-from proxy.ops import logs
 from proxy.ops.port import OpsPort
 from proxy.reload import Reloader
 from proxy.routes import Routes
@@ -42,6 +41,7 @@ class Options:
 async def serve(options: Options) -> None:
     content = policy.read(options.config) if options.config else b""
     runtime = Runtime(policy.parse(content, str(options.config), options.overrides))
+    runtime.telemetry.log.take_over_logging()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(runtime.close)
         gateway = Gateway(runtime)
@@ -59,6 +59,7 @@ async def serve(options: Options) -> None:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), TICK)
             runtime.telemetry.sweep(time.monotonic())
+            runtime.upstream.sweep(time.monotonic(), runtime.policy.upstream)
             if reloader:
                 await reloader.poll()
         ops.ready = False
@@ -103,9 +104,9 @@ def _address(runner: web.BaseRunner) -> str:
 
 def _announce(runtime: Runtime, base_url: str, status_url: str) -> None:
     mode = "enforcing" if runtime.policy.mode == "enforce" else "in shadow mode, changing nothing,"
-    logs.say(f"toolmend is {mode} in front of {runtime.policy.upstream.base_url.partition('?')[0]}")
-    logs.say(f"status page: {status_url}/")
-    logs.say(f"export OPENAI_BASE_URL={base_url}")
+    runtime.telemetry.log.say(f"toolmend is {mode} in front of {runtime.policy.upstream.base_url.partition('?')[0]}")
+    runtime.telemetry.log.say(f"status page: {status_url}/")
+    runtime.telemetry.log.say(f"export OPENAI_BASE_URL={base_url}")
 
 
 async def _drain(runtime: Runtime, routes: Routes, data: web.BaseRunner) -> None:
@@ -114,6 +115,8 @@ async def _drain(runtime: Runtime, routes: Routes, data: web.BaseRunner) -> None
         await site.stop()
     deadline = time.monotonic() + runtime.policy.limits.drain
     if routes.open:
-        logs.say(f"stopping: waiting up to {runtime.policy.limits.drain:g}s for {routes.open} open requests")
+        runtime.telemetry.log.say(
+            f"stopping: waiting up to {runtime.policy.limits.drain:g}s for {routes.open} open requests"
+        )
     while (routes.open or runtime.tasks) and time.monotonic() < deadline:
         await asyncio.sleep(0.05)

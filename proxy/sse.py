@@ -13,10 +13,10 @@ Event = tuple[bytes, bytes | None]  # as it came, and its data if it has any
 
 class Splitter:
     def __init__(self) -> None:
-        self._pending = bytearray()
+        self.pending = bytearray()
 
     def feed(self, chunk: bytes) -> list[Event]:
-        pending = self._pending
+        pending = self.pending
         if not pending and chunk.startswith(b"data: ") and chunk.find(b"\n") == len(chunk) - 2 and chunk[-1] == 10:
             return [(chunk, chunk[6:-2].rstrip())]
         searched = max(len(pending) - 3, 0)
@@ -30,10 +30,7 @@ class Splitter:
 
     def rest(self) -> list[Event]:
         """The last event of a stream that ended without a blank line."""
-        return self.feed(b"\n\n") if self._pending.strip() else []
-
-    def unread(self) -> bytes:
-        return bytes(self._pending)
+        return self.feed(b"\n\n") if self.pending.strip() else []
 
 
 def _event(raw: bytes) -> Event:

@@ -4,6 +4,8 @@ import json
 from decimal import Decimal
 from typing import Any, NoReturn
 
+import orjson
+
 
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
@@ -22,10 +24,21 @@ class Verbatim(str):
 
 
 def dumps(value: Any) -> str:
+    try:
+        return orjson.dumps(value, _as_written, orjson.OPT_PASSTHROUGH_SUBCLASS).decode()
+    except orjson.JSONEncodeError:  # an integer past 64 bits or a lone surrogate, which a model may write
+        return _spelled(value)
+
+
+def _as_written(value: Decimal | Verbatim) -> orjson.Fragment:
+    return orjson.Fragment(str(value))
+
+
+def _spelled(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join([f"{_scalar(key)}:{dumps(inner)}" for key, inner in value.items()]) + "}"
+        return "{" + ",".join([f"{_scalar(key)}:{_spelled(inner)}" for key, inner in value.items()]) + "}"
     if isinstance(value, list):
-        return "[" + ",".join([dumps(inner) for inner in value]) + "]"
+        return "[" + ",".join([_spelled(inner) for inner in value]) + "]"
     return str(value) if isinstance(value, Decimal | Verbatim) else _scalar(value)
 
 

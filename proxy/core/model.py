@@ -108,7 +108,6 @@ class Action(NamedTuple):
     kind: str
     rule: str
     tool: str = ""
-    amount: int = 0
 
 
 class Accept(NamedTuple):

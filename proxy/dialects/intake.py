@@ -40,7 +40,7 @@ class Streamed(ABC):
         return self._handle(self._splitter.feed(chunk))
 
     def abandon(self) -> bytes:
-        return b"".join(self._held) + self._splitter.unread()
+        return b"".join(self._held) + self._splitter.pending
 
     def _last_event(self) -> bytes:
         """Handle an event that lacks only its blank line. One that was cut short is dropped."""

@@ -1,74 +1,65 @@
-"""The Prometheus metrics. docs/monitoring.md describes each."""
+"""The Prometheus metrics, read from telemetry's plain counts at each scrape. docs/monitoring.md describes them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from proxy.core.model import Action
+from proxy.ops.telemetry import BUCKETS, Telemetry
 
-_BY_ACTION = {
-    "repair": ("repairs", "Calls repaired locally"),
-    "lift": ("lifts", "Calls lifted out of a reply's text; the rule is the model family"),
-    "reprompt": ("reprompts", "Faults for which the model was asked again"),
-    "exhausted": ("exhausted", "Faults that remained when the re-prompts were used up"),
-    "replay": ("replays", "Failed calls issued again without the model"),
-    "mask": ("masks", "Times that a tool was hidden from the model"),
-    "truncate": ("truncations", "Fresh results that were shortened or given advice"),
-    "heal": ("heals", "Rules applied to histories that providers refuse"),
-    "key": ("idempotency_keys", "Idempotency arguments filled in"),
-    "breaker": ("breaker_transitions", "Breakers that opened or closed"),
-    "relay": ("uninspected", "Bodies relayed without inspection"),
-    "unanswered": ("calls_unanswered", "Delivered calls whose result never came back"),
-    "gateway": ("gateway_actions", "Retries, fallbacks, stored responses and refusals of the gateway"),
+_BY_RULE = ("tool", "rule")
+# What telemetry counts: the metric's name, its help and its labels.
+COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
+    "repair": ("repairs", "Local repairs", _BY_RULE),
+    "lift": ("lifts", "Calls lifted out of a reply's text; the rule is the model family", _BY_RULE),
+    "reprompt": ("reprompts", "Faults for which the model was asked again", _BY_RULE),
+    "exhausted": ("exhausted", "Faults that remained when the re-prompts were used up", _BY_RULE),
+    "replay": ("replays", "Failed calls issued again without the model", _BY_RULE),
+    "mask": ("masks", "Times that a tool was hidden from the model", _BY_RULE),
+    "truncate": ("truncations", "Fresh results that were shortened or given advice", _BY_RULE),
+    "heal": ("heals", "Rules applied to histories that providers refuse", _BY_RULE),
+    "key": ("idempotency_keys", "Idempotency arguments filled in", _BY_RULE),
+    "breaker": ("breaker_transitions", "Breakers that opened or closed", _BY_RULE),
+    "relay": ("uninspected", "Bodies relayed without inspection", _BY_RULE),
+    "unanswered": ("calls_unanswered", "Delivered calls whose result never came back", _BY_RULE),
+    "gateway": ("gateway_actions", "Retries, fallbacks, stored responses and refusals of the gateway", _BY_RULE),
+    "result": ("tool_results", "Tool results, each counted once", ("tool", "outcome")),
+    "call": ("calls_delivered", "Calls delivered to agents", ("tool",)),
+    "gateway_call": ("gateway_calls", "Gateway calls by the class of their status", ("tool", "status")),
+    "error": ("errors", "The proxy's own error responses", ("code",)),
+    "request": ("requests", "Requests to an inspected route", ()),
+    "cut": ("characters_cut", "Characters of results kept out of prompts, in every turn", ()),
+    "store_failure": ("store_failures", "Times that the store stopped answering", ()),
 }
-_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1)
 
 
-class Metrics:
-    def __init__(self) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
+class Metrics(Collector):
+    def __init__(self, telemetry: Telemetry, breakers: Callable[[], Iterable[tuple[str, str]]]) -> None:
+        self._telemetry, self._breakers = telemetry, breakers
         self.registry = CollectorRegistry()
+        self.registry.register(self)
         ProcessCollector(namespace="toolmend", registry=self.registry)
-        self._actions = {kind: self._counter(*about, "tool", "rule") for kind, about in _BY_ACTION.items()}
-        self._series: dict[tuple[object, ...], Counter] = {}
-        self.requests = self._counter("requests", "Requests to an inspected route")
-        self.results = self._counter("tool_results", "Tool results, each counted once", "tool", "outcome")
-        self.delivered = self._counter("calls_delivered", "Calls delivered to agents", "tool")
-        self.cut = self._counter("characters_cut", "Characters of results kept out of prompts, in every turn")
-        self.errors = self._counter("errors", "The proxy's own error responses", "code")
-        self.gateway = self._counter("gateway_calls", "Gateway calls by the class of their status", "tool", "status")
-        self.store_failures = self._counter("store_failures", "Times that the store stopped answering")
-        self.store_up = self._gauge("store_up", "1 while the store answers")
-        self.enforcing = self._gauge("enforcing", "1 in enforce mode and 0 in shadow mode")
-        self.policy_valid = self._gauge("policy_valid", "0 while the policy file has a mistake")
+
+    def collect(self) -> Iterable[Metric]:
+        telemetry = self._telemetry
+        for kind, (name, about, labels) in COUNTERS.items():
+            counter = CounterMetricFamily(f"toolmend_{name}", about, labels=labels)
+            series = {key[1:]: count for key, count in telemetry.counts.items() if key[0] == kind}
+            for values, count in (series if series or labels else {(): 0}).items():
+                counter.add_metric(values, count)
+            yield counter
+        breakers = GaugeMetricFamily("toolmend_breakers", "Breakers in each state", labels=("tool", "state"))
+        for values, count in Counter(self._breakers()).items():
+            breakers.add_metric(values, count)
+        yield breakers
+        yield GaugeMetricFamily("toolmend_store_up", "1 while the store answers", telemetry.store_up)
+        yield GaugeMetricFamily("toolmend_enforcing", "1 in enforce mode, 0 in shadow mode", not telemetry.shadow)
+        yield GaugeMetricFamily(
+            "toolmend_policy_valid", "0 while the policy file has a mistake", telemetry.policy_valid
+        )
+        buckets = list(zip([*map(str, BUCKETS), "+Inf"], accumulate(telemetry.added), strict=True))
         about = "Time that inspection adds to a request, without waits for the model, a backoff or the store"
-        self.added = Histogram("toolmend_added_seconds", about, buckets=_BUCKETS, registry=self.registry)
-
-    def count(self, counter: Counter, *labels: str) -> None:
-        series = self._series.get((counter, *labels))
-        if series is None:
-            series = self._series[counter, *labels] = counter.labels(*labels)
-        series.inc()
-
-    def count_action(self, action: Action) -> None:
-        self.count(self._actions[action.kind], action.tool, action.rule)
-
-    def watch_breakers(self, counts: Callable[[], dict[tuple[str, str], int]]) -> None:
-        class Breakers(Collector):
-            def collect(self) -> Iterable[Metric]:
-                family = GaugeMetricFamily("toolmend_breakers", "Breakers in each state", labels=("tool", "state"))
-                for labels, count in counts().items():
-                    family.add_metric(labels, count)
-                yield family
-
-        self.registry.register(Breakers())
-
-    def _counter(self, name: str, about: str, *labels: str) -> Counter:
-        return Counter(f"toolmend_{name}_total", about, labels, registry=self.registry)
-
-    def _gauge(self, name: str, about: str) -> Gauge:
-        gauge = Gauge(f"toolmend_{name}", about, registry=self.registry)
-        gauge.set(1)
-        return gauge
+        yield HistogramMetricFamily("toolmend_added_seconds", about, buckets, telemetry.added_sum)

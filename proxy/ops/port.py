@@ -1,7 +1,7 @@
 """The ops port. It is read-only, and asks neither the store nor the upstream."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from importlib import resources
 from typing import Any
 
@@ -13,6 +13,7 @@ from proxy import __version__
 from proxy.core import breaker
 from proxy.errors import Refusal
 from proxy.ledger import GATEWAY
+from proxy.ops.metrics import Metrics
 from proxy.ops.wording import in_words
 from proxy.runtime import Runtime
 
@@ -33,7 +34,7 @@ class OpsPort:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._telemetry = runtime, runtime.telemetry
         self.ready, self.base_url = False, ""
-        self._telemetry.metrics.watch_breakers(lambda: Counter((one["tool"], one["state"]) for one in self._breakers()))
+        self._metrics = Metrics(self._telemetry, lambda: [(one["tool"], one["state"]) for one in self._breakers()])
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         match request.path if request.method in ("GET", "HEAD") else None:
@@ -42,7 +43,7 @@ class OpsPort:
             case "/readyz":
                 return web.Response(text="ready\n") if self.ready else web.Response(status=503, text="not ready\n")
             case "/metrics":
-                body = generate_latest(self._telemetry.metrics.registry)
+                body = generate_latest(self._metrics.registry)
                 return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
             case "/status":
                 return web.json_response(self._status(), headers={"Cache-Control": "no-store"})
@@ -69,15 +70,21 @@ class OpsPort:
     def _status(self) -> dict[str, Any]:
         telemetry, policy, breakers = self._telemetry, self._runtime.policy, self._breakers()
         worst = {one["tool"]: one for one in reversed(breakers)}
+        totals: Counter[str] = Counter()
+        by_tool: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for (kind, *labels), count in telemetry.counts.items():
+            totals[kind] += count
+            if labels and labels[0] and kind != "error":
+                by_tool[labels[0]][kind] += count
         tools: list[dict[str, Any]] = [
             {
                 "tool": tool,
                 "state": worst[tool]["state"] if tool in worst else breaker.State.CLOSED,
                 "since": worst[tool]["since"] if tool in worst else None,
                 "outcomes": list(telemetry.outcomes.get(tool, ())),
-                "counts": telemetry.by_tool.get(tool, {}),
+                "counts": by_tool[tool],
             }
-            for tool in sorted({*worst, *telemetry.outcomes, *telemetry.by_tool})
+            for tool in sorted({*worst, *telemetry.outcomes, *by_tool})
         ]
         return {
             "version": __version__,
@@ -87,7 +94,7 @@ class OpsPort:
             "base_url": self.base_url,
             "store": {"kind": "memory" if policy.store == "memory" else "redis", "up": telemetry.store_up},
             "policy_valid": telemetry.policy_valid,
-            "totals": telemetry.totals,
+            "totals": totals,
             "breakers": breakers[:MAX_LISTED],
             "tools": sorted(tools, key=lambda one: _WORST_FIRST.index(one["state"])),
             "recent": [

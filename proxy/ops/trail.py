@@ -1,7 +1,6 @@
 """What one request leaves behind: its actions, its cost and its span."""
 
 import asyncio
-import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
@@ -54,7 +53,9 @@ class Trail:
     def gave_up(self, fault: Exception) -> None:
         self.report([Action("relay", str(fault) if isinstance(fault, NotInspected) else "internal_error")])
         if not isinstance(fault, NotInspected):
-            logs.say("inspection failed, which is a bug", logging.ERROR, error=logs.where(fault), request=self._id)
+            self._telemetry.log.say(
+                "inspection failed, which is a bug", "error", error=logs.where(fault), request=self._id
+            )
 
     def headers(self) -> dict[str, str]:
         return {"x-toolmend-actions": ", ".join(self._done), "x-toolmend-request-id": self._id} if self._done else {}

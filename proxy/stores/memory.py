@@ -8,7 +8,7 @@ from proxy.core.memo import Memo
 from proxy.stores.base import StoreUnavailable, key
 
 # In bytes. When one of these kinds is full, its least recently used records go.
-CAPACITY = {"breakers": 8_000_000, "seen": 8_000_000, "link": 32_000_000}
+CAPACITY = {"breakers": 8_000_000, "seen": 3_000_000, "link": 32_000_000}
 WRITE_CAPACITY = 256_000_000
 _OVERHEAD = 320
 _KIND = len(key("seen", "")) - len("seen:")

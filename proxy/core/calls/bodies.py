@@ -5,9 +5,9 @@ from typing import Any
 
 from proxy.core import exact
 from proxy.core.calls import names
-from proxy.core.calls.coerce import types_of
 from proxy.core.calls.families import MAX_HEAD, Body, Form, Tags
 from proxy.core.calls.schema import Schema
+from proxy.core.calls.shape import ANY
 from proxy.core.calls.syntax import CutOff, Reader, Unreadable
 from proxy.core.model import Offer, ToolCall
 
@@ -104,8 +104,8 @@ def _typed(value: str, key: str, schema: Schema | None, is_json: bool) -> Any:
         except exact.UNREADABLE:
             return value
     if value in ("null", "None") and schema:
-        types = types_of(schema, key)
-        if "string" not in types or ("null" in types and "boolean" not in types):
+        types = schema.shape.member(key).types
+        if "string" not in types or ("null" in types and types is not ANY):
             return None
     return value
 

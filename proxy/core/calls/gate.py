@@ -20,7 +20,8 @@ MAX_FALSE_STARTS = 1000  # markers that proved to be prose; after that many the 
 MAX_REJUDGED = 32_000  # held text past this length waits for the end of the reply
 _WORDS = (*MARKERS, THINK_END)
 _SIGN = re.compile("|".join(("`+", "~~~+", "\n", *map(re.escape, sorted(_WORDS, key=len, reverse=True)))))
-_SPECIAL = re.compile(r"[<\[`~\n]")
+SIGN_STARTS = "<[`~\n"
+_SPECIAL = re.compile(f"[{re.escape(SIGN_STARTS)}]")
 _BEGINNINGS = frozenset(word[:length] for word in _WORDS for length in range(1, len(word)))
 _TAIL = re.compile(r"[<\[][^<\[]*\Z|`+\Z|~+\Z")
 _LONGEST = max(map(len, _WORDS))
@@ -49,6 +50,13 @@ class Gate:
     @property
     def holding(self) -> bool:
         return bool(self._held)
+
+    @property
+    def idle(self) -> bool:
+        """Whether text with none of SIGN_STARTS in it would pass and leave the gate as it is."""
+        return self._phase is Phase.OFF or (
+            self._phase is Phase.PROSE and not self._held and len(self._line) >= _LINE_KEPT
+        )
 
     def feed(self, text: str) -> str:
         """The text that may go out now."""

@@ -100,8 +100,11 @@ def _arguments(
 ) -> str | Problem:
     """The text to deliver, which is the same text if it is valid as sent."""
     rules = policy.rules(tool)
-    key_name = rules.idempotency_arg if rules.idempotency_arg and rules.idempotency_arg in schema.declared else None
-    if ending is Ending.COMPLETE and not key_name and _valid_as_sent(text, schema):
+    key_name = (
+        rules.idempotency_arg if rules.idempotency_arg and rules.idempotency_arg in schema.shape.declared else None
+    )
+    as_sent = _object_in(text)
+    if as_sent is not None and ending is Ending.COMPLETE and not key_name and schema.accepts(as_sent):
         return text
     done = []
     try:
@@ -112,9 +115,9 @@ def _arguments(
         value, done = guess, ["lenient"]
     if not value and ending is not Ending.COMPLETE:
         raise CutOff
-    if not done and exact.as_object(text) is None:
+    if as_sent is None and not done:
         done.append("syntax")
-    if key_name and (inner := unwrapped(value, tool, schema.declared)) is not None:
+    if key_name and (inner := unwrapped(value, tool, schema.shape.declared)) is not None:
         value = inner
     value = _fitted(placeholder(value, key_name), tool, schema, done)
     if not schema.accepts(value):
@@ -126,21 +129,22 @@ def _arguments(
     return exact.dumps(value) if done or key_name else text
 
 
-def _valid_as_sent(text: str, schema: Schema) -> bool:
+def _object_in(text: str) -> dict[str, Any] | None:
+    """Quick but inexact, so it is good for validation and never written back."""
     try:
         value = orjson.loads(text)
-        return isinstance(value, dict) and schema.accepts(value)
     except ValueError:
-        return False
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def _fitted(value: dict[str, Any], tool: str, schema: Schema, done: list[str]) -> dict[str, Any]:
     if schema.accepts(value):
         return value
-    if (inner := unwrapped(value, tool, schema.declared)) is not None:
+    if (inner := unwrapped(value, tool, schema.shape.declared)) is not None:
         done.append("wrapper")
         value = inner
         if schema.accepts(value):
             return value
     done.append("types")
-    return coerced(schema, value)
+    return dict(coerced(value, schema.shape))

@@ -4,35 +4,32 @@ from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 
+from proxy.core.calls.shape import UNIONS, Node, Shape, in_place, listed, takes_null
+from proxy.core.calls.syntax import MAX_DEPTH
+
 MAX_BRANCHES = 5_000
 MAX_ERROR_WORK = 50_000
-UNIONS = ("anyOf", "oneOf")
 _MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _IN_PLACE = (*UNIONS, "allOf", "not", "if", "then", "else")
 _NESTED = (*_IN_PLACE, "items", "prefixItems", "additionalProperties", "contains")
-
-Node = dict[str, Any]
 
 
 class Schema:
     def __init__(self, written: Any) -> None:
         self.root: Node = written if isinstance(written, dict) else {}
 
-    @property
-    def usable(self) -> bool:
-        return self._validator is not None
-
     @cached_property
-    def declared(self) -> frozenset[str]:
-        maps = (branch.get("properties") for branch in self.branches([self.root]))
-        return frozenset(key for found in maps if isinstance(found, dict) for key in found)
+    def shape(self) -> Shape:
+        return Shape(self.root, [self.root])
 
     def accepts(self, value: Any) -> bool:
-        return self._validator is None or self._validator.is_valid(value)
+        try:
+            return self._validator is None or bool(self._validator.is_valid(value))
+        except ValueError:  # a lone surrogate or extreme depth, on which the validator has no opinion
+            return isinstance(value, dict) and _extent(value)[0] <= MAX_DEPTH
 
     def complaint(self, value: Any) -> str:
         """Where the value is wrong, what was expected and what was found."""
@@ -45,17 +42,6 @@ class Schema:
             validator = self._validator if affordable else _compiled(_mapped(self.root, _without_unions))
         errors = islice(validator.iter_errors(value), 4) if validator else ()
         return "; ".join(map(_worded, errors)) or "they fit none of the forms that the schema allows"
-
-    def branches(self, nodes: list[Any]) -> list[Node]:
-        """The given schemas, and all that apply in their place through $ref and combinations."""
-        found: dict[int, Node] = {}
-        pending = list(nodes)
-        while pending:
-            node = pending.pop()
-            if isinstance(node, dict) and id(node) not in found:
-                found[id(node)] = node
-                pending += self._in_place(node, (*UNIONS, "allOf"))
-        return list(found.values())
 
     @cached_property
     def _validator(self) -> Any:
@@ -75,41 +61,22 @@ class Schema:
                 if key in _MAPS and isinstance(inner, dict):
                     found += [one for one in inner.values() if isinstance(one, dict)]
                 elif key in _NESTED:
-                    found += [one for one in _listed(inner) if isinstance(one, dict)]
+                    found += [one for one in listed(inner) if isinstance(one, dict)]
         return found
 
     @cached_property
     def _widest_union(self) -> int:
         if not any("$ref" in node for node in self._nodes):
             return 1
-        return max(len(_listed(node.get(key))) or 1 for node in self._nodes for key in UNIONS)
+        return max(len(listed(node.get(key))) or 1 for node in self._nodes for key in UNIONS)
 
     def _weight(self, node: Any, known: dict[int, int]) -> int:
         """How many schemas one value meets here. References can make that exponential in the schema's size."""
         if not isinstance(node, dict):
             return 0
         if id(node) not in known:
-            known[id(node)] = 1 + sum(self._weight(inner, known) for inner in self._in_place(node, _IN_PLACE))
+            known[id(node)] = 1 + sum(self._weight(inner, known) for inner in in_place(self.root, node, _IN_PLACE))
         return known[id(node)]
-
-    def _in_place(self, node: Node, keys: tuple[str, ...]) -> list[Any]:
-        found = [inner for key in keys if key in node for inner in _listed(node[key])]
-        reference = node.get("$ref")
-        if isinstance(reference, str) and reference.startswith("#"):
-            target: Any = self.root
-            for part in unquote(reference).split("/")[1:]:
-                steps = {str(at): one for at, one in enumerate(target)} if isinstance(target, list) else target
-                target = steps.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(steps, dict) else None
-            found.append(target)
-        return found
-
-
-def takes_null(node: Node) -> bool:
-    return node.get("nullable") is True or node.get("default", "") is None
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _compiled(schema: Node) -> Any:
@@ -138,8 +105,8 @@ def _with_null(node: Node) -> Node:
         return node
     if node.keys() & {"$ref", "const", *_IN_PLACE}:
         return {"if": {"type": "null"}, "else": node}
-    if "type" in node and "null" not in _listed(node["type"]):
-        node["type"] = [*_listed(node["type"]), "null"]
+    if "type" in node and "null" not in listed(node["type"]):
+        node["type"] = [*listed(node["type"]), "null"]
     if isinstance(node.get("enum"), list) and None not in node["enum"]:
         node["enum"] = [*node["enum"], None]
     return node

@@ -26,7 +26,7 @@ def trim(history: list[Entry], seen: Review, policy: Policy) -> tuple[list[Entry
             saved += cut
             if id(run.result) in fresh:
                 rule = "note" if not cut else "result" if run.outcome is Outcome.OK else "error"
-                actions.append(Action("truncate", rule, run.call.name, cut))
+                actions.append(Action("truncate", rule, run.call.name))
     return [changed.get(id(entry), entry) for entry in history] if changed else history, actions, saved
 
 

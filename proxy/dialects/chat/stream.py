@@ -1,16 +1,17 @@
 """A streamed Chat Completions reply.
 
-A chunk of text goes out at once, as it came. Chunks with calls, the finish reason, the usage and [DONE]
+A chunk of text goes out at once, as it came, and most are not even parsed. Chunks with calls, the finish reason, the usage and [DONE]
 are held. If the verdict changes nothing and the stream was regular, they then go out as they came too.
 Otherwise the end of the stream is written anew, under the id that the client has already seen.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from proxy import sse
 from proxy.core.calls.assembly import Assembly
-from proxy.core.calls.gate import Gate, closing, read_reasoning
+from proxy.core.calls.gate import SIGN_STARTS, Gate, closing, read_reasoning
 from proxy.core.model import Accept, Draft, Ending, Offer, ToolCall, Turn
 from proxy.core.settings import Repair
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, summed, text_of
@@ -22,6 +23,10 @@ from proxy.dialects.intake import Streamed
 MAX_CHOICES = 128
 DONE = b"data: [DONE]\n\n"
 _HEAD = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
+_TEXT_FIELD = re.compile(rb'"(content|reasoning_content|reasoning)": ?"')
+_PLAIN = re.compile(
+    rb'([^"\\%s]+)"(?:[}\]]|, ?"\w+": ?null|, ?"obfuscation": ?"\w*")+\n\n' % re.escape(SIGN_STARTS).encode()
+).fullmatch
 _CALL_FIELDS = ("index", "id", "type", "function", "custom")
 
 
@@ -74,7 +79,15 @@ class StreamedReply(Streamed):
         self._usage: Json | None = None
         self._extras: Json = {}
         self._error_event = b""
+        self._lane: tuple[bytes, list[str]] | None = None  # how a chunk of plain text starts, and where its text goes
         self._done = self._regular = False
+
+    def feed(self, chunk: bytes) -> bytes:
+        lane = self._lane
+        if lane and chunk.startswith(lane[0]) and not self._splitter.pending and (text := _PLAIN(chunk, len(lane[0]))):
+            lane[1].append(text[1].decode(errors="replace"))
+            return chunk
+        return super().feed(chunk)
 
     def end(self) -> tuple[bytes, list[Draft]]:
         out = self._last_event()
@@ -116,6 +129,7 @@ class StreamedReply(Streamed):
         return sse.write({"error": error}) + DONE if error else self._error_event + DONE * self._done
 
     def _event(self, raw: bytes, data: bytes | None) -> bytes:
+        self._lane = None
         if data == b"[DONE]" or self._done:
             if not self._done:
                 self._done = True
@@ -156,6 +170,8 @@ class StreamedReply(Streamed):
                 self._held.append(raw)
                 return b""
             self._greeted.update(_index(written) for written in choices if "role" in object_of(written.get("delta")))
+            if len(live) == 1 == len(live[0]["delta"]) and not chunk.get("usage"):
+                self._learn_lane(raw, self._choices[live[0]["index"]], *live[0]["delta"])
             return raw
         self._regular = False
         if not live and (choices or holds):
@@ -164,6 +180,12 @@ class StreamedReply(Streamed):
         return sse.write(
             {key: value for key, value in chunk.items() if key != "usage"} | {"id": self._id, "choices": live}
         )
+
+    def _learn_lane(self, raw: bytes, choice: _Choice, field: str) -> None:
+        """Chunks that start as this one does, up to its text, and end as plain text does need no parsing."""
+        start = _TEXT_FIELD.search(raw)
+        if start and start[1] == field.encode() and choice.gate.idle and _PLAIN(raw, start.end()):
+            self._lane = raw[: start.end()], choice.said if field == "content" else choice.other[field]
 
     def _take(self, written: Json) -> tuple[Json | None, bool, bool]:
         """Note one choice of a chunk. Gives its live part, whether some of it is held, and whether it changed."""

@@ -1,0 +1,91 @@
+"""What a schema lets a value at one place be, through all its references and alternatives."""
+
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote
+
+Node = dict[str, Any]
+UNIONS = ("anyOf", "oneOf")
+_TYPES = {str: "string", bool: "boolean", int: "integer", Decimal: "number", list: "array", dict: "object"}
+ANY = frozenset((*_TYPES.values(), "null"))
+
+
+class Shape:
+    def __init__(self, root: Node, nodes: list[Any], known: dict[tuple[int, ...], "Shape"] | None = None) -> None:
+        self._root, self._known = root, {} if known is None else known
+        self._branches = branches = _branches(root, nodes)
+        self._maps = [node["properties"] for node in branches if isinstance(node.get("properties"), dict)]
+        self._prefixes = [node["prefixItems"] for node in branches if isinstance(node.get("prefixItems"), list)]
+        self._members: dict[str | int | None, Shape] = {}
+        self.types = _types(branches)
+        self.declared = frozenset(key for properties in self._maps for key in properties)
+        self.required = frozenset(str(key) for node in branches for key in listed(node.get("required", [])))
+        self.has_members = any("properties" in node or "items" in node for node in branches)
+
+    def member(self, key: str) -> "Shape":
+        name = key if key in self.declared else None
+        if name not in self._members:
+            own = [properties[key] for properties in self._maps if key in properties]
+            self._members[name] = self._of(own or [node.get("additionalProperties") for node in self._branches])
+        return self._members[name]
+
+    def item(self, at: int) -> "Shape":
+        at = at if any(at < len(prefix) for prefix in self._prefixes) else -1
+        if at not in self._members:
+            own = [prefix[at] for prefix in self._prefixes if 0 <= at < len(prefix)]
+            self._members[at] = self._of(own or [node.get("items") for node in self._branches])
+        return self._members[at]
+
+    def _of(self, nodes: list[Any]) -> "Shape":
+        """One shape for each set of nodes, so that a recursive schema has finitely many."""
+        same = tuple(sorted({id(node) for node in nodes if isinstance(node, dict)}))
+        if same not in self._known:
+            self._known[same] = Shape(self._root, nodes, self._known)
+        return self._known[same]
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def takes_null(node: Node) -> bool:
+    return node.get("nullable") is True or node.get("default", "") is None
+
+
+def in_place(root: Node, node: Node, keys: tuple[str, ...]) -> list[Any]:
+    """The schemas that apply to the same value as `node`, by these keywords or a local $ref."""
+    found = [inner for key in keys if key in node for inner in listed(node[key])]
+    reference = node.get("$ref")
+    if isinstance(reference, str) and reference.startswith("#"):
+        target: Any = root
+        for part in unquote(reference).split("/")[1:]:
+            steps = {str(at): one for at, one in enumerate(target)} if isinstance(target, list) else target
+            target = steps.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(steps, dict) else None
+        found.append(target)
+    return found
+
+
+def _branches(root: Node, nodes: list[Any]) -> list[Node]:
+    found: dict[int, Node] = {}
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict) and id(node) not in found:
+            found[id(node)] = node
+            pending += in_place(root, node, (*UNIONS, "allOf"))
+    return list(found.values())
+
+
+def _types(branches: list[Node]) -> frozenset[str]:
+    found: set[str] = set()
+    for node in branches:
+        options = [node["const"]] if "const" in node else node.get("enum")
+        if node.get("type"):
+            found.update(map(str, listed(node["type"])))
+        elif isinstance(options, list):
+            found.update(_TYPES.get(type(option), "null") for option in options)
+        elif not node.keys() & {"$ref", "allOf", *UNIONS}:
+            return ANY
+        if takes_null(node):
+            found.add("null")
+    return frozenset(found | {"integer"} if "number" in found else found) or ANY
