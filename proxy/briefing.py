@@ -20,6 +20,7 @@ from proxy.ledger import Board
 from proxy.ops.trail import Trail
 from proxy.runtime import Caller, Runtime
 
+NO_PAST = Past()
 Dialect = Callable[[bytes], Request]
 
 
@@ -39,8 +40,8 @@ async def brief(
         plain = await asyncio.to_thread(inflated, body, policy.limits)
         body = plain or b""
     wire, caller = await trail.work(len(body), dialect, body), runtime.identify(request.headers)
-    known = await runtime.ledger.recall(caller.scope, wire.follows and ids.digest(caller.credential, wire.follows))
-    before, size = Past(), len(body)
+    known = await runtime.ledger.recall(caller.scope, wire.follows and ids.digest(caller.credential, wire.follows), policy)
+    before, size = NO_PAST, len(body)
     if known.link:
         before, size = known.link.past, size + sum(map(len, known.link.items))
         await trail.work(size, wire.resume, known.link)
@@ -48,7 +49,8 @@ async def brief(
     trail.report(studied.actions)
     trail.saved = studied.saved
     if studied.review.fresh:
-        known = known._replace(own=await _observe(runtime, policy, caller, wire, studied.review, known.own))
+        own = await _observe(runtime, policy, caller, wire, studied.review, known.own)
+        known = known if own is known.own else known._replace(own=own)
     chosen = plan(wire.ask, studied.review, known.sick(policy), policy, time.time(), random.random())
     return Brief(wire, caller, known.own, before, studied, chosen)
 
@@ -61,7 +63,7 @@ async def _observe(
     runtime.telemetry.answered(caller.credential, seen.fresh)
 
     async def count() -> Board:
-        if not await ledger.is_new(caller.scope, fingerprint(wire.ask.history) + (wire.follows or "")):
+        if not await ledger.is_new(fingerprint(wire.ask.history, caller.scope + (wire.follows or ""))):
             return board
         runtime.telemetry.results(seen.fresh)
         return await ledger.record(caller.scope, found, board, policy)

@@ -4,11 +4,10 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from proxy.core import breaker, ids
+from proxy.core import breaker
 from proxy.core.breaker import Breaker, Event
 from proxy.core.history.keys import OpenKey
 from proxy.core.history.review import Past, Streak
@@ -34,6 +33,9 @@ class Board(NamedTuple):
     sick: Mapping[str, Breaker]  # those that are not closed
 
 
+EMPTY = Board(None, {}, {})
+
+
 class Recalled(NamedTuple):
     own: Board
     gateway: Board
@@ -50,22 +52,26 @@ class Ledger:
     def __init__(self, store: Store, report: Callable[[Action], None]) -> None:
         self._store, self._report = store, report
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self.boards: Memo[str, Board] = Memo(8000)  # as last seen, for the ops port
+        self.boards: Memo[str, Board] = Memo(8000)  # as last seen: decoded once, and shown on the ops port
         self.remote = store.remote
 
-    async def recall(self, scope: str, link_name: str | None = None) -> Recalled:
-        keys = [key("breakers", scope), key("breakers", GATEWAY), *([key("link", link_name)] if link_name else [])]
-        own, gateway, *link = await self._store.get(keys)
-        return Recalled(
-            self._seen(scope, own), self._seen(GATEWAY, gateway), _link(link[0]) if link and link[0] else None
-        )
+    async def recall(self, scope: str, link_name: str | None, policy: Policy) -> Recalled:
+        keys = [key("breakers", scope)]
+        if policy.has_gateway:
+            keys.append(key("breakers", GATEWAY))
+        if link_name:
+            keys.append(key("link", link_name))
+        records = await self._store.get(keys)
+        gateway = self._seen(GATEWAY, records[1]) if policy.has_gateway else EMPTY
+        link = _link(records[-1]) if link_name and records[-1] else None
+        return Recalled(self._seen(scope, records[0]), gateway, link)
 
     async def board(self, scope: str) -> Board:
         return self._seen(scope, (await self._store.get([key("breakers", scope)]))[0])
 
-    async def is_new(self, scope: str, fingerprint: str) -> bool:
+    async def is_new(self, fingerprint: str) -> bool:
         """True for just one of the requests that bring the same results, on whichever replica."""
-        return await self._store.swap(key("seen", ids.digest(scope, fingerprint)), None, b"1", MARK_TTL)
+        return await self._store.swap(key("seen", fingerprint), None, b"1", MARK_TTL)
 
     async def record(self, scope: str, events: Mapping[str, Event], known: Board, policy: Policy) -> Board:
         """Step the breakers. If that changes nothing in `known`, as for a healthy tool, the store isn't asked."""
@@ -101,8 +107,9 @@ class Ledger:
             await self._store.put(key("link", name), written, policy.limits.conversation_ttl)
 
     def _seen(self, scope: str, record: bytes | None) -> Board:
-        board = _board(record)
-        if (self.boards.get(scope) or _board(None)) is not board:
+        board = self.boards.get(scope) or EMPTY
+        if board.record != record:
+            board = _board(record)
             self.boards.put(scope, board, 1 + len(board.breakers))
         return board
 
@@ -124,7 +131,6 @@ def _record(breakers: Mapping[str, Breaker], changed: dict[str, Breaker]) -> byt
     return json.dumps(merged, separators=(",", ":")).encode()
 
 
-@lru_cache(maxsize=128)
 def _board(record: bytes | None) -> Board:
     written = json.loads(record or b"{}")
     breakers = {tool: Breaker(one[0], one[1], one[2], one[3], tuple(one[4])) for tool, one in written.items()}

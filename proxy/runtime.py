@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from proxy.core import ids
@@ -17,7 +18,7 @@ _CREDENTIALS = ("Authorization", "Api-Key", "X-Api-Key")
 
 
 class Caller(NamedTuple):
-    """Digests, so that no key is kept."""
+    """Digests, so that no key is stored or shown."""
 
     credential: str
     scope: str
@@ -42,10 +43,8 @@ class Runtime:
         self.telemetry.adopt(policy)
 
     def identify(self, headers: Mapping[str, str]) -> Caller:
-        credential, scope = ids.digest(*[headers.get(name, "") for name in _CREDENTIALS]), self.policy.scope
-        if scope == "api_key":
-            return Caller(credential, credential)
-        return Caller(credential, "global" if scope == "global" else ids.digest(scope, headers.get(scope[7:], "")))
+        scope = self.policy.scope
+        return _caller(scope, *map(headers.get, (scope.removeprefix("header:"), *_CREDENTIALS)))
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run something to its end, whatever becomes of the request that began it."""
@@ -60,3 +59,11 @@ class Runtime:
         await self.upstream.close()
         await self.store.close()
         self.telemetry.close()
+
+
+@lru_cache(maxsize=64)
+def _caller(scope: str, scope_header: str | None, *secrets: str | None) -> Caller:
+    credential = ids.digest(*(secret or "" for secret in secrets))
+    if scope == "api_key":
+        return Caller(credential, credential)
+    return Caller(credential, "global" if scope == "global" else ids.digest(scope, scope_header or ""))

@@ -1,8 +1,10 @@
 """The connection to the provider. It adds nothing, follows nothing and remembers nothing."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 from weakref import WeakKeyDictionary
 
@@ -26,10 +28,11 @@ Middleware = Callable[[aiohttp.ClientRequest, aiohttp.ClientHandlerType], Awaita
 
 def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     """The headers that belong to the message rather than to one connection."""
-    dropped = _PER_HOP
-    if "Connection" in headers:
-        dropped = dropped | set(headers["Connection"].lower().replace(" ", "").split(","))
-    return CIMultiDict([header for header in headers.items() if header[0].lower() not in dropped])
+    copy = CIMultiDict(headers)
+    named = copy["Connection"].replace(" ", "").split(",") if "Connection" in copy else ()
+    for name in (*_PER_HOP.intersection(map(str.lower, copy)), *named):
+        copy.popall(name, None)
+    return copy
 
 
 def new_session(reuse: bool = True, middlewares: tuple[Middleware, ...] = ()) -> aiohttp.ClientSession:
@@ -69,33 +72,39 @@ def target(base_url: str, raw_path: str) -> URL:
 
 
 class Upstream:
-    """aiohttp's own limit on silence sets a timer for every chunk, so `sweep` watches open answers instead."""
+    """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
 
     def __init__(self) -> None:
         self.session = new_session()
+        self._unanswered: dict[Any, float] = {}  # since when each task has waited for headers
         self._open: WeakKeyDictionary[aiohttp.ClientResponse, tuple[int, float]] = WeakKeyDictionary()
 
     async def send(
         self, settings: Settings, method: str, path: str, headers: CIMultiDict[str], body: bytes, inflate: bool = False
     ) -> aiohttp.ClientResponse:
+        url, proxy = target(settings.base_url, path), egress_proxy(settings.base_url)
+        task: Any = asyncio.current_task()
+        self._unanswered[task] = time.monotonic()
         try:
-            async with asyncio.timeout(settings.timeout):
-                answer = await self.session.request(
-                    method,
-                    target(settings.base_url, path),
-                    headers=headers,
-                    data=body or None,
-                    allow_redirects=False,
-                    auto_decompress=inflate,
-                    proxy=egress_proxy(settings.base_url),
-                )
+            answer = await self.session.request(
+                method, url, headers=headers, data=body or None, allow_redirects=False, auto_decompress=inflate, proxy=proxy
+            )
         except FAILURES as failure:
             raise refusal(failure, settings) from None
+        except asyncio.CancelledError:
+            if task in self._unanswered or task.uncancel():
+                raise
+            raise refusal(TimeoutError(), settings) from None
+        finally:
+            self._unanswered.pop(task, None)
         if not answer.content.is_eof():
             self._open[answer] = -1, 0.0
         return answer
 
     def sweep(self, now: float, settings: Settings) -> None:
+        for task in [task for task, since in self._unanswered.items() if now - since >= settings.timeout]:
+            del self._unanswered[task]
+            task.cancel()
         for answer, (size, since) in list(self._open.items()):
             if answer.closed:
                 del self._open[answer]

@@ -51,6 +51,8 @@ def admits(breaker: Breaker, rules: BreakerRules, now: float) -> bool:
 
 
 def step(breaker: Breaker, event: Event, rules: BreakerRules, now: float) -> Breaker:
+    if event is Event.SUCCESS and breaker == ("." * rules.window, 0, None, None, ()):
+        return breaker  # the usual case: a healthy tool stays as it is
     match state(breaker, rules, now):
         case State.CLOSED:
             return _while_closed(breaker, event, rules, now)

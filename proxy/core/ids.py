@@ -1,11 +1,12 @@
 """The ids that the proxy puts into histories. docs/formats.md states their released forms."""
 
 import hashlib
+import os
 import re
-import secrets
 
 from proxy.core.exact import encode
 
+REPLAY_PREFIX = "tmr1_"
 _REPLAY = re.compile(r"tmr1_(\d\d)_([0-9a-f]{12})_[0-9a-f]{8}")
 
 
@@ -15,7 +16,7 @@ def digest(*parts: str) -> str:
 
 def fresh() -> str:
     """Nine letters or digits, the one form that every provider takes."""
-    return secrets.token_hex(5)[:9]
+    return os.urandom(5).hex()[:9]
 
 
 def derived(*parts: str) -> str:
@@ -31,9 +32,9 @@ def origin(call_id: str) -> str:
 
 def attempt(call_id: str) -> int:
     """1 for a call of the model's, and from 2 up for a replay."""
-    found = call_id.startswith("tmr1_") and _REPLAY.fullmatch(call_id)
+    found = _REPLAY.fullmatch(call_id)
     return int(found[1]) if found else 1
 
 
 def replay_of(call_id: str) -> str:
-    return f"tmr1_{attempt(call_id) + 1:02}_{origin(call_id)}_{secrets.token_hex(4)}"
+    return f"tmr1_{attempt(call_id) + 1:02}_{origin(call_id)}_{os.urandom(4).hex()}"

@@ -3,9 +3,10 @@
 import hashlib
 from array import array
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
-from proxy.core import breaker, ids
+from proxy.core import breaker, exact, ids
 from proxy.core.breaker import Breaker, Event, State
 from proxy.core.history import heal
 from proxy.core.history.replay import Replay, fold, replay
@@ -42,11 +43,13 @@ class Forward(NamedTuple):
 
 
 Plan = Forward | Replay | ForcedToolMasked
+_AS_IT_IS = Forward(Mask(), [])
+_CHECKSUM = attrgetter("checksum")
 
 
 def study(ask: Ask, policy: Policy, past: Past) -> Study:
     history, actions = ask.history, []
-    if policy.repair.heal and ask.whole:
+    if policy.repair.heal and ask.whole and not heal.is_sound(history):
         healed, rules = heal.heal(history)
         if ask.adjacent or rules != [heal.MOVED]:
             history, actions = healed, [Action("heal", rule) for rule in rules]
@@ -55,7 +58,7 @@ def study(ask: Ask, policy: Policy, past: Past) -> Study:
     if seen.notable:
         history, trimmed, saved = trim(history, seen, policy)
         actions += trimmed
-    return Study(seen, fold(history), actions, saved)
+    return Study(seen, fold(history) if seen.replayed else history, actions, saved)
 
 
 def events(seen: Review, policy: Policy) -> dict[str, Event]:
@@ -73,17 +76,19 @@ def events(seen: Review, policy: Policy) -> dict[str, Event]:
     return found
 
 
-def fingerprint(history: list[Entry]) -> str:
+def fingerprint(history: list[Entry], context: str) -> str:
     """The same for every resending of a conversation's fresh results, and for no other conversation's."""
-    last = next(at for at in range(len(history) - 1, -1, -1) if isinstance(history[at], ToolResult))
-    checksums = array("I", [entry.checksum for entry in history[: last + 1]])
-    return hashlib.blake2b(checksums, digest_size=12).hexdigest()
+    end = len(history)
+    while not isinstance(history[end - 1], ToolResult):
+        end -= 1
+    checksums = array("I", map(_CHECKSUM, history[:end])).tobytes()
+    return hashlib.sha256(checksums + exact.encode(context)).hexdigest()[:32]
 
 
 def plan(ask: Ask, seen: Review, breakers: Mapping[str, Breaker], policy: Policy, now: float, jitter: float) -> Plan:
     """`breakers` holds those that are not closed."""
     if not breakers and not seen.past.streaks and not seen.notable:
-        return Forward(Mask(), [])
+        return _AS_IT_IS
     reasons = dict.fromkeys(over_budget(seen.past, policy), "budget")
     sick = {
         tool for tool, one in breakers.items() if breaker.state(one, policy.rules(tool).breaker, now) != State.CLOSED

@@ -157,6 +157,10 @@ class Policy(Section):
         return any(rules.idempotency_arg for rules in (self.defaults, *self.tools.values()))
 
     @cached_property
+    def has_gateway(self) -> bool:
+        return any(rules.url for rules in (self.defaults, *self.tools.values()))
+
+    @cached_property
     def rules(self) -> Callable[[str], ToolRules]:
         """The rules of a tool: those of its exact name, else of the first glob that fits, else the defaults."""
 

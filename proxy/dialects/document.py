@@ -109,7 +109,7 @@ def _items(text: str, start: int, read: Read) -> tuple[list[Any], int]:
 
 
 def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
-    key = read, text[start : start + _KEY_CHARS]
+    key = read, text[start : start + _KEY_CHARS].partition("}")[0]
     known = _read_before.get(key)
     if known and text.startswith(known[0], start):
         return known[1], start + len(known[0])

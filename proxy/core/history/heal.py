@@ -29,8 +29,6 @@ class _Round:
 
 def heal(history: list[Entry]) -> tuple[list[Entry], list[str]]:
     """Mend what nearly every provider refuses. Returns the history and the rules that it took."""
-    if _is_sound(history):
-        return history, []
     rules: list[str] = []
     healed: list[Entry] = []
     for position, step in enumerate(_paired(history, rules)):
@@ -75,7 +73,7 @@ def legal_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
 
 
-def _is_sound(history: Sequence[Entry]) -> bool:
+def is_sound(history: Sequence[Entry]) -> bool:
     waiting: set[str] = set()
     for entry in history:
         if isinstance(entry, ToolResult):

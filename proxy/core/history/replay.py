@@ -29,8 +29,6 @@ def replay(fresh: Sequence[Run], usable: Collection[str], policy: Policy, jitter
 
 def fold(history: list[Entry]) -> list[Entry]:
     """Drop each replayed round, and put its results in place of the ones that they repeat."""
-    if not any(isinstance(entry, Turn) and entry.calls and entry.calls[0].id[:3] == "tmr" for entry in history):
-        return history
     folded: list[Entry] = []
     places: dict[str, int] = {}  # where the results of the model's latest turn stand, by origin
     redirected: dict[str, int] = {}

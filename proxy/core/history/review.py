@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from proxy.core.history import keys
 from proxy.core.history.keys import OpenKey
+from proxy.core.ids import REPLAY_PREFIX
 from proxy.core.model import Entry, Outcome, ToolCall, ToolResult, Turn
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
 from proxy.core.settings import Policy
@@ -43,6 +44,7 @@ class Review(NamedTuple):
     past: Past
     fresh: list[Run]  # the results after the model's last turn
     notable: list[Run]  # all results that failed or are over their limit
+    replayed: bool  # some of the calls are replays
 
 
 def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
@@ -51,7 +53,7 @@ def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
     rules_of, keyed = policy.rules, policy.has_keys
     fresh: list[Run] = []
     notable: list[Run] = []
-    failed = False
+    failed = replayed = False
     for entry in history:
         if isinstance(entry, ToolResult):
             call = waiting.pop(entry.call_id, None) or ToolCall(entry.call_id, "", "")
@@ -70,13 +72,14 @@ def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
             fresh, failed, turns, answered = [], False, turns + 1, not entry.calls
             for call in entry.calls:
                 waiting[call.id] = call
+                replayed = replayed or call.id.startswith(REPLAY_PREFIX)
                 if keyed and (name := rules_of(call.name).idempotency_arg):
                     keys.note_call(open_keys, call, name)
         elif entry.role == "user" and answered and streaks:
             streaks, answered = {tool: streak._replace(spent=0) for tool, streak in streaks.items()}, False
     if failed or streaks:
         _close_turn(fresh, streaks, turns, policy)
-    return Review(Past(turns, answered, waiting, streaks, open_keys), fresh, notable)
+    return Review(Past(turns, answered, waiting, streaks, open_keys), fresh, notable, replayed)
 
 
 def by_tool(runs: Sequence[Run]) -> dict[str, Outcome]:
