@@ -40,7 +40,9 @@ async def brief(
         plain = await asyncio.to_thread(inflated, body, policy.limits)
         body = plain or b""
     wire, caller = await trail.work(len(body), dialect, body), runtime.identify(request.headers)
-    known = await runtime.ledger.recall(caller.scope, wire.follows and ids.digest(caller.credential, wire.follows), policy)
+    known = await runtime.ledger.recall(
+        caller.scope, wire.follows and ids.digest(caller.credential, wire.follows), policy
+    )
     before, size = NO_PAST, len(body)
     if known.link:
         before, size = known.link.past, size + sum(map(len, known.link.items))

@@ -8,6 +8,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy import upstream
+from proxy.connection import egress_proxy
 from proxy.core.settings import Policy
 from proxy.downstream import Outlet, respond
 
@@ -55,8 +56,8 @@ async def relay_websocket(request: web.BaseRequest, provider: upstream.Upstream,
     url, most = upstream.target(policy.upstream.base_url, request.raw_path), policy.limits.max_body
     try:
         async with asyncio.timeout(policy.upstream.timeout):
-            proxy = upstream.egress_proxy(policy.upstream.base_url)
-            far = await provider.session.ws_connect(
+            proxy = egress_proxy(url.origin())
+            far = await provider.pool.session.ws_connect(
                 url, headers=headers, protocols=protocols, max_msg_size=most, proxy=proxy
             )
     except aiohttp.WSServerHandshakeError as refused:

@@ -13,7 +13,8 @@ from pathlib import Path
 from aiohttp import web
 from yarl import URL
 
-from proxy import policy, upstream
+from proxy import policy
+from proxy.connection import MAX_HEADER
 from proxy.gateway.route import Gateway
 from proxy.ops.port import OpsPort
 from proxy.reload import Reloader
@@ -83,8 +84,8 @@ async def _listen(
         handler_cancellation=True,
         auto_decompress=False,
         access_log=None,
-        max_line_size=upstream.MAX_HEADER,
-        max_field_size=upstream.MAX_HEADER,
+        max_line_size=MAX_HEADER,
+        max_field_size=MAX_HEADER,
     )
     runner = web.ServerRunner(server, shutdown_timeout=0.25)
     await runner.setup()

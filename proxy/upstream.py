@@ -2,28 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 from weakref import WeakKeyDictionary
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from proxy.connection import NotConnected, Pool
 from proxy.core.settings import Upstream as Settings
 from proxy.errors import Refusal
 
-MAX_HEADER = 65_536
-CONNECT_TIMEOUT = 30
 FAILURES = (aiohttp.ClientError, TimeoutError)
 _PER_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
     *("transfer-encoding", "upgrade", "host", "content-length", "expect", "x-toolmend"),
 }
-
-Middleware = Callable[[aiohttp.ClientRequest, aiohttp.ClientHandlerType], Awaitable[aiohttp.ClientResponse]]
 
 
 def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
@@ -33,26 +29,6 @@ def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     for name in (*_PER_HOP.intersection(map(str.lower, copy)), *named):
         copy.popall(name, None)
     return copy
-
-
-def new_session(reuse: bool = True, middlewares: tuple[Middleware, ...] = ()) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
-        auto_decompress=False,
-        max_line_size=MAX_HEADER,
-        max_field_size=MAX_HEADER,
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT),
-        middlewares=middlewares,
-    )
-
-
-@lru_cache(maxsize=256)
-def egress_proxy(base_url: str) -> str | None:
-    """What HTTPS_PROXY and NO_PROXY say, looked up once; aiohttp would do it in a thread for each request."""
-    url = URL(base_url)
-    return None if proxy_bypass(url.host_port_subcomponent or "") else getproxies().get(url.scheme)
 
 
 def joined(base_url: str, rest: str) -> URL:
@@ -75,20 +51,18 @@ class Upstream:
     """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
 
     def __init__(self) -> None:
-        self.session = new_session()
+        self.pool = Pool()
         self._unanswered: dict[Any, float] = {}  # since when each task has waited for headers
         self._open: WeakKeyDictionary[aiohttp.ClientResponse, tuple[int, float]] = WeakKeyDictionary()
 
     async def send(
         self, settings: Settings, method: str, path: str, headers: CIMultiDict[str], body: bytes, inflate: bool = False
     ) -> aiohttp.ClientResponse:
-        url, proxy = target(settings.base_url, path), egress_proxy(settings.base_url)
+        url = target(settings.base_url, path)
         task: Any = asyncio.current_task()
         self._unanswered[task] = time.monotonic()
         try:
-            answer = await self.session.request(
-                method, url, headers=headers, data=body or None, allow_redirects=False, auto_decompress=inflate, proxy=proxy
-            )
+            answer = await self.pool.request(await self.pool.connect(url), method, url, headers, body, inflate)
         except FAILURES as failure:
             raise refusal(failure, settings) from None
         except asyncio.CancelledError:
@@ -114,13 +88,13 @@ class Upstream:
                 answer.content.set_exception(TimeoutError())
 
     async def close(self) -> None:
-        await self.session.close()
+        await self.pool.close()
 
 
 def refusal(failure: BaseException, settings: Settings) -> Refusal:
     host = URL(settings.base_url).host_port_subcomponent
     if not isinstance(failure, aiohttp.ClientError):
         return Refusal(504, "upstream_timeout", f"{host} was silent for {settings.timeout:g}s (upstream.timeout)")
-    if isinstance(failure, aiohttp.ClientConnectorError):
-        return Refusal(502, "upstream_unreachable", f"cannot reach the upstream: {failure}")
+    if isinstance(failure, NotConnected):
+        return Refusal(502, "upstream_unreachable", f"cannot reach the upstream {host}: {failure}")
     return Refusal(502, "upstream_failed", f"the connection to {host} failed: {type(failure).__name__}")

@@ -51,7 +51,12 @@ def admits(breaker: Breaker, rules: BreakerRules, now: float) -> bool:
 
 
 def step(breaker: Breaker, event: Event, rules: BreakerRules, now: float) -> Breaker:
-    if event is Event.SUCCESS and breaker == ("." * rules.window, 0, None, None, ()):
+    if (
+        event is Event.SUCCESS
+        and breaker.opened_at is None
+        and not breaker.run
+        and breaker.samples == "." * rules.window
+    ):
         return breaker  # the usual case: a healthy tool stays as it is
     match state(breaker, rules, now):
         case State.CLOSED:

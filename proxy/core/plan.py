@@ -82,7 +82,7 @@ def fingerprint(history: list[Entry], context: str) -> str:
     while not isinstance(history[end - 1], ToolResult):
         end -= 1
     checksums = array("I", map(_CHECKSUM, history[:end])).tobytes()
-    return hashlib.sha256(checksums + exact.encode(context)).hexdigest()[:32]
+    return hashlib.blake2b(checksums + exact.encode(context), digest_size=16).hexdigest()
 
 
 def plan(ask: Ask, seen: Review, breakers: Mapping[str, Breaker], policy: Policy, now: float, jitter: float) -> Plan:

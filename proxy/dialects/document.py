@@ -16,13 +16,14 @@ from proxy.core.exact import Verbatim
 from proxy.core.memo import Memo
 from proxy.dialects.base import Json, NotInspected
 
+MAX_FIELDS = 1000
 MAX_ENTRIES = 100_000
 MAX_STRUCTURE = 4_000_000  # characters outside strings, which cost far more to parse than those inside
 CACHE_BYTES = 8_000_000
 _KEY_CHARS = 128
 
-_FIELD = re.compile(r'[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
-_MARK = re.compile(r"[ \t\r\n]*([{},\]]?)[ \t\r\n]*")
+_FIELD = re.compile(r'[ \t\r\n]*([{,])[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
+_MARK = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
 _scan = exact.DECODER.scan_once  # type: ignore[attr-defined]
 
 Read = Callable[[Any, Verbatim], Any]
@@ -50,10 +51,11 @@ class Document:
 
     def _read(self, each: Mapping[str, Read], whole: Mapping[str, Read]) -> None:
         text = self._text
-        mark: Any = _MARK.match(text)
-        expected = "{"
-        while mark[1] == expected and (field := _FIELD.match(text, mark.end())) and len(self._spans) < MAX_ENTRIES:
-            name, start = field[1], field.end()
+        end = 0
+        while (
+            (field := _FIELD.match(text, end)) and field[1] == ("," if end else "{") and len(self._spans) < MAX_FIELDS
+        ):
+            name, start = field[2], field.end()
             if name in each and text.startswith("[", start):
                 self.fields[name], end = _items(text, start, each[name])
             elif name in whole and text.startswith("[", start):
@@ -61,8 +63,7 @@ class Document:
             else:
                 self.fields[name], end = _scan(text, start)
             self._spans[name] = start, end
-            mark, expected = _MARK.match(text, end), ","
-        if mark[1] != "}" or mark.end() != len(text) or not self._spans:
+        if not end or text[end:].strip(" \t\r\n") != "}":
             raise ValueError("not a JSON object")
 
 

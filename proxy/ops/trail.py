@@ -1,12 +1,12 @@
 """What one request leaves behind: its actions, its cost and its span."""
 
 import asyncio
+import random
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Self, TypeVar, TypeVarTuple
 
-from proxy.core import ids
 from proxy.core.model import Action
 from proxy.dialects.base import NotInspected
 from proxy.ops import logs
@@ -44,7 +44,7 @@ class Trail:
         for action in actions:
             if not self._id:
                 given = self._headers.get("X-Request-Id", "")
-                self._id = given if _REQUEST_ID.fullmatch(given) else ids.fresh()
+                self._id = given if _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(40):010x}"
             self._done[f"{action.kind}:{action.rule}"] = None
             self._telemetry.report(action, self._id)
             if self._span:

@@ -1,5 +1,6 @@
 """From the text of a call's arguments to the one object that it can mean."""
 
+import json
 import re
 from collections.abc import Collection
 from typing import Any
@@ -28,11 +29,11 @@ def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:
     value = reader.value()
     while isinstance(value, dict) and reader.peek() == "{":
         again = reader.value()
-        if value and again and exact.dumps(again) != exact.dumps(value):
+        if value and again and _spelling(again) != _spelling(value):
             raise Unreadable("the arguments are several objects; make one call for each")
         value = value or again
-    rest = _TOKENS.sub("", text[reader.at :])
-    if not _AFTER.fullmatch(rest) or (not value and re.search(r"\w", rest)):
+    rest = text[reader.at :] and _TOKENS.sub("", text[reader.at :])
+    if rest and (not _AFTER.fullmatch(rest) or (not value and re.search(r"\w", rest))):
         raise Unreadable("other text follows the arguments")
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
@@ -41,6 +42,11 @@ def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Unreadable("the arguments are not a JSON object")
     return value
+
+
+def _spelling(value: Any) -> str:
+    """Equal for equal values, where Python's own comparison would take true for 1."""
+    return json.dumps(value, sort_keys=True, default=repr)
 
 
 def unwrapped(value: dict[str, Any], tool: str, declared: Collection[str]) -> dict[str, Any] | None:

@@ -63,10 +63,12 @@ class Assembly:
         slot.extras |= extras
 
     def calls(self, ending: Ending) -> tuple[ToolCall, ...]:
-        return tuple(
-            ToolCall(slot.id, slot.name, self._arguments(slot, ending), slot.extras, slot.opaque)
-            for slot in self._slots
-        )
+        """In the order of their indices where each has its own, and else in the order of arrival."""
+        indexed = len(self._by_index) == len(self._slots)
+        slots = [self._by_index[index] for index in sorted(self._by_index)] if indexed else self._slots
+        if len(set(map(id, slots))) < len(slots):
+            slots = self._slots
+        return tuple(ToolCall(one.id, one.name, self._arguments(one, ending), one.extras, one.opaque) for one in slots)
 
     def _find(self, index: int | None, id: str) -> _Slot | None:
         known = self._by_id.get(id)

@@ -5,10 +5,11 @@ from collections.abc import Collection
 
 from proxy.core.settings import MAX_NAME
 
+MAX_SPELLINGS = 16
 _NAMESPACE = re.compile(r"(?:to=)?(?:functions?|default_api|tools?)[.:/]", re.IGNORECASE)
 _CHANNEL = re.compile(r"<\|(?:channel|constrain)\|> ?(?:commentary|analysis|final|json|code)?(?: ?json)?")
 _TOKEN = re.compile(r"<[/|｜]?[\w:|｜▁]+>|\[[A-Z_]+\]")
-_SUFFIX = re.compile(r"(?::\d+|\(\))$")
+_SUFFIX = re.compile(r"(?::\d+|\(\)|\.call)$")
 _SEPARATORS = re.compile(r"[\s._-]+")
 
 
@@ -19,9 +20,13 @@ def resolve(name: str, declared: Collection[str]) -> str | None:
         return None
     bare = _SUFFIX.sub("", _TOKEN.sub("", _CHANNEL.sub("", name)).strip(" \t\r\n\"'`"))
     spellings = [bare]
-    if namespace := _NAMESPACE.match(bare):
-        spellings.append(bare[namespace.end() :])
-    spellings += [unit for one in spellings if (unit := one[: (one + one).find(one, 1)]) != one]
+    for spelling in spellings:
+        if namespace := _NAMESPACE.match(spelling):
+            spellings.append(spelling[namespace.end() :])
+        if (unit := spelling[: (spelling + spelling).find(spelling, 1)]) != spelling:
+            spellings.append(unit)
+        if len(spellings) > MAX_SPELLINGS:
+            return None
     for spelling in spellings:
         if spelling in declared:
             return spelling

@@ -18,6 +18,7 @@ _SCALAR = re.compile(r"[\w.+-]+")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _BARE_KEY = re.compile(r"[^\W\d][\w$-]*|\$[\w$-]*")
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
+_PLAIN_STRING = re.compile(r""""[^"\\]++"|'[^'\\]++'""")
 _RAW_QUOTES = ('<|"|>', "<escape>")  # Gemma's, which know no escapes
 _OPENER = re.compile("|".join(map(re.escape, ('"""', "'''", '"', "'", "“", *_RAW_QUOTES))))
 _STOPS = {
@@ -61,6 +62,9 @@ class Reader:
     def peek(self) -> str:
         """The next character after any layout, or nothing at the end."""
         char = self.text[self.at : self.at + 1]
+        if char == " ":
+            self.at += 1
+            char = self.text[self.at : self.at + 1]
         if char and char not in "{}[]:,\"'":
             self.at = _LAYOUT.match(self.text, self.at).end()  # type: ignore[union-attr]
             char = self.text[self.at : self.at + 1]
@@ -71,6 +75,9 @@ class Reader:
         if depth > MAX_DEPTH or self._tokens > MAX_TOKENS:
             raise Unreadable("it is nested too deeply or has too many values", self.at)
         char = self.peek()
+        if plain := _PLAIN_STRING.match(self.text, self.at):
+            self.at = plain.end()
+            return plain[0][1:-1]
         if char == "{":
             return self.members("}", ":", depth)
         if char == "[":
@@ -94,9 +101,9 @@ class Reader:
             if key in found and repr(found[key]) != repr(value):
                 raise Unreadable(f"the key {key[:40]!r} has two values", self.at)
             found[key], end = value, self.at
-            if self.peek() == ",":
+            if (following := self.peek()) == ",":
                 self.at += 1
-            elif self.peek() != closer and (isinstance(value, str) or self.at == end):
+            elif following != closer and (isinstance(value, str) or self.at == end):
                 # After a string, a missing comma can't be told from an unescaped quote.
                 raise self._expected(f"',' or '{closer}'")
         self.at += 1
@@ -122,6 +129,9 @@ class Reader:
         return found
 
     def _key(self) -> str:
+        if plain := _PLAIN_STRING.match(self.text, self.at):
+            self.at = plain.end()
+            return plain[0][1:-1]
         if opener := _OPENER.match(self.text, self.at):
             return self._string(opener[0])
         if not (bare := _BARE_KEY.match(self.text, self.at)):

@@ -18,23 +18,42 @@ MAX_PARSED = 8000
 MAX_BARE = 240
 OK = Reading(Outcome.OK)
 
-_MESSAGE_KEYS = ("error", "errors", "exception", "message", "msg", "errmsg", "errormessage", "detail", "reason")
-_STATUS_KEYS = ("status", "statuscode", "httpstatus", "httpcode", "code", "errorcode", "errcode")
+_ERROR_KEYS = ("error", "errors", "exception", "errormessage", "errormessages", "errormsg", "fault", "err")
+_MESSAGE_KEYS = (*_ERROR_KEYS, "message", "msg", "errmsg", "submsg", "detail", "reason", "description", "info")
+_STATUS_KEYS = ("status", "statuscode", "httpstatus", "httpcode", "code", "errorcode", "errcode", "cod")
 _ENVELOPE = {
     *_MESSAGE_KEYS,
     *_STATUS_KEYS,
     *("ok", "success", "iserror", "statustext", "title", "type", "instance", "details", "errortype", "errormsg"),
     *("headers", "body", "url", "path", "method", "timestamp", "requestid", "traceid", "retryafter", "retryable"),
     *("jsonrpc", "stack", "stacktrace", "traceback", "extensions", "documentationurl", "hint", "tool", "cause"),
-    *("errordescription", "responsemetadata", "description", "text", "response", "info", "infocode"),
+    *(
+        "object",
+        "global",
+        "fields",
+        "debugid",
+        "moreinfo",
+        "docurl",
+        "subcode",
+        "correlationid",
+        "errordescription",
+        "responsemetadata",
+        "description",
+        "text",
+        "response",
+        "info",
+        "infocode",
+    ),
 }
-_PROGRAM_KEYS = {"stdout", "stderr", "exitcode", "returncode"}
+_VERDICT_KEYS = ("ok", "success", "status", "code", "errcode", "ret")
+_PROGRAM_KEYS = {"stdout", "stderr", "exitcode", "returncode", "passed", "failures"}
 _SIGNAL = re.compile(
-    r"""["'](?:err|is_?error|ok["']|success|status|http_?[sc]|code["']|exception|detail["']|message["']|text["']"""
+    r"""["'](?:err|is_?error|ok["']|success|status|http_?[sc]|code["']|exception|detail["']|message["']|msg["']|fault["']|text["']"""
     r"""|loc["'])""",
     re.IGNORECASE,
 )
 _LONG_ERROR = re.compile(r"""\{\s*(?:["']\w+["']\s*:\s*(?:false|"error"),\s*)?["']error["']\s*:\s*["']\w""")
+_FAILED = ("error", "fail", "failed", "failure", "ng", "over_query_limit", "request_denied", "invalid_request")
 _FINE = ("ok", "none", "null", "success", "no error", "false", "0")
 
 
@@ -55,9 +74,9 @@ def read_result(text: str, layers: int = 3) -> Reading:
         return Reading(_blame(ends[frame.end() :]), about_tool=True)
     if wording.OPENING.match(head) or wording.SUFFIX.search(ends[-80:]):
         return OK if _is_document(head) else Reading(_blame(ends), about_tool=_says_it_did_not_run(head))
-    if head[0] == "<" and (title := wording.HTML_TITLE.search(head)):
-        page = re.match(r"(?:Error |HTTP Status )?[45]\d\d\b[\w :–-]{0,34}\Z|.*\| 5\d\d: ", title[1])
-        return Reading(_blame(f"HTTP {title[1]}")) if page and len(text) < MAX_PARSED else OK
+    if head[0] == "<":
+        page = len(text) < MAX_PARSED and wording.HTML_ERROR.search(head)
+        return Reading(_blame(f"server {head}")) if page else OK
     return _read_bare(head.rstrip()) if len(text) <= MAX_BARE else OK
 
 
@@ -70,7 +89,12 @@ def outcome_of(result: ToolResult, tool: str, rules: ToolRules) -> Outcome:
             if any(pattern.search(text) for pattern in getattr(rules.patterns, outcome.value)):
                 return outcome
     outcome, about_tool = result.reading
-    return outcome if outcome is Outcome.OK or about_tool or not _runs_code(tool[:MAX_NAME]) else Outcome.OK
+    if outcome is Outcome.OK:
+        return outcome
+    runs_code, reads_files = _kind(tool[:MAX_NAME])
+    # A file that holds an error ends in a newline, and a tool's own error doesn't.
+    is_output = runs_code and (not about_tool or (reads_files and result.text.endswith("}\n")))
+    return Outcome.OK if is_output else outcome
 
 
 def clearly_succeeded(text: str, outcome: Outcome) -> bool:
@@ -93,13 +117,15 @@ def retry_after(text: str) -> float:
 
 
 @lru_cache(maxsize=1024)
-def _runs_code(tool: str) -> bool:
+def _kind(tool: str) -> tuple[bool, bool]:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", tool).lower()
-    return bool(wording.CODE_TOOL.search(words))
+    return bool(wording.CODE_TOOL.search(words)), bool(wording.FILE_TOOL.search(words))
 
 
 def _is_document(head: str) -> bool:
     """An article whose title is an error: its next paragraph is prose, where an error would have frames."""
+    if re.search(r"\bRFC \d|^[^\n]{0,60} (?:means|indicates) that", head[:200]) and "://" not in head:
+        return True
     title, gap, rest = head.partition("\n\n")
     if not gap or "\n" in title or wording.SUFFIX.search(head):
         return False
@@ -108,32 +134,32 @@ def _is_document(head: str) -> bool:
 
 def _says_it_did_not_run(head: str) -> bool:
     line = head.partition("\n")[0]
-    subject = re.search(r"(?i)sandbox|kernel|container|executor|backend|was not executed|沙箱|サンドボックス", line)
-    return bool(subject and wording.OUTAGE.search(line))
+    return bool(wording.NOT_RUN.search(line) and wording.OUTAGE.search(line))
 
 
 def _read_bare(text: str) -> Reading:
-    if "\n" in text or (wording.GOOD_NEWS.match(text) and not text.lower().startswith(("no healthy", "no such"))):
+    """A library that sends just an exception's message leaves only the words to go by."""
+    unquoted = re.sub(r"[\"“「][^\"”」]*[\"”」]", '""', text)
+    if "\n" in unquoted or not wording.BARE_TROUBLE.search(unquoted) or wording.NOT_TROUBLE.search(text):
         return OK
-    if wording.BARE_STATUS.match(text):
-        return Reading(_blame(text))
-    if wording.BARE_FAILURE.match(text):
-        return Reading(Outcome.TOOL_FAILURE, about_tool=_says_it_did_not_run(text))
-    return Reading(Outcome.BAD_ARGUMENTS) if wording.BARE_MISTAKE.match(text) else OK
+    return Reading(_blame(text), about_tool=_says_it_did_not_run(text))
 
 
 def _blame(text: str) -> Outcome:
-    """Whose fault a known error is. One that doesn't say is the tool's, since the arguments were valid."""
+    """Whose fault a known error is. One that says next to nothing is the tool's, as the arguments were valid."""
     if text.startswith("Traceback"):
         text = "\n".join([line for line in text.splitlines() if line[:1].strip()][-3:])
+    text = wording.SUFFIX.sub("", text.removesuffix(" Please try again."))
     if status := wording.STATUS.search(text):
-        return _by_status(int(status[1] or status[2]), text)
+        return _by_status(int(status[status.lastindex or 0]), text)
     if wording.OUTAGE_FIRST.search(text):
         return Outcome.TOOL_FAILURE
-    mistake = wording.MISTAKE.search(text)
-    if mistake and mistake[0].endswith("Error") and wording.OUTAGE.search(text):
+    mistake, outage = wording.MISTAKE.search(text), wording.OUTAGE.search(text)
+    if mistake and outage and mistake[0].endswith(("Error", "Exception")):
         mistake = wording.MISTAKE.search(text, mistake.end())
-    return Outcome.BAD_ARGUMENTS if mistake else Outcome.TOOL_FAILURE
+    vague = len(re.findall(r"[a-zA-Z]{2,}|[^\x00-\x7f]{2}", re.sub(r"\w*(?:Error|Exception)", "", text))) < 3
+    broken = not mistake and (outage or vague or wording.MACHINERY.search(text))
+    return Outcome.TOOL_FAILURE if broken else Outcome.BAD_ARGUMENTS
 
 
 def _by_status(status: int, text: str) -> Outcome:
@@ -143,20 +169,22 @@ def _by_status(status: int, text: str) -> Outcome:
 
 def _failed(text: str, status: int | None = None) -> Reading:
     outcome = _by_status(status, text) if status else _blame(text)
-    own_code = re.search(r"Traceback|Command|Execution", text)
+    own_code = re.search(r"Traceback|(?:Command|Execution) (?:timed out|failed)", text)
     return Reading(outcome, about_tool=bool(not own_code and (status or wording.OUTAGE.search(text))))
 
 
 def _read_json(text: str, layers: int) -> Reading:
     try:
-        value = Reader(text).value()
+        value = (reader := Reader(text)).value()
     except Unreadable:
         return OK
+    if isinstance(value, str) and reader.peek():
+        return _read_bare(text) if len(text) <= MAX_BARE else OK  # a sentence that starts with a quoted word
     if isinstance(value, list) and value and isinstance(first := value[0], dict):
         if {"loc", "msg", "type"} <= first.keys() or {"code", "path", "message"} <= first.keys():
             issue = "loc" in first or isinstance(first["path"], list)
             return Reading(Outcome.BAD_ARGUMENTS) if issue else OK
-        value = first if len(value) == 1 and (first.get("type") == "text" or first.keys() == {"error"}) else None
+        value = first if len(value) == 1 and (first.get("type") == "text" or _is_error_alone(first)) else None
     if isinstance(value, str):
         return read_result(value, layers - 1)
     if not isinstance(value, dict):
@@ -166,21 +194,29 @@ def _read_json(text: str, layers: int) -> Reading:
     return _read_object({re.sub("[_-]", "", key.lower()): inner for key, inner in value.items()}, text)
 
 
+def _is_error_alone(fields: dict[str, Any]) -> bool:
+    return len(fields) <= 3 and bool(fields.keys() & {"error", "errorCode"}) and "id" not in fields
+
+
 def _read_object(fields: dict[str, Any], text: str) -> Reading:
     if fields.keys() & _PROGRAM_KEYS:
         return OK
-    foreign = [key for key, value in fields.items() if key not in _ENVELOPE and value not in (None, "", [], {})]
-    if "jsonrpc" in fields:
+    foreign = [key for key, value in fields.items() if not _is_envelope(key) and not _is_empty(value)]
+    if "jsonrpc" in fields or fields.keys() >= {"result", "error"} or fields.keys() == {"code", "id", "message"}:
         foreign = [key for key in foreign if key != "id"]
-    error = fields.get("error") or fields.get("errors") or fields.get("exception") or fields.get("errormessage")
+    foreign = [key for key in foreign if key != "result" or str(fields[key]).lower() not in _FAILED]
+    error = next((fields[key] for key in _ERROR_KEYS if fields.get(key)), None)
     stated = bool(error) and not (isinstance(error, str) and error.lower() in _FINE) and type(error) is not int
     status = _status(fields) or (_status(error) if isinstance(error, dict) else None)
     flagged = fields.get("ok") is False or fields.get("success") is False or fields.get("iserror") is True
     flagged |= fields.get("error") is True
-    said = " ".join(str(fields[key]) for key in fields if key in _MESSAGE_KEYS or key in ("code", "content", "info"))
+    said = " ".join(
+        str(fields[key]) for key in fields if key in _MESSAGE_KEYS or key in ("code", "errorcode", "content", "type")
+    )
     if not foreign:
         coded = any(fields.get(key) not in (None, 0, "0", "", 200) for key in ("errcode", "errorcode"))
-        flagged |= coded or str(fields.get("status")).lower() in ("error", "fail", "failed", "failure")
+        flagged |= coded or any(str(fields.get(key)).lower() in _FAILED for key in ("status", "result", "object"))
+        flagged |= str(fields.get("type")).endswith(("Exception", "Error", "error"))
     else:
         # Beside other data, an error or a status describes that data: a job, an order, a monitored site.
         record = any(key.endswith("id") or key in ("data", "results", "items") for key in foreign)
@@ -191,13 +227,20 @@ def _read_object(fields: dict[str, Any], text: str) -> Reading:
     if flagged or stated or status:
         validation = isinstance(error, list) and isinstance(error[0], dict) and "loc" in error[0]
         return Reading(Outcome.BAD_ARGUMENTS) if validation else _failed(said[: 2 * EDGE] or text[:EDGE], status)
-    if not foreign and len(fields) <= 3:
-        message = fields.get("detail") or fields.get("message") or fields.get("msg")
-        if isinstance(message, list):
-            return _read_json(str(message), 0)
-        if isinstance(message, str) and fields.keys().isdisjoint(("ok", "success", "status")):
-            return _read_bare(message[:MAX_BARE])
-    return OK
+    if isinstance(fields.get("detail"), list) and len(fields) == 1:
+        return _read_json(str(fields["detail"]), 0)
+    messages = [fields[key] for key in ("message", "msg", "submsg", "detail", "info") if fields.get(key)]
+    fine = any(str(fields.get(key)).lower() in ("true", "0", "200", "ok", "success") for key in _VERDICT_KEYS)
+    return _read_bare(" ".join(map(str, messages))[:MAX_BARE]) if messages and not foreign and not fine else OK
+
+
+def _is_envelope(key: str) -> bool:
+    return key in _ENVELOPE or key.startswith(("err", "retry")) or key.endswith(("requestid", "traceid", "logid"))
+
+
+def _is_empty(value: Any) -> bool:
+    """GraphQL answers a failed query with its fields set to null."""
+    return value in (None, "", []) or (isinstance(value, dict) and not any(value.values()))
 
 
 def _status(fields: dict[str, Any]) -> int | None:

@@ -27,7 +27,8 @@ FRAME = _any(
     r"(?:Error: )?Function failed\.(?: Exception:)?",
     rf"(?:Error: )?(?:The )?(?:Tool|Function)(?: call| execution)?(?: {_TOOL})? (?:failed|raised|errored)\b"
     r"(?: after \d+ attempts?)?",
-    r"MCP error(?= -?\d)|Tool error\b|<tool_use_error>|ToolException:|I encountered an error while trying to use",
+    r"MCP error(?= -?\d)|Tool (?:execution |call )?error\b|<tool_use_error>|ToolException:"
+    r"|I encountered an error while trying to use",
 )
 # The same, where the library itself says what is wrong.
 FRAMED_FAILURE = _any(rf"(?:Error: )?Tool(?: call| execution)?(?: {_TOOL})? (?:timed out|was cancell?ed)")
@@ -38,6 +39,7 @@ FRAMED_MISTAKE = _any(
     r"(?:Error: )?(?:Invalid (?:JSON )?(?:input|arguments) for tool|Argument parsing failed)",
     rf"Error invoking tool {_TOOL} with kwargs|The tool call with name {_TOOL} is not part of",
     r"There are \S+ tool call arguments required|The tool call arguments are malformed|Missing required argument",
+    r"'\w+' is a required property|[^\n]{1,200}\n\nFailed validating '",
     r"\d+ validation errors?(?: for |:)|Input validation error",
 )
 # What a library appends to any error, whoever is at fault.
@@ -49,7 +51,8 @@ OPENING = _any(
     r"(?:\[(?:error|fatal)\]|❌|⚠️?|🚫)",
     r"(?:(?:\w+ ){0,2}(?:error|exception|failure)|fatal|failed)(?: \d{3,5}| \[\w+\]| \([^)]{1,40}\))?(?::| -) ",
     r"(?:error|exception)(?:[:!.]|\Z)|(?:an? )?(?:\w+ )?error (?:has )?occurred|something went wrong",
-    r"(?-i:(?:[\w$]{1,40}(?:\.|::)){0,8}[\w$]{0,60}(?:Error|Exception|Timeout|Fault)(?: \[\w+\])?(?:: |:?\s*\Z|\())",
+    r"(?-i:(?:[\w$]{1,40}(?:\.|::)){0,8}[\w$]{0,60}(?:Error|Exception|Timeout|Fault)(?:\$\w+"
+    r"| \[\w+\]| \(\w+\))?(?:: |:?\s*\Z|\())",
     r"(?-i:[\w.]{1,80}\.(?:errors|exceptions)\.\w+: |(?:Errno|Net|Faraday)::\w+)",
     r"(?:\w{1,20} )?(?:failed|unable) to \w|could(?: not|n't) \w|error (?:while|during|when|[a-z]+ing) ",
     rf"(?:HTTP(?:/[\d.]+)?(?: error| status)?:? ?[45]\d\d\b|[45]\d\d:? (?:- )?(?:{_REASON}))",
@@ -59,83 +62,126 @@ OPENING = _any(
     r"dial tcp|upstream connect error|<_InactiveRpcError|\((?:psycopg2|sqlite3|pymysql)\.|ORA-\d{5}|SQLSTATE\[",
     r"[^\s：:，。]{0,16}(?:错误|失败|异常|出错|エラー|失敗)[：:]",
 )
-HTML_TITLE = re.compile(r"<(?:title|h1)>([^<]{1,200})", re.IGNORECASE)
 STATUS = _any(
-    r"(?:\bHTTP(?:/[\d.]+)?(?: error| status)?|status[ _]?(?:code)?|error(?: code)?|responded with|returned|answered)"
+    r"(?:\bHTTP(?:/[\d.]+)?(?: error| status)?|status[ _]?(?:code)?|(?:error|response)(?: code)?"
+    r"|responded with|returned"
+    r"|answered|success|<title>|<h1>)"
     r"""['":= (]{0,4}([45]\d\d)\b(?![.,]\d)""",
-    rf"\b([45]\d\d)[:,]? (?:- |\()?(?:{_REASON}|message=)",
+    rf"\b([45]\d\d)[:,]? (?:- |\()?(?:{_REASON}|message=)|\[([45]\d\d)\]",
 )
 
 # A broken tool, in words that a caller's mistake could be taken for.
 OUTAGE_FIRST = _any(
-    r"ENOTFOUND|no such host|host not found|name or service not known|invalid (?:json )?response|Expecting value: line",
-    r"Unexpected token '?<|'NoneType' object|NullPointer|NullReference|Cannot read propert|nil pointer",
-    r"rate.?limit|too many (?:requests|clients|connections|open files)|quota|must be retried|-3260?3\b|-3200[01]\b",
+    r"ENOTFOUND|no such host|host not found|name or service not known|Expecting value: line|Unexpected token '?<",
+    r"invalid (?:json )?(?:response|character '<)|(?:unknown|internal) (?:server )?error|UnknownHost|bad connection",
+    r"'NoneType' object|NullPointer|NullReference|Object reference not set|Cannot read propert|nil pointer|for nil",
+    r"rate.?limit|too many (?:requests|clients|connections|open files)|quota|must be retried|-32603\b",
+    r"index out of (?:range|bounds)|certificate|No module named|Cannot find module|is not defined|is not a function",
+    r"(?:could not|cannot|can't|unable to|failed to) (?:connect|reach|resolve host|translate host|acquire|obtain)",
+    r"CircuitBreaker|disk image|network-related|server was not found|TransferEncoding|IncompleteRead|protocol banner",
+    r"JSONDecodeError|unsupported operand|(?:request|api|usage|daily).?limit.?exceeded|environment variable",
+)
+_PLAIN_MISTAKES = (
+    r"\binvalid|validation (?:error|fail)|not (?:a )?valid|malformed|badly formed|out of range|can(?:not|'t) be blank",
+    r"\bmust (?:not )?(?:be|have|match|contain|exceed|start|provide|specify|include)|too (?:long|short|large|small)",
+    r"(?:is|are|field) required|missing \d* ?(?:required|param|arg|field)|required (?:param|arg|field)",
+    r"unexpected keyword|does not match|could not (?:convert|be parsed|find)|cannot be (?:empty|null|negative|in the)",
+    r"not.?found|no such (?!host)|does(?: not|n't) exist|couldn't find|unknown (?!error|host|reason"
+    r"|exception)\w+:? ['\"]",
+    r"unsupported|unrecogni[sz]ed|not (?:supported|recogni[sz]ed)|already (?:been )?(?:exists|taken|booked|in use)",
+    r"unauthori[sz]ed|forbidden|(?:permission|access).?denied|not.?(?:allowed|permitted|authori[sz]ed)|was declined",
+    r"insufficient.?(?:funds|balance|stock|perm)|bad.?request|syntax error|violates|(?:do not"
+    r"|don't) have (?:permi|acce)",
+    r"required property|fields? (?:is |are )?missing|param is missing|cannot unmarshal"
+    r"|no enum constant|unique constraint",
+    r"unprocessable|out_of_range|(?:user|card|payment) (?:\w+ )?(?:declined|rejected|denied)",
+    r"参数|不能为空|无效|不存在|未找到|找不到|格式不|格式错|必须|不合法|非法|无权|没有权限|权限不足|不足|不支持|缺少|不正确|有误",
+    r"不正|無効|見つかりません|存在しません|必須|指定してください|入力してください|権限がありません|正しくありません",
 )
 MISTAKE = _any(
-    r"\binvalid|InvalidArg|IllegalArg|Argument(?:Null|OutOfRange)?Exception|validation|ZodError|malformed",
-    r"\bmust (?:not )?(?:be|have|match|contain|exceed|start)|should (?:be|have|match)|out of range|too (?:long|short)",
-    r"not a valid|(?:is|are|field) required|missing \d* ?(?:required|param|arg|field)|required (?:param|arg|field)",
-    r"unexpected keyword|does not match format|could not convert|cannot be (?:empty|null|blank|negative|in the)",
-    r"not.?found|no such (?!host)|does(?: not|n't) exist|unknown (?!error|host|reason|exception)\w|unsupported",
-    r"\bno \w+(?: \w+)? (?:with|named|found|match)|already.?(?:exists|taken|booked|in use)|duplicate|syntax error",
-    r"unauthori[sz]ed|unauthenticated|forbidden|(?:permission|access).?denied|not.?(?:allowed|permitted|authori[sz]ed)",
-    r"declined|insufficient.(?:funds|balance|stock|perm)|bad.?(?:request|user.input)|unprocessable|FAILED.?PRECOND",
-    r"-3260[012]\b|-32700\b|(?:Value|Key|Range|Permission|Integrity)Error|violates|not_in_channel|not supported",
-    r"参数|不能为空|无效|不存在|未找到|找不到|格式|必须|不合法|非法|权限|余额不足|不支持|缺少|不正确",
-    r"入力|不正|無効|見つかりません|存在しません|必須|指定してください|権限|正しくありません|残高不足",
+    *_PLAIN_MISTAKES,
+    r"InvalidArg|IllegalArg|validation|ZodError|should (?:be|have|match)|\bunknown (?!error|host|reason|exception)\w",
+    r"\bno \w+(?: \w+)? (?:with|named|found|match)|already|duplicate|unauthenticated|NoSuchTool"
+    r"|declined|expected \w|expired on",
+    r"bad.?user.input|unprocessable|FAILED.?PRECOND|-3260[012]\b|-32700\b|not_in_channel|Argument\w*Exception",
+    r"(?:Value|Range|Permission|Integrity|Cast|Format|Parse|Lookup)(?:Error|Exception)|格式|权限|入力|権限",
+)
+_PLAIN_OUTAGES = (
+    r"timed[ _-]?out|timeout (?:of|after|exceeded|expired|error|while|wait|acquir)|deadline.?exceeded|unreachable",
+    r"overloaded|throttl|deadlock|socket hang|broken pipe|fetch failed|bad gateway|gateway time|internal.server.error",
+    r"connection.{0,24}(?:error|refused|reset|closed|aborted|lost|fail|terminated)|lost connection|disconnected",
+    r"(?:not|n't|unable to|failed to) (?:connect|reach|respond|be reached)|no (?:healthy|route to|space left|brokers)",
+    r"E(?:CONN|TIMEDOUT|AI_AGAIN|HOSTUNREACH|PIPE)|try again (?:later|in|shortly)|max.{0,4} retries|out of memory",
+    r"rate.?limit(?:ed|.{0,4}(?:exceeded|reached))|too many (?:requests|conn)|(?:quota|throughput).{0,30}exceeded",
+    r"temporar(?:il)?y (?:unavailable|failure|down)|(?:down for|under(?:going)?) maintenance|circuit.{0,12}open",
+    r"(?:client|pool|session|channel|socket|loop) (?:is |has been |was )?(?:closed|exhausted)|unexpected EOF",
+    r"no (?:leader|capacity)|(?:currently|still|is) (?:loading|starting|warming)|service.unavailable|shutting down",
+    r"超时|不可用|繁忙|限流|频繁|无法连接|连接失败|连接被|维护中|稍后|内部错误|服务异常|系统异常|网络异常|系统错误",
+    r"タイムアウト|接続でき|接続に失敗|利用できません|混み合|集中して|メンテナンス中|しばらく|時間をおいて|エラーが発生",
 )
 OUTAGE = _any(
-    r"timed?[ _-]?out|deadline.?exceeded|unavailable|unreachable|overloaded|maintenance|throttl|circuit|deadlock",
-    r"connection.?(?:error|refused|reset|closed|aborted|lost|fail|attempts)|(?:re|dis)connect|socket hang|broken pipe",
-    r"(?:not|n't|unable to|failed to) (?:connect|reach|respond|answer|start)|not (?:executed|responding|running)",
-    r"E(?:CONN|TIMEDOUT|AI_AGAIN|HOSTUNREACH|PIPE)|fetch failed|bad gateway|internal.(?:server.)?error|is down",
-    r"no healthy|is locked|try again later|resource.?exhausted|out of memory|no space left|rate.?limit|crashed",
-    r"超时|不可用|繁忙|限流|频繁|连接|维护|稍后|内部错误|タイムアウト|接続|利用できません|混み合|メンテナンス|しばらく",
+    *_PLAIN_OUTAGES,
+    r"time.?out|unavailable|maintenance|reconnect|(?:not|n't|failed to) (?:answer|start)"
+    r"|not (?:executed|run|started)|is down",
+    r"is locked|resource.?exhausted|crashed|连接|维护|接続|メンテナンス",
+)
+# With no plainer sign, these make an error the tool's. What has none of them is about the request.
+MACHINERY = _any(
+    rf"\b(?:{_SERVICE}|socket|pool|disk|memory|dns|ssl|tls|proxy|driver|worker|queue|replica|node|shard|lock)s?\b",
+    r"fail|abort|cancell?ed\W*\Z|unexpected|unhandled|internal|went wrong|error (?:has )?occurred|errno|panic|retry",
+    r"busy|loading|recovery|offline|exhaust|capacity|closed|reset|refused|terminated|killed|EOF"
+    r"|try again|configur|attribute|Traceback",
+    r"(?:Type|Key|Index|Name|Runtime|OS|IO|Memory|Recursion|Operational|Assertion|Reference|ZeroDivision|Connect\w*"
+    r"|Read|Protocol|Transport|Network|Server|SQL\w*|IllegalState|InvalidOperation)(?:Error|Exception)",
+    r"失败|异常|失敗|障害",
 )
 
 # A whole short text that reports trouble, though nothing marks it as an error.
-BARE_FAILURE = _any(
-    r"(?:the )?(?:read |connect |connection |request |operation )?(?:timed out|timeout)(?: after| of| exceeded|\W*\Z)",
-    rf"(?:sorry, |oops,? )?(?:[\w'-]+ ){{0,5}}(?:{_SERVICE})s? (?:is |are |was |has |seems )?"
-    r"(?:currently |temporarily |still )?(?:unavailable|unreachable|down\b|overloaded|offline|busy|locked|timed out"
-    r"|not (?:responding|available|reachable)|under maintenance|failed|refused|reset|closed|aborted|disconnected)",
-    r"(?:[\w'-]+ ){1,5}(?:did not|didn't|failed to) (?:answer|respond|reply) (?:within|in|after)\b",
-    r"(?:[\w'-]+,? ){1,6}(?:is |are )?temporarily unavailable",
-    r"(?:fetch failed|socket hang up|no healthy upstream|internal (?:server )?error|bad gateway|gateway time-?out"
-    r"|network error|connection error|upstream request timeout|context deadline exceeded|too many requests"
-    r"|all connection attempts failed|(?:api )?rate limit(?:ed| exceeded| reached)|quota exceeded|max retries exceeded"
-    r"|this operation was aborted|remote end closed|broken pipe|temporary failure in name|name or service not known"
-    r"|expecting value: line 1|cannot read propert|error \d+ connecting|(?:list|tuple) index out of range)",
-    r"'\w+' object (?:has no attribute|is not (?:subscriptable|iterable|callable))|terminated\Z",
-    r"[^「“\"]{0,24}(?:超时|不可用|繁忙|限流|过于频繁|无法连接|连接失败|维护中|内部错误|稍后[重再]试)",
-    r"[^「“\"]{0,30}(?:タイムアウトし|接続できません|利用できません|混み合って|メンテナンス中|エラーが発生)",
+BARE_TROUBLE = _any(
+    *_PLAIN_MISTAKES,
+    *_PLAIN_OUTAGES,
+    rf"\b(?:{_SERVICE})s? (?:is |are |was |has |seems |appears to be )?(?:currently |still )?"
+    r"(?:unavailable|down\b|offline|busy|locked|not (?:available|reachable|ready)|failed|aborted|error)",
+    r"(?:did not|didn't|failed to) (?:answer|respond|reply) (?:within|in|after)\b|bad connection|no such host",
+    r"^(?:sorry|oops|cannot|can't|timeout\W*\Z|could not |terminated\Z|unexpected (?:token|end"
+    r"|error)|unknown error|internal error)",
+    r"^(?:\w+ ){1,2}failed(?::| with| because| due| after)|^(?:this operation was aborted|remote end closed)",
+    r"^(?:temporary failure in name|name or service not known|expecting value: line 1|cannot read propert)",
+    r"^(?:error \d+ connecting|object reference not set|division by zero|all connection attempts|time data ')",
+    r"^'\w+' object (?:has no attribute|is not )|^[\w.]+\(\) (?:missing \d|got an unexpected|takes \d)",
+    r"^(?-i:(?:[A-Z][a-z]+){1,4}(?:Available|Unavailable|Timeout|Exceeded))\Z|^[\w.]+ is not a function",
+    r"^(?-i:[A-Z]\w+(?:::\w+)+: |IncompleteRead\()|\((?-i:[A-Z])[\w:]+Error\)\Z",
+    r"(?:responded with|returned|answered|failed with|response code|status code|indicate success|unexpected status)"
+    r"(?: an?)?(?: status| HTTP| error)?(?: code)?:? [45]\d\d(?: \(?(?:" + _REASON + r")|\W*\Z|:)",
 )
-BARE_MISTAKE = _any(
-    r"invalid \w|missing (?:required|param|arg)|unsupported \w|unknown \w+:? ['\"]|(?:permission|access) denied",
-    r"(?:not found|unauthori[sz]ed|forbidden|bad request|insufficient funds)\b|no such \w|time data '",
-    r"[\w.]+\(\) (?:missing \d|got an unexpected|takes \d)|could not convert",
-    r"""['"`]?[\w.\[\]]+['"`]? (?:must (?:not )?(?:be|exceed|contain|match)|is required|cannot be (?:empty|null))""",
-    r"""(?:[\w'"#@./-]+ ){1,4}(?:was )?(?:not found|does not exist)\.?\Z|(?:your |the )?card (?:was )?declined""",
-    r"参数(?:错误|无效|缺失|不)|无效的|缺少|.{0,12}(?:不能为空|格式不正确)|無効な|不正な|.{0,20}(?:は必須です|が不正です)",
+# A short text that reports a success or a record, or quotes something, whatever else it says.
+NOT_TROUBLE = _any(
+    r"^(?:sent|created|found|saved|updated|deleted|added|resolved|fixed|recovered|done|ok|success|posted|closed|logged"
+    r"|set|scheduled|queued|marked|note|translat\w+|summary|subject|title|answer|status|alert|incident|ticket|issue"
+    r"|reminder|warning|tip|definition|result|latest|last|top|all|no (?!healthy|such|enum|route"
+    r"|space|brokers|connection))\b",
+    r"^\W*\d{1,4}[-/:]\d|^[-*#>✅✓]|^[\w ]{0,24}#\d|^\d+ (?:[a-z]+ )?[a-z]+s\b|\bRFC \d|\bmeans\b",
+    r"succeeded|successfully|recovered|resolved\b(?! to)|\b(?:was|has been) (?:sent|created|saved|updated|posted)",
+    r"已(?:创建|发送|保存|更新|完成|提交|恢复|记录)|成功|标题|翻译|常见问题|答：|(?:作成|送信|保存|更新|完了|登録|復旧)しました|件名|翻訳",
 )
-BARE_STATUS = _any(
-    r"(?:[\w'.-]+ ){1,5}(?:responded with|returned|answered|failed with|failed:)"
-    r"(?: an?)?(?: status| HTTP| error)?(?: code)?:? "
-    rf"(?:[45]\d\d(?: (?:{_REASON})|\W*\Z|:))",
-    r"(?:Response status code does not indicate success|Unexpected (?:status|response)(?: code)?): [45]\d\d",
+HTML_ERROR = _any(
+    r"<(?:title|h1)>\s*(?:(?:Error |HTTP (?:Status |Error )?)?[45]\d\d\b[\w :.–-]{0,40}|[^<]{0,80}\| 5\d\d: [^<]{0,60}"
+    rf"|(?:Application|Server|Runtime|Proxy|Database) Error[^<]{{0,30}}|Whitelabel Error Page|{_REASON})\s*<"
 )
-GOOD_NEWS = _any(r"(?:sent|created|found|saved|updated|deleted|added|resolved|fixed|recovered|done|ok|success|no)\b")
 
 # Tools that run, search or read the user's own code, files and logs.
 CODE_TOOL = re.compile(
     r"(?:^|_)(?:bash|sh|shell|zsh|powershell|terminal|cmd|command|repl|interpreter|python|ipython|jupyter|notebook"
-    r"|pytest|tests?|lint|linter|compile|build|grep|rg|ripgrep|glob|cat|tail|git|logs?|sandbox|script|editor|patch"
+    r"|pytest|tests?|lint|linter|compile|build|grep|rg|ripgrep|glob|cat|tail|git|logs?|sandbox"
+    r"|script|editor|patch|cell|eval"
     r"|diff|codebase|diagnostics|typecheck|javascript|js|npm|cargo)(?:_|$)"
     r"|^(?:read|view|edit|write|exec|execute|eval|run|ls|make)$"
     r"|(?:read|view|open|edit|search|show|get)_(?:\w+_)?files?(?:_|$)|file_(?:read|view)"
     r"|(?:run|exec|execute|eval|search)_code|code_(?:exec|run|search)"
 )
+# Of those, the ones whose result is a file's text, which may well be a saved error.
+FILE_TOOL = re.compile(r"(?:^|_)(?:read|view|open|cat|show)(?:_\w*file\w*)?$|file_(?:read|view|content)")
+NOT_RUN = _any(r"sandbox|kernel|container|executor|backend|workspace|runner|not (?:executed|run)\b|沙箱|サンドボックス")
 MAY_HAVE_RUN = _any(
     r"timed?[ _-]?out|deadline|\b504\b|connection.?(?:reset|aborted|closed|lost)|hang up|超时|タイムアウト"
 )

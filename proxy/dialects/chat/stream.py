@@ -1,6 +1,7 @@
 """A streamed Chat Completions reply.
 
-A chunk of text goes out at once, as it came, and most are not even parsed. Chunks with calls, the finish reason, the usage and [DONE]
+A chunk of text goes out at once, as it came, and most are not even parsed.
+Chunks with calls, the finish reason, the usage and [DONE]
 are held. If the verdict changes nothing and the stream was regular, they then go out as they came too.
 Otherwise the end of the stream is written anew, under the id that the client has already seen.
 """
