@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+CONFIG ?= policies.yaml
+BIN := $(VENV)/bin
+
+.PHONY: run demo test lint bench soak chaos fuzz lock
+
+run: $(VENV)/.run
+	@exec $(BIN)/toolmend serve --config $(CONFIG) $(if $(UPSTREAM),--upstream '$(UPSTREAM)') $(ARGS)
+
+demo: $(VENV)/.run
+	@$(BIN)/toolmend demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench soak chaos: $(VENV)/.dev
+	$(BIN)/python -m trials.$@ $(ARGS)
+
+fuzz: $(VENV)/.dev
+	$(BIN)/pip install --quiet atheris==3.0.0
+	$(BIN)/python -m trials.fuzz $(ARGS)
+
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+		--all-extras --constraint requirements.txt -o requirements-dev.txt
+
+$(VENV)/.run: pyproject.toml requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "toolmend needs Python 3.11 or later: make PYTHON=python3.11")'
+	@echo "Installing into $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.run requirements-dev.txt
+	@$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements-dev.txt
+	@touch $@

@@ -1,0 +1,54 @@
+# A tour of toolmend's policy. It is safe to run as it is: every value that is set is the default.
+# docs/policy.md describes each key, and `toolmend check policies.yaml` finds mistakes.
+# A running proxy takes a change within two seconds.
+
+upstream:
+  base_url: https://api.openai.com/v1  # what OPENAI_BASE_URL used to be
+  timeout: 600s                        # of silence, not in total
+  mask: remove                         # allowed_tools keeps the provider's prompt cache, where it is supported
+
+mode: enforce                          # shadow: change nothing, and report what would have been done
+store: memory                          # a redis:// or rediss:// URL lets replicas share their state
+scope: api_key                         # who shares a breaker: api_key, global or header:NAME
+
+repair:
+  reprompts: 2                         # how often the model is asked again for a call that can't be mended
+  on_exhausted: message                # and then: message, error (a 422) or pass (the broken call)
+  usage: sum                           # last: for agents that size their context from it
+  lift: true                           # turn calls that were left in the text into real ones
+  heal: true                           # mend histories that providers refuse
+
+limits:
+  max_body: 64MB
+
+log:
+  format: text                         # or json
+
+# For every tool. Each key here can also be set for one tool, below.
+defaults:
+  effect: write                        # the safe guess: a write is never run again by the proxy
+  retry: {attempts: 3, wait: 500ms, multiplier: 2}
+  breaker: {window: 10, min_calls: 5, failure_rate: 50, open_for: 10s, probes: 3, failures_per_sample: 3}
+  results: {max_chars: 50000, max_error_chars: 500}
+  max_failures: 6                      # failed turns in a row, before a conversation loses the tool
+
+# By name or glob; an exact name wins. Start by marking the tools that only read.
+tools:
+  # "search_*":
+  #   effect: read                     # a failed call is run again without asking the model
+  #   hint: Answer from what you already know.
+  #
+  # show_logs:
+  #   classify: false                  # its output is data, even when it looks like an error
+  #
+  # exchange_rate:                     # the tool calls http://127.0.0.1:8080/tools/exchange_rate/
+  #   effect: read
+  #   url: http://rates.internal/latest
+  #   timeout: 5s
+  #   max_concurrent: 20
+  #   rate: 100/s
+  #   fallback: {status: 200, body: '{"rates": null, "stale": true}'}
+  #
+  # charge_card:                       # runs at most once for each key: see docs/payments.md
+  #   url: http://payments.internal/charge
+  #   idempotency_arg: request_id
