@@ -137,7 +137,8 @@ def _explain(arguments: argparse.Namespace) -> int:
 
 
 def _demo(arguments: argparse.Namespace) -> int:
-    from proxy.demo.show import DemoFailed, run
+    from proxy.demo.show import run
+    from proxy.demo.stage import DemoFailed
     from proxy.demo.world import Faults
 
     faults = Faults(arguments.tool_failure_rate, arguments.broken_call_rate, arguments.seed)

@@ -75,7 +75,7 @@ class OpsPort:
         for (kind, *labels), count in telemetry.counts.items():
             totals[kind] += count
             if labels and labels[0] and kind != "error":
-                by_tool[labels[0]][kind] += count
+                by_tool[labels[0]]["retry" if labels[1:] == ["retry"] else kind] += count
         tools: list[dict[str, Any]] = [
             {
                 "tool": tool,

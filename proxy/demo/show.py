@@ -1,0 +1,128 @@
+"""What the demo shows: one task told step by step, then the same tasks with and without the proxy."""
+
+import asyncio
+import itertools
+import json
+import math
+import os
+import signal
+import sys
+import textwrap
+import time
+from collections import Counter
+from typing import Any
+
+from proxy.demo.agent import Agent, End
+from proxy.demo.stage import RETRY_WAIT, Stage, stage
+from proxy.demo.world import BEHAVIOUR, STORY, Faults
+
+WORKERS = 12
+_ROWS = (
+    ("solved", "solved", "{:.1%}"),
+    ("crashed", "crashed", "{:.1%}"),
+    ("model calls per task", "model_calls_per_task", "{:.2f}"),
+    ("tokens per task", "tokens_per_task", "{:,.0f}"),
+    ("task time, p50", "p50_ms", "{:,.0f} ms"),
+    ("task time, p99", "p99_ms", "{:,.0f} ms"),
+    ("broken calls mended", "broken_calls_mended", "{:.1%}"),
+)
+
+
+async def run(faults: Faults, tasks: int, as_json: bool, serve: bool, ops_port: int) -> None:
+    if os.name == "posix":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, signal.raise_signal, signal.SIGINT)
+    async with stage(faults, ops_port) as here:
+        if serve:
+            await _keep_going(here)
+        if not as_json:
+            await _narrate(here)
+        figures = {
+            "direct": await _measure(here, f"{here.world_url}/v1", tasks, "without toolmend"),
+            "toolmend": await _measure(here, here.proxy_url, tasks, "with toolmend"),
+        }
+    if as_json:
+        print(json.dumps({"simulated": True, "tasks": tasks, **faults._asdict(), **figures}, indent=2))
+        return
+    rates = f"{faults.tool_failure_rate:.0%} of tool runs fail, {faults.broken_call_rate:.0%} of calls are broken"
+    print(f"\n{tasks} tasks, seed {faults.seed}: {rates}\n{'':24}{'direct':>10}{'toolmend':>11}")
+    for title, key, form in _ROWS:
+        direct, mended = ("-" if arm[key] is None else form.format(arm[key]) for arm in figures.values())
+        print(f"  {title:22}{direct:>10}{mended:>11}")
+    print("\n" + textwrap.fill(f"{BEHAVIOUR} The policy marks the tool as a read, with a {RETRY_WAIT} backoff.", 100))
+
+
+async def _narrate(here: Stage) -> None:
+    world, told = here.world, set()
+
+    def once(line: str) -> None:
+        if line not in told:
+            told.add(line)
+            print(f"  {line}")
+
+    def watch(actions: str, message: dict[str, Any], result: str | None) -> None:
+        call = (message.get("tool_calls") or [{}])[0].get("function", {})
+        if "repair" in actions:
+            once(f"mended     the model wrote {world.last_arguments} and the agent got {call['arguments']}")
+        if "replay" in actions and result and "in_stock" in result:
+            once(f"replayed   {call['name']} failed with a 503 and ran again, with no model call")
+        if "mask" in actions:
+            once("masked     shipping_eta kept failing, so the model is no longer offered it")
+        if not call:
+            once(f"answered   {message['content']}")
+
+    print("One task, through toolmend: is the item in stock, and when can it ship?")
+    await Agent(here.http, here.proxy_url, f"{here.world_url}/tool", STORY).run(
+        f"check_stock shipping_eta {STORY}", watch
+    )
+
+
+async def _measure(here: Stage, base_url: str, tasks: int, title: str) -> dict[str, float | None]:
+    world, agent = here.world, Agent(here.http, base_url, f"{here.world_url}/tool")
+    world.reset()
+    pending, times, mended = iter(range(tasks)), [], 0
+    ends: Counter[End] = Counter()
+
+    async def work() -> None:
+        nonlocal mended
+        for number in pending:
+            name, began, unmended = f"item-{number}", time.monotonic(), 0
+
+            def watch(actions: str, *_: object) -> None:
+                nonlocal unmended
+                unmended += 3 * ("exhausted" in actions)  # the first call and both re-prompts
+
+            end = await agent.run(f"check_stock {name}", watch)
+            times.append((time.monotonic() - began) * 1000)
+            ends[end] += 1
+            mended += max(world.broken[name] - unmended - (end == "crashed"), 0)
+            _progress(title, len(times), tasks)
+
+    await asyncio.gather(*(work() for _ in range(WORKERS)))
+    times.sort()
+    return {
+        "solved": ends["solved"] / tasks,
+        "crashed": ends["crashed"] / tasks,
+        "model_calls_per_task": world.counts["model_calls"] / tasks,
+        "tokens_per_task": world.counts["tokens"] / tasks,
+        "p50_ms": round(times[math.ceil(tasks * 0.5) - 1], 1),
+        "p99_ms": round(times[math.ceil(tasks * 0.99) - 1], 1),
+        "broken_calls_mended": mended / world.broken.total() if world.broken else None,
+    }
+
+
+def _progress(title: str, done: int, total: int) -> None:
+    if sys.stderr.isatty():
+        bar = f"  {title:18}[{'#' * (30 * done // total):30}] {done}/{total}"
+        print(f"\r{bar if done < total else ' ' * len(bar)}\r", end="", file=sys.stderr, flush=True)
+
+
+async def _keep_going(here: Stage) -> None:
+    print(
+        f"Status page: {here.status_url}\nSimulated traffic is flowing, and shipping_eta is down two minutes in three."
+    )
+    print("Press Ctrl-C to stop.", flush=True)
+    agent, began = Agent(here.http, here.proxy_url, f"{here.world_url}/tool"), time.monotonic()
+    for number, tool in enumerate(itertools.cycle(("check_stock", "shipping_eta", "check_stock", "reserve_item"))):
+        here.world.down = {"shipping_eta"} if (time.monotonic() - began) % 180 < 120 else set()
+        await agent.run(f"{tool} item-{number}")
+        here.world.reset()

@@ -1,0 +1,146 @@
+"""`toolmend explain`: what the proxy would do with a saved request or reply. It uses no network and no state."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from proxy.core import exact
+from proxy.core.calls.feedback import feedback
+from proxy.core.calls.judge import Case
+from proxy.core.calls.ruling import AskAgain, Deliver, GiveUp, rule
+from proxy.core.history.replay import Replay
+from proxy.core.history.review import Past
+from proxy.core.model import Action, Draft, Message, ToolCall, ToolResult
+from proxy.core.plan import actions_of, mask_of, plan, study
+from proxy.core.settings import Policy
+from proxy.dialects.base import Json, NotInspected, Request, object_of, objects_in
+from proxy.dialects.chat.request import ChatRequest
+from proxy.dialects.document import read_json
+from proxy.dialects.provider_errors import as_draft, error_in
+from proxy.dialects.responses.request import ResponsesRequest
+from proxy.ops.wording import in_words
+
+SHOWN = 600
+
+
+class CannotExplain(Exception):
+    pass
+
+
+def explain(path: Path, request_path: Path | None, policy: Policy) -> str:
+    content = _read(path, policy)
+    streamed = content.lstrip().startswith((b"data:", b"event:", b":"))
+    saved = {} if streamed else _object(content, path)
+    request = _object(_read(request_path, policy), request_path) if request_path else None
+    try:
+        if "messages" in saved or ("input" in saved and "output" not in saved):
+            lines = list(_request(_wire(saved), policy))
+        elif streamed or saved.keys() & {"choices", "output", "error"}:
+            lines = list(_reply(content, saved, streamed, request, policy))
+        else:
+            raise CannotExplain(f"{path}: expected a request (messages or input) or a reply (choices, output or error)")
+    except NotInspected as why:
+        lines = [f"It would be relayed as it is, without inspection ({why})."]
+    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+
+
+def _read(path: Path, policy: Policy) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(policy.limits.max_body + 1)
+    except OSError as error:
+        raise CannotExplain(f"{path}: {error.strerror}") from None
+    if len(content) > policy.limits.max_body:
+        raise CannotExplain(f"{path}: over limits.max_body ({policy.limits.max_body} bytes)")
+    return content.removeprefix(b"\xef\xbb\xbf")
+
+
+def _object(content: bytes, path: Path) -> Json:
+    try:
+        return object_of(exact.loads(content.decode()))
+    except exact.UNREADABLE as error:
+        raise CannotExplain(f"{path}: not JSON in UTF-8: {error}") from None
+
+
+def _wire(request: Json) -> Request:
+    dialect = ChatRequest if "messages" in request else ResponsesRequest
+    return dialect(exact.encode(exact.dumps(request)))
+
+
+def _request(wire: Request, policy: Policy) -> Iterator[str]:
+    studied = study(wire.ask, policy, Past())
+    chosen = plan(wire.ask, studied.review, {}, policy, 0, jitter=1)
+    yield f"A request with {len(wire.ask.offer.tools)} tools. Breakers are taken to be closed."
+    for call, _, outcome in studied.review.fresh:
+        yield f"result: {call.name} ({call.id}) counts as {outcome}"
+    yield from map(_action, [*studied.actions, *actions_of(chosen)])
+    if studied.review.replayed:
+        yield "fold: replayed rounds are hidden from the model"
+    if isinstance(chosen, Replay):
+        yield f"The model would not be asked. After up to {chosen.wait:g}s the agent would get:"
+        yield from map(_call, chosen.calls)
+        return
+    for entry in studied.history:
+        if isinstance(entry, ToolResult) and (entry.edited or entry.source is None):
+            yield f"  the model would see for {entry.call_id or 'a stray result'}: {_short(entry.text)}"
+    if notice := mask_of(chosen).notice:
+        yield f"  the model would be told: {notice}"
+    elif studied.history is wire.ask.history and not actions_of(chosen):
+        yield "Nothing would change: the same bytes would be relayed."
+
+
+def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, policy: Policy) -> Iterator[str]:
+    responses = "output" in saved or (streamed and b'"response.' in content)
+    asked = request or {"input" if responses else "messages": [], "tools": objects_in(saved.get("tools"))}
+    wire = _wire(asked | {"stream": streamed})
+    reply, offer = wire.reply(policy.repair), wire.ask.offer
+    reply.feed(content)
+    drafts = reply.end()[1]
+    if reply.error:
+        draft = as_draft(error_in(read_json(content) or reply.error), offer, policy.repair.lift)
+        if not draft:
+            yield "An error that is not about a call: it would be relayed."
+            return
+        drafts = [draft]
+    if not offer.tools and request:
+        yield "The request declares no tools, so the reply would be relayed as it is."
+        return
+    if not offer.tools:
+        yield "Without --request, each call is taken to name a tool that accepts any arguments."
+        wire = _wire(asked | {"tools": _any_tools(drafts)})
+    case = Case(wire.ask.offer, policy, keys=study(wire.ask, policy, Past()).review.past.keys)
+    ruling = rule(drafts, wire.ask, case, 0)
+    yield from map(_action, ruling.actions)
+    match ruling:
+        case AskAgain(rejected):
+            said = feedback(rejected, reply.reject(rejected.calls)[1], case)
+            yield from (
+                f"  the model would be told: {one.text}" for one in said if isinstance(one, Message | ToolResult)
+            )
+        case GiveUp():
+            yield "The agent would get a 422."
+        case Deliver(verdicts, actions):
+            yield "The agent would get:" if actions else "Nothing would change: the same bytes would be relayed."
+            for verdict in verdicts if actions else ():
+                yield from (
+                    map(_call, verdict.calls)
+                    if verdict and verdict.calls
+                    else [f"  {verdict.text if verdict else 'the reply as it is'}"]
+                )
+
+
+def _any_tools(drafts: list[Draft]) -> list[Json]:
+    calls = [call for draft in drafts for call in (*draft.calls, *(draft.leak.calls if draft.leak else ()))]
+    return [{"type": "custom" if call.opaque else "function", "name": call.name} for call in calls]
+
+
+def _action(action: Action) -> str:
+    return f"{action.kind}:{action.rule}{f' ({action.tool})' if action.tool else ''}: {in_words(action)}"
+
+
+def _call(call: ToolCall) -> str:
+    return f"  {call.name} {call.arguments[:SHOWN]}{'…' if len(call.arguments) > SHOWN else ''}"
+
+
+def _short(text: str) -> str:
+    return json.dumps(text[:SHOWN], ensure_ascii=False) + (f"… ({len(text)} characters)" if len(text) > SHOWN else "")
