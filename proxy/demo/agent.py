@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 import aiohttp
 
-from proxy.demo.world import IN_STOCK
+from proxy.demo.world import IN_STOCK, SORRY
 
 MAX_TURNS = 10
-End = Literal["solved", "declined", "crashed"]
+End = Literal["solved", "declined", "no_call", "crashed"]
 
+_ENDS: dict[str, End] = {IN_STOCK: "solved", SORRY: "declined"}
 _SKU = {"type": "object", "properties": {"sku": {"type": "string"}}, "required": ["sku"]}
 _TOOLS = [
     {"type": "function", "function": {"name": name, "parameters": _SKU}}
@@ -18,7 +19,7 @@ _TOOLS = [
 ]
 _SYSTEM = "You answer the questions of a shop's staff about stock and deliveries. " * 60
 _FRAMES = "".join(
-    f'  File "/app/vendor/client/layer_{n}.py", line {n}, in call\n    return next(call)\n' for n in range(150)
+    f'  File "/app/vendor/client/layer_{n}.py", line {n}, in call\n    return next(call)\n' for n in range(700)
 )
 _TRACE = f"Traceback (most recent call last):\n{_FRAMES}ConnectionError: the service answered 503 Service Unavailable"
 
@@ -45,7 +46,7 @@ class Agent:
             if watch:
                 watch(reply.headers.get("x-toolmend-actions", ""), message, result)
             if not call:
-                return "solved" if message["content"] == IN_STOCK else "declined"
+                return _ENDS.get(message["content"], "no_call")
             history += [message, {"role": "tool", "tool_call_id": call["id"], "content": result}]
         return "crashed"
 

@@ -85,16 +85,11 @@ async def _measure(here: Stage, base_url: str, tasks: int, title: str) -> dict[s
     async def work() -> None:
         nonlocal mended
         for number in pending:
-            name, began, unmended = f"item-{number}", time.monotonic(), 0
-
-            def watch(actions: str, *_: object) -> None:
-                nonlocal unmended
-                unmended += 3 * ("exhausted" in actions)  # the first call and both re-prompts
-
-            end = await agent.run(f"check_stock {name}", watch)
+            name, began = f"item-{number}", time.monotonic()
+            end = await agent.run(f"check_stock {name}")
             times.append((time.monotonic() - began) * 1000)
             ends[end] += 1
-            mended += max(world.broken[name] - unmended - (end == "crashed"), 0)
+            mended += world.broken[name] if end in ("solved", "declined") else 0
             _progress(title, len(times), tasks)
 
     await asyncio.gather(*(work() for _ in range(WORKERS)))
