@@ -1,0 +1,3 @@
+tools:
+  get_weather:
+    effect: read
