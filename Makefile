@@ -20,11 +20,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench soak chaos: $(VENV)/.dev
-	$(BIN)/python -m trials.$@ $(ARGS)
+	$(BIN)/python -m tests.trials.$@ $(ARGS)
 
 fuzz: $(VENV)/.dev
 	$(BIN)/pip install --quiet atheris==3.0.0
-	$(BIN)/python -m trials.fuzz $(ARGS)
+	$(BIN)/python -m tests.trials.fuzz $(ARGS)
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt

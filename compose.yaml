@@ -1,0 +1,22 @@
+# UPSTREAM=https://your.provider/v1 docker compose up
+services:
+  toolmend:
+    build: .
+    environment:
+      TOOLMEND_CONFIG: /etc/toolmend/policies.yaml
+      TOOLMEND_STORE: redis://redis:6379
+      TOOLMEND_UPSTREAM: ${UPSTREAM:-}
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:9090:9090"]
+    volumes: ["./policies.yaml:/etc/toolmend/policies.yaml:ro"]
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    stop_grace_period: 30s
+    depends_on: [redis]
+  redis:
+    image: redis:7.4-alpine
+    # A lost idempotency record lets a write run again, so nothing is evicted and every change is on disk.
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    volumes: ["redis:/data"]
+volumes:
+  redis:

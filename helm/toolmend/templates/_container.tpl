@@ -1,0 +1,86 @@
+{{- define "toolmend.name" -}}
+{{- if contains "toolmend" .Release.Name }}{{ .Release.Name }}{{ else }}{{ printf "%s-toolmend" .Release.Name | trunc 63 | trimSuffix "-" }}{{ end }}
+{{- end }}
+
+{{- define "toolmend.selector" -}}
+app.kubernetes.io/name: toolmend
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "toolmend.metadata" -}}
+name: {{ include "toolmend.name" . }}
+labels:
+  {{- include "toolmend.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Probes come from outside the pod, so the ops port is on every address even when the data port is not. */}}
+{{- define "toolmend.container" -}}
+name: toolmend
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+args:
+  - serve
+  - --config=/etc/toolmend/policies.yaml
+  - --host={{ eq .Values.mode "sidecar" | ternary "127.0.0.1" "0.0.0.0" }}
+  - --port={{ .Values.ports.data }}
+  - --ops-host=0.0.0.0
+  - --ops-port={{ .Values.ports.ops }}
+{{- if or .Values.redis.secretName .Values.extraEnv }}
+env:
+  {{- with .Values.redis.secretName }}
+  - name: TOOLMEND_STORE
+    valueFrom:
+      secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.redis.secretKey }}}
+  {{- end }}
+  {{- with .Values.extraEnv }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end }}
+ports:
+  - {name: toolmend-ops, containerPort: {{ .Values.ports.ops }}}
+  {{- if ne .Values.mode "sidecar" }}
+  - {name: toolmend, containerPort: {{ .Values.ports.data }}}
+  {{- end }}
+startupProbe:
+  httpGet: {path: /readyz, port: toolmend-ops}
+  periodSeconds: 1
+  failureThreshold: 60
+readinessProbe:
+  httpGet: {path: /readyz, port: toolmend-ops}
+  periodSeconds: 5
+  timeoutSeconds: 3
+livenessProbe:
+  httpGet: {path: /healthz, port: toolmend-ops}
+  timeoutSeconds: 5
+resources: {{- toYaml .Values.resources | nindent 2 }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+volumeMounts:
+  - {name: toolmend-policy, mountPath: /etc/toolmend, readOnly: true}
+  {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end }}
+
+{{/* For a parent chart. Each of these three is a list's items, and takes .Subcharts.toolmend. */}}
+
+{{- define "toolmend.sidecar" -}}
+{{- if ne .Values.mode "sidecar" }}{{ fail "set toolmend.mode to sidecar to include toolmend.sidecar" }}{{ end -}}
+- restartPolicy: Always
+  {{- include "toolmend.container" . | nindent 2 }}
+{{- end }}
+
+{{- define "toolmend.env" -}}
+- name: OPENAI_BASE_URL
+  value: http://{{ eq .Values.mode "sidecar" | ternary "127.0.0.1" (include "toolmend.name" .) }}:{{ .Values.ports.data }}/v1
+{{- end }}
+
+{{- define "toolmend.volumes" -}}
+- name: toolmend-policy
+  configMap: {name: {{ include "toolmend.name" . }}}
+{{- with .Values.extraVolumes }}{{ toYaml . | nindent 0 }}{{ end }}
+{{- end }}

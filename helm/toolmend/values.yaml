@@ -1,0 +1,58 @@
+# deployment: a shared proxy behind a Service.
+# sidecar: only the policy's ConfigMap, for a parent chart that includes "toolmend.sidecar".
+mode: deployment
+
+image:
+  repository: toolmend  # build the Dockerfile and push it to a registry of yours
+  tag: ""               # the chart's appVersion unless set
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The content of policies.yaml. Running pods take a change without a restart.
+policy:
+  log:
+    format: json
+
+# A Secret that holds the Redis URL. Without one, each pod keeps its own state.
+redis:
+  secretName: ""
+  secretKey: url
+
+ports:
+  data: 8080
+  ops: 9090
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+
+extraEnv: []            # such as HTTPS_PROXY or SSL_CERT_FILE
+extraVolumeMounts: []
+extraVolumes: []
+
+# The rest is for mode: deployment.
+replicas: 2
+terminationGracePeriodSeconds: 40  # above limits.drain (25s) plus the 5s that the pod waits to leave the Service
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+podDisruptionBudget:
+  maxUnavailable: 1
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  targetCPUUtilizationPercentage: 300  # of the request above
+
+networkPolicy:
+  enabled: false
+  dataFrom: [{podSelector: {}}]        # who may send traffic: pods of this namespace
+  opsFrom: [{namespaceSelector: {}}]   # who may read metrics and the status page
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
