@@ -38,12 +38,14 @@ def fold(history: list[Entry]) -> list[Entry]:
             if origins and len(origins) == len(entry.calls) and all(one in places for one in origins.values()):
                 redirected = {call_id: places[origin] for call_id, origin in origins.items()}
                 continue
-            places, redirected = {}, {}
+            if entry.calls or entry.said:
+                places, redirected = {}, {}
         elif isinstance(entry, ToolResult) and not entry.orphan:
             if (place := redirected.pop(entry.call_id, None)) is not None:
                 first = folded[place]
                 assert isinstance(first, ToolResult)
-                folded[place] = entry._replace(call_id=first.call_id, edited=True)
+                if entry.source is not None:  # else the replay was never answered, and the last real result stays
+                    folded[place] = entry._replace(call_id=first.call_id, edited=True)
                 continue
             places[ids.origin(entry.call_id)] = len(folded)
         folded.append(entry)
