@@ -1,0 +1,49 @@
+import contextlib
+import json
+
+import aiohttp
+import pytest
+
+from tests.rig.servers import Provider, Proxy, Redis
+from tests.rig.talk import DONE
+
+
+@pytest.fixture(scope="session")
+async def _provider():
+    async with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def provider(_provider):
+    _provider.play(DONE)
+    return _provider
+
+
+@pytest.fixture(scope="session")
+async def http():
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+async def running(_provider):
+    """A proxy for each policy, shared by a module's tests. Each Talk has its own key, and so its own breakers."""
+    async with contextlib.AsyncExitStack() as stack:
+        proxies = {}
+
+        async def start(policy=None):
+            name = json.dumps(policy)
+            if name not in proxies:
+                proxies[name] = await stack.enter_async_context(Proxy(f"{_provider.url}/v1", policy))
+            return proxies[name]
+
+        yield start
+        for proxy in proxies.values():
+            assert "which is a bug" not in proxy.log.read_text() and "source=" not in proxy.log.read_text()
+
+
+@pytest.fixture
+async def redis():
+    async with Redis() as server:
+        yield server

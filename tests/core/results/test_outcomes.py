@@ -1,0 +1,44 @@
+import pytest
+
+from proxy.core.model import Outcome
+from proxy.core.results.outcomes import clearly_succeeded, outcome_of, retry_after
+from proxy.core.settings import ToolRules
+from proxy.dialects.content import result
+from tests.rig import cases
+
+
+def outcome(content, tool="lookup", **rules):
+    return outcome_of(result("id", content, ""), tool, ToolRules.model_validate(rules))
+
+
+def test_the_labelled_results():
+    labelled = cases("outcomes")
+    wrong = [case for case in labelled if outcome(case["content"], case["tool"]) != case["outcome"]]
+    assert [case["id"] for case in wrong if case["outcome"] == "ok"] == []
+    assert len(wrong) <= len(labelled) // 100, [case["id"] for case in wrong]
+
+
+def test_the_policy_overrides_the_classifier():
+    assert outcome("Error: HTTP 503", classify=False) is Outcome.OK
+    assert outcome("Error: HTTP 503", patterns={"ok": ["503"]}) is Outcome.OK
+    assert outcome("E17", patterns={"tool_failure": [r"^E\d+"]}) is Outcome.TOOL_FAILURE
+
+
+@pytest.mark.parametrize(
+    "text", ["", "null", "[]", '{"status": "pending"}', "Gateway did not confirm", '{"ok": false}']
+)
+def test_a_result_in_doubt_is_no_clear_success(text):
+    assert not clearly_succeeded(text, Outcome.OK)
+
+
+@pytest.mark.parametrize("text", ["Paid.", '{"id": "ch_1", "refunded": false, "failure_code": null}'])
+def test_a_clear_success(text):
+    assert clearly_succeeded(text, Outcome.OK)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [('{"retry-after": "12"}', 12), ("Try again in 250ms", 0.25), ("retry after 2 minutes", 120), ("x", 0)],
+)
+def test_a_stated_wait_is_read(text, seconds):
+    assert retry_after(text) == seconds

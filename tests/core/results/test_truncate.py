@@ -1,0 +1,45 @@
+import json
+import random
+
+import pytest
+
+from proxy.core.results.truncate import shorten_error, shorten_result
+from tests.rig.dice import text, value
+
+JAVA = (
+    "a.ApiException: lookup failed\n"
+    + "\tat a.B.c(B.java:1)\n" * 900
+    + "Caused by: java.net.ConnectException: refused\n\t... 9 more"
+)
+PYTHON = "Traceback (most recent call last):\n" + '  File "a.py", line 1, in f\n    f()\n' * 900 + "OSError: HTTP 503"
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_json_stays_json_within_the_limit(seed):
+    dice = random.Random(seed)
+    big = [value(dice) for _ in range(dice.randint(0, 200))]
+    whole = json.dumps(
+        dice.choice([big, {"rows": big, "log": text(dice) * 500}, dict(enumerate(big)), [[big]], str(big)])
+    )
+    limit = dice.choice([100, 150, 500, 3000])
+    for short in (shorten_result(whole, limit), shorten_error(whole, limit)):
+        assert len(short) <= limit and type(json.loads(short)) is type(json.loads(whole))
+        assert shorten_result(short, limit) == short
+
+
+def test_small_members_survive_beside_a_large_one():
+    rows = [{"id": 10**25 + n} for n in range(5000)]
+    kept = json.loads(shorten_result(json.dumps({"rows": rows, "next": "abc"}), 1000))
+    assert (kept["rows"][0], kept["rows"][-1], kept["next"]) == (rows[0], rows[-1], "abc")
+    assert f"{5001 - len(kept['rows'])} items cut" in str(kept)
+
+
+@pytest.mark.parametrize(
+    ("trace", "kept"), [(JAVA, ["lookup failed", "refused"]), (PYTHON, ["OSError: HTTP 503"])], ids=["java", "python"]
+)
+def test_an_error_keeps_its_cause_and_its_note_and_loses_its_frames(trace, kept):
+    for written in (trace, json.dumps({"error": trace})):
+        short = shorten_error(written, 300, "Use the archive.")
+        assert len(short) <= 300 and all(part in short for part in (*kept, "Use the archive.", "cut"))
+        assert "B.java" not in short and "a.py" not in short
+    assert json.loads(short)["note"] == "Use the archive."

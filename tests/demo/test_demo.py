@@ -1,0 +1,28 @@
+import json
+import subprocess
+import sys
+
+from tests.rig import ROOT
+
+
+def demo(*flags):
+    return subprocess.run([sys.executable, "-m", "proxy", "demo", *flags], capture_output=True, text=True, cwd=ROOT)
+
+
+def test_it_tells_one_task_and_says_that_the_model_is_simulated():
+    said = demo("--tasks", "5").stdout
+    assert all(word in said for word in ("mended  ", "replayed  ", "masked  ", "p99", "simulated"))
+
+
+def test_the_same_seed_gives_the_same_counts_and_the_proxy_does_better():
+    first, second = (json.loads(demo("--json", "--tasks", "60", "--seed", "7").stdout) for _ in range(2))
+    for arm in ("direct", "toolmend"):
+        assert [first[arm][key] for key in ("solved", "tokens_per_task")] == [
+            second[arm][key] for key in ("solved", "tokens_per_task")
+        ]
+    assert first["toolmend"]["crashed"] == 0 < first["direct"]["crashed"]
+    assert first["toolmend"]["tokens_per_task"] < first["direct"]["tokens_per_task"]
+
+
+def test_a_rate_out_of_range_is_refused():
+    assert "from 0 to 1" in demo("--tool-failure-rate", "30").stderr

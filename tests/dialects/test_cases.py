@@ -1,0 +1,75 @@
+"""The model-labelled cases in tests/cases, and streams split at random."""
+
+import json
+import random
+
+import pytest
+
+from proxy.core.calls.ruling import AskAgain
+from tests.rig import cases, wire
+from tests.rig.offline import chat_result, exchange, payloads, prepared
+from tests.rig.talk import check_events
+
+CALLS, STREAMS = cases("calls"), cases("streams")
+# The Responses API has no finish reason that could announce a call.
+TEXTS = [
+    case
+    for case in CALLS
+    if case["message"].get("content")
+    and case["finish_reason"] != "tool_calls"
+    and not case["message"].get("tool_calls")
+]
+
+
+def each(found):
+    return pytest.mark.parametrize("case", found, ids=[case["id"] for case in found])
+
+
+def events_of(case):
+    steps = case.get("deltas") or wire.chat_steps(case["message"], case["finish_reason"])
+    return wire.chat_events(steps, done=case.get("done", True))
+
+
+def check(case, ruling, text, calls):
+    assert isinstance(ruling, AskAgain) == (case["expect"] == "reprompt")
+    wanted = [] if case["expect"] == "reprompt" else [(one["name"], one["arguments"]) for one in case["calls"]]
+    assert [(name, json.loads(arguments)) for name, arguments in calls] == wanted
+    if case["expect"] == "repair" and "content" in case:
+        assert text.split() == (case["content"] or "").split()
+
+
+@each(CALLS)
+def test_a_whole_reply(case):
+    sent = json.dumps(wire.chat_whole(case["message"], case["finish_reason"])).encode()
+    got, ruling = exchange(case["tools"], [sent], stream=False)
+    check(case, ruling, *(chat_result(got, False) if got else ("", [])))
+    assert case["expect"] != "untouched" or got == sent
+
+
+@each(CALLS + STREAMS)
+def test_a_stream_however_its_bytes_are_split(case):
+    events, dice = events_of(case), random.Random(case["id"])
+    got, ruling = exchange(case["tools"], events, stream=True)
+    check(case, ruling, *chat_result(got, True))
+    assert case["expect"] != "untouched" or chat_result(got, True) == chat_result(b"".join(events), True)
+    for size in (1, dice.randint(2, 400), 10**6):
+        again, _ = exchange(case["tools"], wire.pieces(b"".join(events), size), stream=True)
+        assert chat_result(again, True) == chat_result(got, True)
+
+
+@each(TEXTS)
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_text_on_the_responses_api(case, size):
+    say = wire.Say(case["message"]["content"], cut=case["finish_reason"] == "length")
+    got, ruling = exchange(case["tools"], wire.response_events(wire.response(say), size), True, "responses")
+    output = [] if isinstance(ruling, AskAgain) else check_events(payloads(got))["output"]
+    text = "".join(part["text"] for item in output for part in item.get("content", ()))
+    check(case, ruling, text, [(item["name"], item["arguments"]) for item in output if "call_id" in item])
+    assert case["expect"] != "untouched" or text == say.text
+
+
+@each(cases("histories"))
+def test_a_refused_history_is_healed_with_nothing_lost(case):
+    body = prepared({"messages": case["messages"]}, complaint="")
+    assert wire.chat_refusal(body) is None
+    assert all(json.dumps(said)[1:-1] in json.dumps(body) for said in case["keep"])

@@ -1,0 +1,145 @@
+"""A conversation through the real openai SDK, the same on both APIs, streamed or not."""
+
+import json
+import uuid
+from typing import NamedTuple
+
+from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import TypeAdapter
+
+from tests.rig import wire
+
+WEATHER = wire.tool("get_weather", city="string", days="integer")
+TOOLS = [WEATHER, wire.tool("search"), wire.tool("book")]
+PARIS = {"city": "Paris", "days": 3}
+GOOD = wire.call("get_weather", PARIS)
+SLOPPY = wire.call("get_weather", "{'city': 'Paris', 'days': '3',}")
+CUT_OFF = wire.call("get_weather", '{"days": 3, "city": "Par', cut=True)
+DONE = wire.Say("Done.")
+DOWN, FINE = "Error: HTTP 503 Service Unavailable", '{"hits": 1}'
+EVENT = TypeAdapter(ResponseStreamEvent)
+
+
+class Got(NamedTuple):
+    id: str
+    text: str
+    calls: list  # of (name, arguments)
+    ids: list
+    tokens: int
+
+
+class Talk:
+    def __init__(self, url, api="chat", stream=False, key=None, tools=TOOLS, client=None):
+        self.api, self.stream, self.tools, self.key = api, stream, tools, key or f"sk-{uuid.uuid4().hex}"
+        self.client = client or AsyncOpenAI(base_url=f"{url}/v1", api_key=self.key, max_retries=0)
+        self.history = [{"role": "user", "content": f"Question {uuid.uuid4().hex}"}]
+
+    def another(self):
+        """A new conversation of the same caller."""
+        return Talk("", self.api, self.stream, self.key, self.tools, self.client)
+
+    async def ask(self, **options):
+        self.last = await (self._chat if self.api == "chat" else self._responses)(options)
+        return self.last
+
+    async def answer(self, *results, **options):
+        for call_id, text in zip(self.last.ids, results, strict=True):
+            chat = {"role": "tool", "tool_call_id": call_id, "content": text}
+            self.history.append(
+                chat if self.api == "chat" else {"type": "function_call_output", "call_id": call_id, "output": text}
+            )
+        return await self.ask(**options)
+
+    async def _chat(self, options):
+        request = {
+            "model": "m",
+            "messages": self.history,
+            "tools": [{"type": "function", "function": one} for one in self.tools],
+        }
+        if self.stream:
+            async with self.client.chat.completions.stream(
+                **request, **options, stream_options={"include_usage": True}
+            ) as stream:
+                chunks = [
+                    ChatCompletionChunk.model_validate(e.chunk.to_dict()) async for e in stream if e.type == "chunk"
+                ]
+                reply = stream.current_completion_snapshot
+            assert len({chunk.id for chunk in chunks}) == 1
+            assert sum(bool(choice.finish_reason) for chunk in chunks for choice in chunk.choices) == 1
+        else:
+            reply = ChatCompletion.model_validate(
+                (await self.client.chat.completions.create(**request, **options)).to_dict()
+            )
+        message = reply.choices[0].message
+        calls = [(one.function.name, one.function.arguments, one.id) for one in message.tool_calls or ()]
+        assert message.role == "assistant" and bool(calls) == (reply.choices[0].finish_reason == "tool_calls")
+        self.history.append(wire.chat_message(wire.Say(message.content or "", calls), 0))
+        return _got(reply, message.content or "", calls)
+
+    async def _responses(self, options):
+        request = {
+            "model": "m",
+            "input": self.history,
+            "tools": [{"type": "function", "strict": False} | one for one in self.tools],
+        }
+        if self.stream:
+            async with self.client.responses.stream(**request, **options) as stream:
+                events = [event.to_dict(warnings=False) async for event in stream]
+            reply = Response.model_validate(check_events(events))
+        else:
+            reply = Response.model_validate((await self.client.responses.create(**request, **options)).to_dict())
+        output = [item.to_dict() for item in reply.output]
+        self.history += [{key: value for key, value in item.items() if key != "parsed_arguments"} for item in output]
+        calls = [(item.name, item.arguments, item.call_id) for item in reply.output if item.type == "function_call"]
+        return _got(reply, reply.output_text, calls)
+
+
+def _got(reply, text, calls):
+    parsed = [(name, json.loads(arguments)) for name, arguments, _ in calls]
+    return Got(reply.id, text, parsed, [one[2] for one in calls], reply.usage.total_tokens)
+
+
+def check_events(events):
+    """The final response of a stream whose every view of it agrees."""
+    final = events[-1]["response"]
+    for event in events:
+        EVENT.validate_python(event)
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    assert [event["response"]["id"] for event in events if event["type"] == "response.created"] == [final["id"]]
+    for kind in ("added", "done"):
+        told = [(e["output_index"], e["item"]["id"]) for e in events if e["type"] == f"response.output_item.{kind}"]
+        assert told == [(at, item["id"]) for at, item in enumerate(final["output"])]
+    for index, item in enumerate(final["output"]):
+        own = [event for event in events if event.get("output_index") == index]
+        whole = item.get("arguments") or "".join(part["text"] for part in item.get("content") or ())
+        done = [e.get("arguments", e.get("text")) for e in own if e["type"].endswith(("arguments.done", "text.done"))]
+        assert "".join(event.get("delta", "") for event in own) == "".join(done) == whole
+        assert own[-1]["item"].get("arguments") == item.get("arguments")
+    return final
+
+
+def results_in(body):
+    entries = body.get("messages") or body["input"]
+    found = [one for one in entries if one.get("role") == "tool" or one.get("type") == "function_call_output"]
+    return [(one.get("tool_call_id") or one["call_id"], one.get("content", one.get("output"))) for one in found]
+
+
+def offered(body):
+    return [one.get("function", one).get("name") for one in body.get("tools", ())]
+
+
+async def use(provider, talk, name, result):
+    """A new conversation in which the tool is called once and gives this result."""
+    talk = talk.another()
+    provider.play(wire.call(name, {"q": "x"}), DONE)
+    await talk.ask()
+    await talk.answer(result)
+    return talk
+
+
+async def on_offer(provider, talk, **options):
+    provider.play(DONE)
+    await talk.another().ask(**options)
+    return offered(provider.bodies[-1])
