@@ -26,14 +26,16 @@ def test_the_shipped_file_sets_only_defaults_and_its_examples_are_valid():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_people_save_it(encoding):
-    text = "upstream:\r\n  timeout: 010\r\nlimits: {max_body: 64 MiB}\r\nrepair: {lift: off}\r\ndefaults:\r\n  hint: no\r\n  retry:\r\n"
+    text = "upstream:\r\n  timeout: 010\r\nlimits: {max_body: 64 MiB}\r\n"
+    text += "repair: {lift: off}\r\ndefaults:\r\n  hint: no\r\n  retry:\r\n"
     got = parsed(text.encode(encoding))
     assert (got.upstream.timeout, got.limits.max_body, got.repair.lift, got.defaults.hint) == (10, 2**26, False, "no")
 
 
 def test_tools_merge_over_defaults_and_an_exact_name_wins():
     got = parsed(
-        "defaults: {retry: {attempts: 5}}\ntools:\n  a*: &r {effect: read, retry: {wait: 2s}}\n  ab:\n  c: {<<: *r, hint: x}"
+        "defaults: {retry: {attempts: 5}}\n"
+        "tools:\n  a*: &r {effect: read, retry: {wait: 2s}}\n  ab:\n  c: {<<: *r, hint: x}"
     )
     assert (got.rules("ax").effect, got.rules("ax").retry.attempts, got.rules("ax").retry.wait) == ("read", 5, 2)
     assert [got.rules(name).effect for name in ("ab", "c", "z")] == ["write", "read", "write"]

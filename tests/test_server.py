@@ -47,7 +47,8 @@ async def test_sigterm_lets_streams_finish_up_to_a_limit(provider, http, drain, 
 
     provider.play(streaming(events[:2], then=rest))
     async with Proxy(f"{provider.url}/v1", {"limits": {"drain": drain}}) as proxy:
-        async with http.post(f"{proxy.url}/v1/chat/completions", json={"messages": [], "stream": True}) as reply:
+        url = f"{proxy.url}/v1/chat/completions"
+        async with http.post(url, json={"messages": [], "stream": True}) as reply:
             proxy.process.terminate()
             await until(lambda: "stopping" in proxy.log.read_text())
             if finishes:

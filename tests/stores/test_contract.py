@@ -64,7 +64,8 @@ async def test_concurrent_updates_from_several_replicas_lose_nothing(store):
 
 
 async def test_version_1_records_open_whole(store):
-    link = b'{"turns": 2, "answered": false, "waiting": {"c": "t"}, "streaks": {"t": [1, 2, 1]}, "keys": {"f": ["k", "c"]}, '
+    link = b'{"turns": 2, "answered": false, "waiting": {"c": "t"}, '
+    link += b'"streaks": {"t": [1, 2, 1]}, "keys": {"f": ["k", "c"]}, '
     await store.put("toolmend:v1:breakers:s", b'{"t":["x.",1,5.0,4.0,[6.0]]}', 60)
     await store.put("toolmend:v1:link:n", link + b'"parent": "resp_1", "items": ["{}"]}', 60)
     known = await Ledger(store, lambda _: None).recall("s", "n", Policy())

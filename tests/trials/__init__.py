@@ -1,0 +1,62 @@
+"""Long runs on loopback: `make bench`, `make soak`, `make chaos` and `make fuzz`. They need Linux."""
+
+import asyncio
+import json
+import os
+import resource
+from pathlib import Path
+
+import uvloop
+
+from tests.rig import wire
+from tests.rig.talk import WEATHER
+
+CHAT = "/v1/chat/completions"
+
+
+def cpu_seconds(process):
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+
+
+def megabytes(process):
+    return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+
+
+def descriptors(process):
+    return len(os.listdir(f"/proc/{process.pid}/fd"))
+
+
+def request(turns=1, tools=3, tag="", **options):
+    """A conversation in which `tag` makes the last call and its result new."""
+    messages = [{"role": "user", "content": "What is the weather?"}]
+    for turn in range(turns):
+        call_id = f"call_{turn}{tag if turn == turns - 1 else ''}"
+        messages.append(wire.chat_message(wire.Say(calls=[("get_weather", '{"city": "Rome", "days": 1}', call_id)]), 0))
+        messages.append(
+            {"role": "tool", "tool_call_id": call_id, "content": "Dry, with a breeze from the sea.\n" * 100}
+        )
+    declared = [
+        WEATHER,
+        *(wire.tool(f"tool_{n}", **{f"field_{k}": "string" for k in range(8)}) for n in range(tools - 1)),
+    ]
+    return json.dumps(
+        {"messages": messages, "tools": [{"type": "function", "function": one} for one in declared]} | options
+    ).encode()
+
+
+async def in_parallel(callers, jobs, work):
+    jobs = iter(jobs)
+
+    async def caller():
+        for job in jobs:
+            await work(job)
+
+    await asyncio.gather(*(caller() for _ in range(callers)))
+
+
+def finish(trial):
+    """Run a trial, which returns what went wrong."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    faults = uvloop.run(trial)
+    raise SystemExit("FAILED: " + "; ".join(faults) if faults else 0)

@@ -1,0 +1,105 @@
+"""CPU beside a bare relay, how cost grows, added latency, the cost of Redis, and start-up time."""
+
+import itertools
+import json
+import statistics
+import sys
+import time
+
+import aiohttp
+
+from tests.rig import wire
+from tests.rig.servers import Provider, Proxy, Redis, answering, streaming
+from tests.rig.talk import GOOD, SLOPPY
+from tests.trials import CHAT, cpu_seconds, finish, in_parallel, megabytes, request
+
+TAG, NUMBERS = b"@tag@", itertools.count()
+
+
+def whole(say):
+    return answering(200, json.dumps(wire.chat_whole(wire.chat_message(say, 1), "tool_calls")).encode())
+
+
+def sized(characters):
+    return whole(wire.call("get_weather", repr({"city": "line\n" * (characters // 5), "days": "3"})))
+
+
+TALKATIVE = wire.chat_message(wire.Say("A few plain words. " * 70, GOOD.calls), 1)
+WORKLOADS = {
+    "small": ({}, whole(GOOD), 1000),
+    "repair": ({}, whole(SLOPPY), 1000),
+    "200 KB history": ({"turns": 52, "tools": 30}, whole(GOOD), 400),
+    "stream": ({"stream": True}, streaming(wire.chat_events(wire.chat_steps(TALKATIVE, "tool_calls")), 0.002), 32),
+}
+GROWTH = {
+    "history": lambda n: ({"turns": 50 * n}, whole(GOOD)),
+    "tools": lambda n: ({"tools": 30 * n}, whole(GOOD)),
+    "arguments": lambda n: ({}, sized(20_000 * n)),
+}
+
+
+class Bench:
+    def __init__(self, provider, http):
+        self.provider, self.http = provider, http
+
+    async def send(self, url, body):
+        async with self.http.post(url + CHAT, data=body.replace(TAG, b"_%d" % next(NUMBERS))) as reply:
+            assert reply.status == 200 and b"get_weather" in await reply.read()
+
+    async def cpu(self, proxy, shape, answer, count, resent=True):
+        """Microseconds for each request, with 16 callers."""
+        self.provider.play(answer)
+        body = request(tag=TAG.decode(), **shape)
+        body = body if resent else body.replace(b"Dry,", TAG).replace(b"Rome", TAG).replace(b"field_7", b"field" + TAG)
+        before = cpu_seconds(proxy.process)
+        await in_parallel(16, range(count), lambda _: self.send(proxy.url, body))
+        return (cpu_seconds(proxy.process) - before) / count * 1e6
+
+    async def latencies(self, urls):
+        """The p50 and p99 of each, in milliseconds, with one caller who takes them in turn."""
+        self.provider.play(whole(GOOD))
+        body, times = request(tag=TAG.decode()), {url: [] for url in urls}
+        for url in urls * 2000:
+            began = time.perf_counter()
+            await self.send(url, body)
+            times[url].append((time.perf_counter() - began) * 1000)
+        return [(cuts[49], cuts[98]) for cuts in (statistics.quantiles(one, n=100) for one in times.values())]
+
+
+async def main():
+    faults = []
+    async with Provider() as provider, aiohttp.ClientSession() as http, Redis() as redis:
+        bench, upstream = Bench(provider, http), f"{provider.url}/v1"
+        bare = Proxy(upstream)
+        bare.command = [sys.executable, "tests/trials/bare_relay.py", str(bare.port), provider.url]
+        began = time.perf_counter()
+        async with Proxy(upstream) as proxy:
+            print(f"ready in {time.perf_counter() - began:.2f} s")
+            async with bare, Proxy(upstream, {"store": redis.url}) as shared:
+                for name, workload in WORKLOADS.items():
+                    rounds = [[await bench.cpu(side, *workload) for side in (bare, proxy, shared)] for _ in range(6)]
+                    floor, own, with_redis = map(statistics.median, zip(*rounds[1:], strict=True))
+                    print(
+                        f"{name:15} bare {floor:6.0f} µs, toolmend {own:6.0f} µs ({own / floor:.2f}x), "
+                        f"with Redis {with_redis:6.0f} µs"
+                    )
+                print(
+                    "memory: bare {:.0f} MB, toolmend {:.0f} MB, with Redis {:.0f} MB".format(
+                        *(megabytes(one.process) for one in (bare, proxy, shared))
+                    )
+                )
+                direct, *through = await bench.latencies([provider.url, proxy.url, shared.url])
+                for name, (p50, p99) in zip(("memory", "Redis"), through, strict=True):
+                    print(f"added latency with {name}: p50 {p50 - direct[0]:.2f} ms, p99 {p99 - direct[1]:.2f} ms")
+            for name, workload in GROWTH.items():
+                rounds = [
+                    [await bench.cpu(proxy, *workload(n), 320 // n, resent=False) for n in (1, 10)] for _ in range(5)
+                ]
+                one, ten = map(statistics.median, zip(*rounds, strict=True))
+                print(f"ten times the {name}, none of it seen before: {one:.0f} to {ten:.0f} µs, {ten / one:.1f}x")
+                faults += [f"cost grows too fast with the {name}"] * (ten > 12 * one)
+    return faults
+
+
+if __name__ == "__main__":
+    finish(main())

@@ -1,0 +1,62 @@
+"""What must hold for any input to our own parsers. `fuzz` searches for exceptions, and tests keep its findings."""
+
+import json
+
+from proxy import sse
+from proxy.core import exact
+from proxy.core.calls.gate import Gate
+from proxy.core.calls.judge import Case, judge
+from proxy.core.calls.schema import Schema
+from proxy.core.model import Accept, Draft, Ending, Offer, Outcome, ToolCall
+from proxy.core.results.outcomes import clearly_succeeded, read_result, retry_after
+from proxy.core.results.truncate import shorten_error, shorten_result
+from tests.rig import wire
+from tests.rig.offline import POLICY, exchange
+from tests.rig.talk import TOOLS
+
+KINDS = {"s": "string", "n": "number", "i": "integer", "b": "boolean", "a": "array", "o": "object"}
+SCHEMA = Schema({"type": "object", "properties": {key: {"type": kind} for key, kind in KINDS.items()}})
+OFFER = Offer(dict.fromkeys(("get_weather", "read_file", "write_file"), SCHEMA))
+
+
+def repairer(data):
+    text = data.decode(errors="replace")
+    verdict = judge(Draft((ToolCall("id", "read_file", text),), announced=True), Case(OFFER, POLICY))
+    if isinstance(verdict, Accept):
+        assert SCHEMA.accepts(exact.as_object(verdict.calls[0].arguments))
+        assert judge(Draft(verdict.calls, announced=True), Case(OFFER, POLICY)).calls == verdict.calls
+
+
+def leaks(data):
+    text, outcomes = data.decode(errors="replace"), []
+    for size in (len(text) or 1, 1 + len(text) % 7):
+        gate = Gate(OFFER)
+        passed = "".join(map(gate.feed, wire.pieces(text, size)))
+        prose, leak = gate.finish(Ending.CUT if len(text) % 5 == 0 else Ending.COMPLETE)
+        assert passed + prose + (leak.text if leak else "") == text
+        outcomes.append(leak)
+    assert outcomes[0] == outcomes[1]
+    judge(Draft(leak=outcomes[0]), Case(OFFER, POLICY))
+
+
+def events(data):
+    found = []
+    for size in (len(data) or 1, 1 + len(data) % 7):
+        splitter = sse.Splitter()
+        split = [event for chunk in wire.pieces(data, size) for event in splitter.feed(chunk)]
+        assert b"".join(raw for raw, _ in split) + splitter.pending == data
+        found.append([payload for _, payload in split if payload])
+    assert found[0] == found[1]
+    exchange(TOOLS, [raw for raw, _ in split], True, "responses" if b"response." in data else "chat")
+
+
+def truncation(data):
+    text, limit = data.decode(errors="replace"), 100 + len(data) % 97
+    clearly_succeeded(text, Outcome.OK), read_result(text), retry_after(text)
+    shorts = shorten_result(text, limit), shorten_error(text, limit)
+    assert all(len(short) <= limit for short in (*shorts, shorten_error(text, limit, "A note. " * (len(data) % 9))))
+    if exact.as_object(text) is not None:
+        assert all(isinstance(json.loads(short), dict) for short in shorts)
+
+
+TARGETS = {target.__name__: target for target in (repairer, leaks, events, truncation)}
