@@ -5,9 +5,11 @@ FROM ${BASE} AS build
 WORKDIR /src
 COPY requirements.txt .
 RUN python3 -m venv /opt/toolmend && /opt/toolmend/bin/pip install --no-cache-dir --requirement requirements.txt
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml requirements-dev.txt README.md LICENSE ./
 COPY proxy proxy
-RUN /opt/toolmend/bin/pip install --no-cache-dir --no-deps . && /opt/toolmend/bin/pip uninstall --yes pip setuptools
+ARG EXTRAS=""
+RUN /opt/toolmend/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".${EXTRAS}" \
+    && /opt/toolmend/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}
 COPY --from=build /opt/toolmend /opt/toolmend
