@@ -99,6 +99,7 @@ class OpsPort:
             "tools": sorted(tools, key=lambda one: _WORST_FIRST.index(one["state"])),
             "recent": [
                 {"time": when, "action": one.kind, "rule": one.rule, "tool": one.tool, "text": in_words(one, shadow)}
-                for when, one, shadow in reversed(telemetry.recent)
+                | {"count": telemetry.counts[one.kind, one.tool, one.rule]}
+                for one, (when, shadow) in reversed(telemetry.recent.items())
             ],
         }

@@ -32,7 +32,8 @@ class Telemetry:
         self.counts: defaultdict[tuple[str, ...], int] = defaultdict(int)  # by kind and then labels
         self.added, self.added_sum = [0] * (len(BUCKETS) + 1), 0.0
         self.outcomes: defaultdict[str, deque[Outcome]] = defaultdict(lambda: deque(maxlen=RECENT_OUTCOMES))
-        self.recent: deque[tuple[float, Action, bool]] = deque(maxlen=RECENT_ACTIONS)
+        # When each action last happened, so that a frequent one doesn't push out the rest.
+        self.recent: OrderedDict[Action, tuple[float, bool]] = OrderedDict()
         self._labels: dict[str, str] = {"": ""}
         self._awaited: OrderedDict[int, tuple[float, str]] = OrderedDict()
         self.adopt(policy)
@@ -54,7 +55,10 @@ class Telemetry:
         if tool != action.tool:
             action = action._replace(tool=tool)
         self.counts[action.kind, tool, action.rule] += 1
-        self.recent.append((time.time(), action, self.shadow))
+        self.recent[action] = time.time(), self.shadow
+        self.recent.move_to_end(action)
+        if len(self.recent) > RECENT_ACTIONS:
+            self.recent.popitem(last=False)
         words, fields = _line(action, self.shadow)
         self.log.line(words, "info", fields, request_id)
         self.log.soon()

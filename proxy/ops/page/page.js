@@ -1,6 +1,6 @@
 // Everything from /status goes in as text nodes, never as markup.
 const STATES = { closed: ["Closed", "good"], half_open: ["Half-open", "warn"], open: ["Open", "bad"] };
-const RECENT_SHOWN = 10;
+const RECENT_SHOWN = 8;
 const byId = (id) => document.getElementById(id);
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 const sum = (counts, ...kinds) => kinds.reduce((total, kind) => total + (counts[kind] || 0), 0);
@@ -55,7 +55,8 @@ function toolRow(tool, now) {
 function recentRow(event) {
   const time = make("time", "", new Date(event.time * 1000).toLocaleTimeString([], { hour12: false }));
   const words = event.text[0].toUpperCase() + event.text.slice(1);
-  return make("li", "", time, make("span", "name", event.tool), make("span", "", words));
+  const times = event.count > 1 ? make("span", "quiet", ` · ${compact(event.count)} times`) : "";
+  return make("li", "", time, make("span", "name", event.tool), make("span", "", words, times));
 }
 
 function show(status) {
@@ -79,7 +80,7 @@ function show(status) {
     ["Requests", sum(totals, "request")],
     [shadow ? "Would be repaired" : "Repairs", sum(totals, "repair", "lift")],
     [shadow ? "Would be asked again" : "Re-prompts", sum(totals, "reprompt")],
-    [shadow ? "Would be replayed" : "Model calls saved", sum(totals, "replay")],
+    [shadow ? "Would be replayed" : "Replays", sum(totals, "replay")],
     [shadow ? "Would be cut (chars)" : "Characters cut", sum(totals, "cut")],
   ].map(([name, count]) => make("div", "", make("dt", "", name), make("dd", "", compact(count)))));
   byId("tools").replaceChildren(...tools.map((tool) => toolRow(tool, now)));
