@@ -18,6 +18,11 @@ _NEEDS_RESTART = ("store", "tracing")
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "null": None, "~": None}
 _TEXT_KEYS = ("hint", "body", "idempotency_arg", "ok", "bad_arguments", "tool_failure")
+_ADVICE = {
+    "\\t": "indent with spaces, not tabs",
+    "alias": "put a glob that starts with * in quotes",
+    "'`'": "remove the Markdown fence",
+}
 
 Where = tuple[str | int, ...]
 
@@ -81,10 +86,11 @@ class _Tree:
             written = self._value(root, ()) if root else None
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
-            tabs = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
-            star = "; put a glob that starts with * in quotes" if "alias" in f"{error.context}{error.problem}" else ""
             why = ", ".join(filter(None, (error.context, error.problem)))
-            raise PolicyError(f"{self._name}:{mark.line + 1 if mark else 1}: not YAML: {why}{tabs}{star}") from None
+            advice = "".join(f"; {words}" for sign, words in _ADVICE.items() if sign in why)
+            if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+                advice += f"; line {content.count(10, 0, at) + 1} has a no-break space"
+            raise PolicyError(f"{self._name}:{mark.line + 1 if mark else 1}: not YAML: {why}{advice}") from None
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1
             raise PolicyError(f"{self._name}:{line}: not text in UTF-8 ({error.reason}); save it as UTF-8") from None
@@ -163,5 +169,7 @@ def _worded(error: Any) -> str:
     if error["type"] == "tuple_type":
         return "expected a list"
     why = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    if error["input"] is None:
+        return f"{why}, found nothing"
     secret = where[-1] in ("store", "base_url", "url", "endpoint")
     return why if secret or isinstance(error["input"], dict | list) else f"{why}, found {str(error['input'])[:60]!r}"

@@ -101,8 +101,14 @@ def response(say, number=1):
         "output_tokens_details": {"reasoning_tokens": 0},
     }
     return {
-        "id": f"resp_{number}", "object": "response", "created_at": 1, "model": "m", "output": output,
-        "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
+        "id": f"resp_{number}",
+        "object": "response",
+        "created_at": 1,
+        "model": "m",
+        "output": output,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
         "status": "incomplete" if say.cut else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if say.cut else None,
         "usage": {"input_tokens": 90, "output_tokens": 10, "total_tokens": 100, **details},

@@ -18,7 +18,7 @@ CUT_OFF = str(CutOff())
 THINK_END = "</think>"
 
 _WRAPPER = "|".join(map(re.escape, WRAPPERS))
-_BETWEEN = re.compile(rf"(?:\s+|[;,]|{_WRAPPER})*")
+_BETWEEN = re.compile(rf"(?:\s+|[;,}}]|{_WRAPPER})*")
 _CLOSES = re.compile(rf"(?:{_WRAPPER}|</invoke>|</[｜|]+DSML[｜|]+\w+>|[}}\])])\Z")
 _WRAPPERS = re.compile(_WRAPPER)
 _MARKER = re.compile("|".join(map(re.escape, sorted(MARKERS, key=len, reverse=True))))
@@ -44,6 +44,13 @@ def marked(text: str, start: int, offer: Offer, ending: Ending | None, alone: bo
         at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
         found = next(((own, form, head) for own, form in FORMS if (head := form.head.match(text, at))), None)
         if not found:
+            if (
+                calls
+                and text.startswith(('"', "'", ":", "{"), at)
+                and not _ends_in_closer(text[max(at - MAX_HEAD, 0) : at])
+            ):
+                # The call's JSON goes on after its last brace, so that brace came too early.
+                return _faulty(text, start, family, Unreadable("the call has unbalanced braces", at), ending, True)
             break
         own, form, head = found
         if not calls:
@@ -53,11 +60,7 @@ def marked(text: str, start: int, offer: Offer, ending: Ending | None, alone: bo
         try:
             more, at = read_body(form, head, offer)
         except Unreadable as fault:
-            if ending is None:
-                return None
-            if _is_broken_call(text, fault, ending):
-                return Leak(text[start:], family, (), str(fault))
-            return Prose(max(fault.at, marker.end()), bool(calls))
+            return _faulty(text, start, family, fault, ending, bool(calls))
         calls += more
     rest = text[at : at + MAX_HEAD]
     if ending is None:
@@ -99,6 +102,16 @@ def unmarked(text: str, start: int, offer: Offer, ending: Ending | None) -> Leak
     if not calls or len(text) - at >= MAX_HEAD or text[at:].rstrip() not in (("```", "") if fence else ("",)):
         return Prose(start)
     return Leak(text[start:], family, tuple(calls), None if ending is Ending.COMPLETE else CUT_OFF)
+
+
+def _faulty(
+    text: str, start: int, family: str, fault: Unreadable, ending: Ending | None, had_call: bool
+) -> Leak | Prose | None:
+    if ending is None:
+        return None
+    if _is_broken_call(text, fault, ending):
+        return Leak(text[start:], family, (), str(fault))
+    return Prose(max(fault.at, start + 1), had_call)
 
 
 def _opening(text: str, at: int, offer: Offer) -> Form | bool:
