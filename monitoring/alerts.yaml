@@ -17,9 +17,9 @@ groups:
         annotations: {summary: Over 1% of replies have calls that re-prompts do not mend}
       - alert: ToolmendCallsUnanswered
         expr: >-
-          1 - sum by (tool) (increase(toolmend_tool_results_total[30m]))
-          / sum by (tool) (increase(toolmend_calls_delivered_total[30m])) > 0.1
-          and on (tool) sum by (tool) (increase(toolmend_calls_unanswered_total[30m])) > 5
+          sum by (tool) (increase(toolmend_calls_unanswered_total[30m])) > 5
+          unless on (tool) sum by (tool) (increase(toolmend_tool_results_total[30m]))
+          / sum by (tool) (increase(toolmend_calls_delivered_total[30m])) > 0.9
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Calls to {{ $labels.tool }} get no result, so agents may be crashing"}

@@ -11,7 +11,7 @@ from aiohttp import web
 from proxy.core import ids
 from proxy.core.breaker import Event
 from proxy.core.history.review import Past, Review, review
-from proxy.core.model import Entry, ToolCall, Turn
+from proxy.core.model import Action, Entry, ToolCall, Turn
 from proxy.core.plan import Plan, Study, events, fingerprint, plan, study
 from proxy.core.settings import Policy
 from proxy.dialects.base import Reply, Request
@@ -81,6 +81,10 @@ async def note_calls(runtime: Runtime, policy: Policy, briefed: Brief, calls: Se
     runtime.telemetry.delivered(briefed.caller.credential, calls)
     board = briefed.board
     for call in calls:
+        if policy.has_keys and (name := policy.rules(call.name).idempotency_arg):
+            schema = briefed.wire.ask.offer.tools.get(call.name)
+            if not schema or name not in schema.shape.declared:
+                runtime.telemetry.report(Action("key", "undeclared", call.name))
         if call.name in board.sick:
             board = await runtime.ledger.record(briefed.caller.scope, {call.name: Event.PROBE}, board, policy)
 

@@ -94,6 +94,8 @@ class _Tree:
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1
             raise PolicyError(f"{self._name}:{line}: not text in UTF-8 ({error.reason}); save it as UTF-8") from None
+        except (ValueError, OverflowError) as error:
+            raise PolicyError(f"{self._name}: not YAML: an escape in quotes is out of range ({error})") from None
         except RecursionError:
             raise PolicyError(f"{self._name}: nested too deeply, or an alias refers to itself") from None
         if not isinstance(written, dict | None):

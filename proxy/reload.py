@@ -33,6 +33,8 @@ class Reloader:
         try:
             if isinstance(content, str):
                 raise policy.PolicyError(content)
+            if not content.strip():
+                raise policy.PolicyError(f"{self._path}: it is empty; write {{}} if you mean the defaults")
             new = await asyncio.to_thread(policy.parse, content, str(self._path), self._overrides)
         except policy.PolicyError as error:
             runtime.telemetry.policy_valid = False

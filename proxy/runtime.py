@@ -29,14 +29,15 @@ class Runtime:
         self.policy = policy
         self.telemetry = Telemetry(policy)
         self.upstream = Upstream()
+        self.tasks: set[asyncio.Task[Any]] = set()
         self.store: Store = MemoryStore()
         if policy.store != "memory":
             from proxy.stores.redis import RedisStore
 
             self.store = RedisStore(policy.store, self.telemetry.store_changed)
+            self.spawn(self.store.greet())
         shared = FallbackStore(self.store) if self.store.remote else self.store
         self.ledger = Ledger(shared, self.telemetry.report)
-        self.tasks: set[asyncio.Task[Any]] = set()
 
     def adopt(self, policy: Policy) -> None:
         self.policy = policy
@@ -53,9 +54,13 @@ class Runtime:
         task.add_done_callback(self.tasks.discard)
         return task
 
-    async def close(self) -> None:
+    async def stop_tasks(self) -> None:
         for task in self.tasks:
             task.cancel()
+        await asyncio.gather(*self.tasks, return_exceptions=True)
+
+    async def close(self) -> None:
+        await self.stop_tasks()
         await self.upstream.close()
         await self.store.close()
         self.telemetry.close()

@@ -114,6 +114,8 @@ async def _drain(runtime: Runtime, routes: Routes, data: web.BaseRunner) -> None
     """Take no new connection, and let open requests and writes finish."""
     for site in data.sites:
         await site.stop()
+    assert data.server
+    data.server.pre_shutdown()  # a kept-alive connection closes after its current response
     deadline = time.monotonic() + runtime.policy.limits.drain
     if routes.open:
         runtime.telemetry.log.say(
@@ -121,3 +123,4 @@ async def _drain(runtime: Runtime, routes: Routes, data: web.BaseRunner) -> None
         )
     while (routes.open or runtime.tasks) and time.monotonic() < deadline:
         await asyncio.sleep(0.05)
+    await runtime.stop_tasks()

@@ -42,6 +42,12 @@ def test_tools_merge_over_defaults_and_an_exact_name_wins():
     assert got.rules("final_answer").final
 
 
+def test_the_most_specific_glob_wins_in_any_order():
+    globs = ["order_*: {effect: read}", "order_create*: {effect: write}"]
+    for written in (globs, globs[::-1]):
+        assert parsed(f"tools: {{{', '.join(written)}}}").rules("order_create").effect == "write"
+
+
 def test_every_mistake_is_reported_once_with_its_line_and_key():
     assert mistakes(
         "mode: fast\ndefaults:\n  breaker:\n    windwo: 1\ntools:\n  a: {timeout: soon}\n  a: {lenient: true}\n"
@@ -73,9 +79,12 @@ def test_every_mistake_is_reported_once_with_its_line_and_key():
         ("defaults: {breaker: {window: 3}}", "could never open"),
         ("effect: read", "belongs under 'defaults'"),
         ("upstream: {base_url: api.example.com}", "starts with http"),
-        ("store: 'redis:/:hunter2@host'", "rediss:// URL$"),
+        ("store: 'redis:/:hunter2@host'", "percent-encoded$"),
+        ("store: redis://host?ssl=true", "with rediss://"),
+        ("defaults: {patterns: {ok: ['a{99999999999}']}}", "not a regular expression"),
+        (r'defaults: {hint: "\U00110000"}', "not YAML"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_the_message_names_the_cause(text, cause):
     assert re.search(cause, mistakes(text)[0])

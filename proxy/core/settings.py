@@ -5,7 +5,6 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -13,6 +12,10 @@ from proxy.core.units import Delay, Duration, Number, Pattern, PerTime, Size, Ur
 
 FINAL_NAMES = ("final_answer", "final_result")
 MAX_NAME = 256
+_REDIS_URL = re.compile(
+    r"rediss?://(?:[^/?#\s]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[1-9]\d{0,4})?(?:/\d*)?(?:\?(\S*))?"
+)
+_TLS_OPTIONS = ("ssl_ca_certs=", "ssl_certfile=", "ssl_keyfile=", "ssl_cert_reqs=", "ssl_check_hostname=")
 
 
 class Section(BaseModel):
@@ -140,9 +143,14 @@ class Policy(Section):
     @field_validator("store")
     @classmethod
     def _known_store(cls, store: str) -> str:
-        parts = urlsplit(store)
-        if store != "memory" and not (parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0):
-            raise ValueError("expected memory, or a redis:// or rediss:// URL")
+        if store == "memory":
+            return store
+        found = _REDIS_URL.fullmatch(store)
+        if not found:
+            raise ValueError("expected memory, or redis[s]://[user:password@]host[:port][/db], percent-encoded")
+        for option in filter(None, (found[1] or "").split("&")):
+            if not (option.startswith(_TLS_OPTIONS) and store.startswith("rediss")) and not option.startswith("db="):
+                raise ValueError(f"a Redis URL takes db=, and with rediss:// also {', '.join(_TLS_OPTIONS)}")
         return store
 
     @field_validator("scope")
@@ -162,11 +170,16 @@ class Policy(Section):
 
     @cached_property
     def rules(self) -> Callable[[str], ToolRules]:
-        """The rules of a tool: those of its exact name, else of the first glob that fits, else the defaults."""
+        """The rules of a tool: those of its exact name, else of the most specific glob that fits, else the defaults."""
+        # The order in the file can't decide, since Helm sorts keys. Between equals, a write is the safe guess.
+        ranked = sorted(
+            self.tools.items(),
+            key=lambda item: (-len(re.sub(r"[*?]|\[.*?\]", "", item[0])), item[1].effect != "write", item[0]),
+        )
 
         @lru_cache(maxsize=4096)
         def find(name: str) -> ToolRules:
-            globs = (rules for glob, rules in self.tools.items() if fnmatchcase(name, glob))
+            globs = (rules for glob, rules in ranked if fnmatchcase(name, glob))
             rules = self.tools.get(name) or next(globs, self.defaults)
             if name in FINAL_NAMES and "final" not in rules.model_fields_set:
                 return rules.model_copy(update={"final": True})

@@ -1,8 +1,9 @@
 """Durations, sizes, rates and patterns as people write them in a policy."""
 
 import re
+import string
 from typing import Annotated, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
@@ -42,17 +43,16 @@ def _pattern(written: object) -> re.Pattern[str]:
         raise ValueError("expected a regular expression in quotes")
     try:
         return re.compile(written)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"not a regular expression: {error}") from None
 
 
 def _url(written: str) -> str:
+    if not re.fullmatch(r"https?://(?:[^/?#@:\s]+|\[[0-9a-fA-F:]+\])(?::[1-9]\d{0,4})?(?:[/?][^#\s]*)?", written):
+        raise ValueError("expected a URL that starts with http:// or https://, with no credentials, space or #")
     parts = urlsplit(written)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", written):
-        raise ValueError("expected a URL that starts with http:// or https://")
-    if parts.username or parts.fragment:
-        raise ValueError("a URL here takes neither credentials nor a #fragment")
-    return written
+    parts.port  # noqa: B018 - it raises ValueError for a port that is out of range
+    return quote(parts._replace(netloc=parts.netloc.encode("idna").decode()).geturl(), safe=string.punctuation)
 
 
 def _no_flag(written: object) -> object:

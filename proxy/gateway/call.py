@@ -1,5 +1,6 @@
 """A call on its way through the gateway, and the four ways that it can end."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ class Call(NamedTuple):
     body: bytes
     credential: str
     key: str | None  # the caller's own, which takes a lock
+    payload: str  # a digest that is the same for a repeat of the same request
+    sent: asyncio.Event  # set once any attempt may have reached the service
     report: Callable[[str], None]
 
     @property

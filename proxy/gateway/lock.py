@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import json
 import secrets
 import time
@@ -11,8 +10,6 @@ from multidict import CIMultiDict
 
 from proxy.core import ids
 from proxy.core.once import Record, Repeat, Stage, after_call, on_repeat
-from proxy.dialects.base import object_of
-from proxy.dialects.document import read_json
 from proxy.errors import Refusal
 from proxy.gateway.call import Answer, Call, Declined, Ending, Next, Unknown, failed
 from proxy.runtime import Runtime
@@ -44,9 +41,9 @@ def with_lock(inner: Next, runtime: Runtime) -> Next:
     async def layer(call: Call) -> Ending:
         if call.key is None:
             return await inner(call)
-        name, payload = key("write", ids.digest(call.tool, call.key)), _payload(call)
+        name = key("write", ids.digest(call.tool, call.key))
         try:
-            claim = await claimed(call, name, payload)
+            claim = await claimed(call, name)
         except StoreUnavailable as why:
             if not call.writes:
                 return await inner(call)
@@ -55,19 +52,24 @@ def with_lock(inner: Next, runtime: Runtime) -> Next:
             )
         if not isinstance(claim, Record):
             return claim
-        ending = await inner(call)
+        try:
+            ending = await inner(call)
+        except asyncio.CancelledError:  # the proxy is stopping
+            may_have_run = call.writes and call.sent.is_set()
+            await settled(name, claim, claim._replace(stage=Stage.UNKNOWN) if may_have_run else None)
+            raise
         if not await settled(name, claim, after := _after(call, claim, ending)):
             runtime.spawn(persist(name, claim, after))
         return ending
 
-    async def claimed(call: Call, name: str, payload: str) -> Record | Ending:
+    async def claimed(call: Call, name: str) -> Record | Ending:
         patience, pause, found = time.monotonic() + min(MAX_WAIT, call.rules.timeout), 0.01, None
         while True:
             record = read_record(found) if found else None
-            repeat = on_repeat(record, payload, call.credential, call.writes, time.time())
+            repeat = on_repeat(record, call.payload, call.credential, call.writes, time.time())
             if repeat is Repeat.CLAIM:
                 claim = Record(
-                    Stage.RUNNING, payload, call.credential, secrets.token_hex(8), time.time() + _longest(call)
+                    Stage.RUNNING, call.payload, call.credential, secrets.token_hex(8), time.time() + _longest(call)
                 )
                 try:
                     if await store.swap(name, found, write_record(claim), KEEP):
@@ -129,13 +131,6 @@ def _after(call: Call, claim: Record, ending: Ending) -> Record | None:
     if len(ending.body) + sum(len(value) for _, value in headers) <= call.policy.limits.max_stored_response:
         return done._replace(headers=headers, body=ending.body)
     return done if call.writes else None
-
-
-def _payload(call: Call) -> str:
-    """A model that repeats a call may order or space its JSON differently."""
-    fields = len(call.body) < 100_000 and object_of(read_json(call.body))
-    body = json.dumps(fields, sort_keys=True, default=repr).encode() if fields else call.body
-    return ids.digest(call.method, call.url.raw_path_qs, hashlib.sha256(body).hexdigest())
 
 
 def _longest(call: Call) -> float:

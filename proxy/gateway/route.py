@@ -3,7 +3,8 @@
 import asyncio
 import re
 import uuid
-from urllib.parse import parse_qs, unquote
+from functools import partial
+from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -11,14 +12,14 @@ from proxy import upstream
 from proxy.core import ids
 from proxy.core.model import Action, Outcome
 from proxy.core.settings import MAX_NAME
-from proxy.dialects.base import object_of
-from proxy.dialects.document import read_json
-from proxy.downstream import inflated, respond
+from proxy.downstream import respond
 from proxy.errors import Refusal
 from proxy.gateway import layers
 from proxy.gateway.call import Answer, Call, Declined, failed
+from proxy.gateway.identity import identify
 from proxy.gateway.lock import with_lock
 from proxy.gateway.send import Sender
+from proxy.ops.trail import HEAVY
 from proxy.runtime import Runtime
 
 _PATH = re.compile(r"/tools/([^/?]*)(.*)", re.DOTALL)
@@ -78,10 +79,11 @@ class Gateway:
             raise Refusal(400, "bad_path", "the path would leave the tool's url")
         rest = rest[1:] if rest.partition("?")[0] == "/" else rest
         headers = upstream.passed_on(request.headers)
-        key = headers.get("Idempotency-Key") or None
-        if key is None and rules.idempotency_arg:
-            plain = await asyncio.to_thread(inflated, body, policy.limits) if "Content-Encoding" in headers else body
-            key = _argument(rules.idempotency_arg, request, plain or b"")
+        about = rules.idempotency_arg, rest.partition("?")[2], headers.get("Content-Type", "")
+        zipped = "Content-Encoding" in headers
+        inside = partial(identify, *about, body, zipped, policy.limits)
+        identity = await asyncio.to_thread(inside) if zipped or len(body) > HEAVY else inside()
+        key = headers.get("Idempotency-Key") or identity.key
         if key is not None and not _KEY.fullmatch(key):
             raise Refusal(400, "bad_key", "an idempotency key must be 1 to 255 printable ASCII characters")
         headers["Idempotency-Key"] = key or str(uuid.uuid4())
@@ -90,9 +92,12 @@ class Gateway:
         def report(rule: str) -> None:
             runtime.telemetry.report(Action("gateway", rule, tool), request_id)
 
+        if key is None and rules.idempotency_arg:
+            report("no_key")
         credential = ids.digest(runtime.identify(headers).credential, headers.get("Cookie", ""))
         url = upstream.joined(rules.url, rest)
-        return Call(tool, rules, policy, request.method, url, headers, body, credential, key, report)
+        payload, sent = ids.digest(request.method, url.raw_path_qs, identity.payload), asyncio.Event()
+        return Call(tool, rules, policy, request.method, url, headers, body, credential, key, payload, sent, report)
 
 
 def _leaves(path: str) -> bool:
@@ -104,12 +109,3 @@ def _leaves(path: str) -> bool:
         if path == before:
             return False
     return True
-
-
-def _argument(name: str, request: web.BaseRequest, body: bytes) -> str | None:
-    """The key, wherever a tool that forwards its arguments has put it: in JSON, a form or the query."""
-    value = object_of(read_json(body)).get(name)
-    if value is None and request.content_type == "application/x-www-form-urlencoded":
-        value = parse_qs(body[:100_000].decode("latin-1")).get(name, [None])[0]
-    value = request.query.get(name) if value is None else value
-    return None if value in (None, "") else str(value)

@@ -21,6 +21,7 @@ class Sender:
         try:
             async with asyncio.timeout(call.rules.timeout):
                 connection = await pool.connect(call.url)
+                call.sent.set()
                 async with await pool.request(
                     connection, call.method, call.url, call.headers.copy(), call.body
                 ) as answer:

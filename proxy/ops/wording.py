@@ -46,11 +46,16 @@ _WORDS = {
         "note": "added advice to an error",
     },
     "heal": {"": "mended a history that providers refuse"},
-    "key": {"new": "gave a call a new idempotency key", "reused": "gave a repeated call its earlier idempotency key"},
+    "key": {
+        "undeclared": "could not fill in idempotency_arg, which the tool does not declare",
+        "new": "gave a call a new idempotency key",
+        "reused": "gave a repeated call its earlier idempotency key",
+    },
     "breaker": {"opened": "opened the breaker", "closed": "closed the breaker"},
     "relay": {"link_too_large": "could not remember a rewritten reply", "": "relayed a body without inspecting it"},
     "unanswered": {"": "saw no result for a call; the agent may have crashed"},
     "gateway": {
+        "no_key": "found no idempotency key in a call, so it is not locked",
         "retry": "retried a call to the tool's service",
         "fallback": "answered with the tool's fallback",
         "repeat": "answered a repeated call with the stored response",

@@ -5,6 +5,7 @@ second whether Redis is back.
 """
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -41,6 +42,11 @@ class RedisStore:
         self._turns = asyncio.Semaphore(CONNECTIONS)  # the pool would raise where this waits
         self._on_change = on_change
         self._probe: asyncio.Task[None] | None = None
+
+    async def greet(self) -> None:
+        """Find out at start, rather than with the first request, whether Redis is there."""
+        with contextlib.suppress(StoreUnavailable):
+            await self.get([key("seen", "probe")])
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         def read() -> Awaitable[Any]:

@@ -102,8 +102,22 @@ async def test_repeats_share_one_run_and_strangers_get_nothing(send, provider, k
 
 async def test_the_argument_is_the_key_however_the_json_is_spaced(send, provider, key):
     Service(provider, 200)
-    bodies = [json.dumps({"a": 1, "request_id": key}), json.dumps({"request_id": key, "a": 1}, indent=2)]
+    bodies = [json.dumps({"a": 1, "request_id": key}), json.dumps({"request_id": key, "a": 1.0, "b": None}, indent=2)]
     assert [await send("write", body=body.encode()) for body in bodies] == [(200, b"run 1")] * 2
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '{"a": NaN, "request_id": "%s"}',
+        '{"in": {"request_id": "%s"}}',
+        "a=1&request_id=%s",
+        '--b\r\nX: name="request_id"\r\n\r\n%s\r\n--b--',
+    ],
+)
+async def test_the_argument_is_found_however_it_is_forwarded(send, provider, key, form):
+    Service(provider, 200)
+    assert [await send("write", body=(form % key).encode()) for _ in range(2)] == [(200, b"run 1")] * 2
 
 
 async def test_a_key_is_freed_when_nothing_can_have_happened(send, provider, key):

@@ -47,7 +47,7 @@ async def test_healthy_traffic_waits_for_one_round_trip(provider, redis):
         task = asyncio.create_task(back())
         while data := await reader.read(65536):
             if b"EVAL" not in data:
-                reads.extend([data] * (b"toolmend:" in data))
+                reads.extend([data] * (b":breakers:" in data))
                 far.write(data)
         task.cancel()
         far.close()
@@ -88,3 +88,29 @@ async def test_it_starts_without_redis_and_rides_out_a_freeze(provider, http):
             redis.process.send_signal(signal.SIGCONT)
             await until(lambda: works("b"))
         assert proxy.log.read_text().count("Redis is not answering: using") == 2
+
+
+async def test_stopping_frees_the_key_of_a_write_that_was_still_queued(provider, redis, http):
+    seen = []
+
+    async def stuck(request):
+        seen.append(request)
+        await asyncio.Event().wait()
+
+    async def charge(proxy, key):
+        async with http.post(f"{proxy.url}/tools/charge", headers={"Idempotency-Key": key}) as reply:
+            return reply.status
+
+    shared, provider.backend = policy(provider, redis) | {"limits": {"drain": "100ms"}}, stuck
+    shared["tools"]["charge"]["max_concurrent"] = 1
+    async with Proxy(f"{provider.url}/v1", shared) as old, Proxy(f"{provider.url}/v1", shared) as new:
+        calls = asyncio.gather(charge(old, "a"), charge(old, "b"), return_exceptions=True)
+        with client.Redis.from_url(redis.url) as raw:
+            await until(lambda: seen and len(raw.keys("*:write:*")) == 2)
+        old.process.terminate()
+        await calls
+        await asyncio.to_thread(old.process.wait)
+        provider.backend = answering(200, b"ran")
+        assert {key: await charge(new, key) for key in "ab"} == {"a": 200, "b": 200} | {
+            seen[0].headers["Idempotency-Key"]: 409
+        }

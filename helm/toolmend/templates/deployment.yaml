@@ -1,7 +1,7 @@
 {{- if eq .Values.mode "deployment" }}
 {{- $several := or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}
 {{- $shared := or .Values.redis.secretName (hasPrefix "redis" (.Values.policy.store | default "")) }}
-{{- range $name, $written := .Values.policy.tools }}
+{{- range $name, $written := merge (dict "defaults" dict) (.Values.policy.tools | default dict) }}
 {{- $tool := merge (dict) ($written | default dict) ($.Values.policy.defaults | default dict) }}
 {{- if and $several (not $shared) $tool.url (eq ($tool.effect | default "write") "write") }}
 {{- fail (printf "%s is a write behind the gateway, and replicas without Redis could each run it: set redis.secretName, or replicas to 1" $name) }}
@@ -13,6 +13,9 @@ metadata: {{- include "toolmend.metadata" . | nindent 2 }}
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
+  {{- end }}
+  {{- if and (not $several) (not $shared) }}
+  strategy: {type: Recreate}  # two memory stores at once could each run the same write
   {{- end }}
   selector:
     matchLabels: {{- include "toolmend.selector" . | nindent 6 }}

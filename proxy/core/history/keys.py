@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -28,24 +29,33 @@ def keyed(tool: str, arguments: dict[str, Any], name: str, keys: dict[str, OpenK
     return arguments | {name: keys.setdefault(same, OpenKey(str(uuid.uuid4()), "")).key}, reused
 
 
-def note_call(keys: dict[str, OpenKey], call: ToolCall, name: str) -> None:
-    arguments = exact.as_object(call.arguments)
-    if arguments and arguments.get(name) and isinstance(arguments[name], str):
-        same = _fingerprint(call.name, arguments, name)
-        keys.pop(same, None)  # so that the latest call comes last
-        keys[same] = OpenKey(arguments[name], call.id)
+class Book:
+    """The open keys, kept up while a history is read."""
+
+    def __init__(self, earlier: Mapping[str, OpenKey]) -> None:
+        self.open = dict(earlier)
+        self._by_call = {one.call_id: same for same, one in earlier.items()}
+
+    def note_call(self, call: ToolCall, name: str) -> None:
+        arguments = exact.as_object(call.arguments)
+        self._by_call.pop(call.id, None)  # servers reuse ids from turn to turn
+        if arguments and arguments.get(name) and isinstance(arguments[name], str):
+            same = self._by_call[call.id] = _fingerprint(call.name, arguments, name)
+            self.open[same] = OpenKey(arguments[name], call.id)
+
+    def note_success(self, call_id: str) -> None:
+        same = self._by_call.pop(call_id, "")
+        if same in self.open and self.open[same].call_id == call_id:
+            del self.open[same]
 
 
-def note_success(keys: dict[str, OpenKey], call_id: str) -> None:
-    """Close the key of the latest call with this id; servers reuse ids from turn to turn."""
-    same = next((same for same in reversed(keys) if keys[same].call_id == call_id), None)
-    if same:
-        del keys[same]
+def canonical(arguments: dict[str, Any]) -> str:
+    """The same text for arguments that mean the same."""
+    return json.dumps(_plain(arguments), sort_keys=True)
 
 
 def _fingerprint(tool: str, arguments: dict[str, Any], name: str) -> str:
-    others = {key: value for key, value in arguments.items() if key != name}
-    return ids.digest(tool, json.dumps(_plain(others), sort_keys=True))
+    return ids.digest(tool, canonical({key: value for key, value in arguments.items() if key != name}))
 
 
 def _plain(value: Any) -> Any:

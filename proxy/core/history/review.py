@@ -8,8 +8,7 @@ row the tool's budget is spent. It is restored when the user speaks after an ans
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from proxy.core.history import keys
-from proxy.core.history.keys import OpenKey
+from proxy.core.history.keys import Book, OpenKey
 from proxy.core.ids import REPLAY_PREFIX
 from proxy.core.model import Entry, Outcome, ToolCall, ToolResult, Turn
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
@@ -49,8 +48,8 @@ class Review(NamedTuple):
 
 def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
     turns, answered = past.turns, past.answered
-    waiting, streaks, open_keys = dict(past.waiting), dict(past.streaks), dict(past.keys)
-    rules_of, keyed = policy.rules, policy.has_keys
+    waiting, streaks = dict(past.waiting), dict(past.streaks)
+    rules_of, book = policy.rules, Book(past.keys) if policy.has_keys else None
     fresh: list[Run] = []
     notable: list[Run] = []
     failed = replayed = False
@@ -64,8 +63,8 @@ def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
                 failed = True
             if call.name and entry.source is not None:
                 fresh.append(run)
-                if rules.idempotency_arg and clearly_succeeded(entry.text, run.outcome):
-                    keys.note_success(open_keys, call.id)
+                if book and rules.idempotency_arg and clearly_succeeded(entry.text, run.outcome):
+                    book.note_success(call.id)
         elif isinstance(entry, Turn):
             if failed or streaks:
                 _close_turn(fresh, streaks, turns, policy)
@@ -73,13 +72,13 @@ def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
             for call in entry.calls:
                 waiting[call.id] = call
                 replayed = replayed or call.id.startswith(REPLAY_PREFIX)
-                if keyed and (name := rules_of(call.name).idempotency_arg):
-                    keys.note_call(open_keys, call, name)
+                if book and (name := rules_of(call.name).idempotency_arg):
+                    book.note_call(call, name)
         elif entry.role == "user" and answered and streaks:
             streaks, answered = {tool: streak._replace(spent=0) for tool, streak in streaks.items()}, False
     if failed or streaks:
         _close_turn(fresh, streaks, turns, policy)
-    return Review(Past(turns, answered, waiting, streaks, open_keys), fresh, notable, replayed)
+    return Review(Past(turns, answered, waiting, streaks, book.open if book else {}), fresh, notable, replayed)
 
 
 def by_tool(runs: Sequence[Run]) -> dict[str, Outcome]:

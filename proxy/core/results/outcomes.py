@@ -102,9 +102,10 @@ def clearly_succeeded(text: str, outcome: Outcome) -> bool:
     head = text[:EDGE].strip()
     if outcome is not Outcome.OK or head in ("", "null", "None", "undefined", "{}", "[]", '""'):
         return False
-    head = wording.NO_ERROR.sub("", head)
-    if head[:1] in "{[":
-        head = re.sub(r"""["'](?!ok["']|success)\w+["']\s*:\s*[Ff]alse""", "", head)
+    # A bare message or a page, with no receipt in it, must say in words that all went well.
+    if wording.NO_RECEIPT.match(head) and not wording.SUCCESS.search(head):
+        return False
+    head = wording.NOTHING_TO_REPORT.sub("", head)
     return not (wording.DOUBT.search(head) or wording.OUTAGE.search(head))
 
 

@@ -186,10 +186,19 @@ MAY_HAVE_RUN = _any(
     r"timed?[ _-]?out|deadline|\b504\b|connection.?(?:reset|aborted|closed|lost)|hang up|超时|タイムアウト"
 )
 DOUBT = _any(
-    r"err|fail|timed?.?out|unknown|pending|unavailable|exception|refus|abort|cancel|reset|disconnect|retry|again",
-    r"\bnot\b|n't|unable|false|processing|超时|失败|错误|失敗|エラー|タイムアウト",
+    r"(?<![a-z])(?:err(?:or|no|code|msg|s?\b)|fail|unknown|pending|exception|refus|abort|cancel|reset\b|disconnect|retry)",
+    r"\b(?:again|not|unable|false|processing|queued|wait|wrong|oops|sorry|unclear|unconfirmed|maybe|may have)\b|n't",
+    r"in.progress|no (?:response|answer|reply)|(?-i:[a-z](?:Error|Exception))|失败|错误|异常|处理中|失敗|エラー|処理中",
 )
-NO_ERROR = _any(r"""["']?\w*(?:error|fail\w*?)s?\w*["']?\s*[:=]\s*(?:null|none|false|0\b|\[\]|\{\}|""|'')""")
+NO_RECEIPT = re.compile(
+    r"""<|\{(?:\s*["'](?:message|msg|detail|code)["']\s*:\s*(?:"[^"]*"|'[^']*'|[\w-]+)\s*,?)+\s*\}"""
+)
+SUCCESS = _any(r"\b(?:ok|success\w*|succeeded|done|paid|charged|created|completed?|confirmed|sent|saved)\b|成功|完了")
+# A field that is empty or false, such as "failure_code": null, unless it is the verdict itself.
+NOTHING_TO_REPORT = _any(
+    r"""["']?\b(?!(?:ok|success|paid|charged|approved|confirmed)\b)\w+["']?\s*[:=]\s*"""
+    r"""(?:null|none|false|0\b|\[\]|\{\}|""|'')"""
+)
 RETRY_AFTER = re.compile(
     r"""(?:retry[ _-]?after(_ms|-ms)?|(?:retry|try again) (?:in|after))["':= ]{1,5}"""
     r"""(\d{1,6}(?:\.\d{1,6})?) ?(ms|mil|m)?""",

@@ -25,13 +25,32 @@ def test_the_policy_overrides_the_classifier():
 
 
 @pytest.mark.parametrize(
-    "text", ["", "null", "[]", '{"status": "pending"}', "Gateway did not confirm", '{"ok": false}']
+    "text",
+    [
+        "",
+        "null",
+        "[]",
+        '{"status": "pending"}',
+        "Gateway did not confirm",
+        '{"code": 13, "message": "internal"}',
+        "<h1>Oops</h1>",
+        '{"status": "in_progress"}',
+        '{"ok": false}',
+    ],
 )
 def test_a_result_in_doubt_is_no_clear_success(text):
     assert not clearly_succeeded(text, Outcome.OK)
 
 
-@pytest.mark.parametrize("text", ["Paid.", '{"id": "ch_1", "refunded": false, "failure_code": null}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Paid.",
+        '{"status": "paid", "customer": "Jerry"}',
+        '{"message": "Payment created"}',
+        '{"id": "ch_1", "refunded": false, "failure_code": null}',
+    ],
+)
 def test_a_clear_success(text):
     assert clearly_succeeded(text, Outcome.OK)
 
