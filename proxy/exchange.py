@@ -15,7 +15,7 @@ from proxy.core.calls.ruling import AskAgain, Deliver, GiveUp, rule
 from proxy.core.history.heal import heal_for
 from proxy.core.history.replay import Replay
 from proxy.core.mask import ForcedToolMasked
-from proxy.core.model import Accept, Action, Draft, Entry
+from proxy.core.model import Accept, Action, Draft, Entry, ToolCall
 from proxy.core.plan import actions_of, mask_of
 from proxy.core.settings import Policy
 from proxy.dialects.base import text_of
@@ -87,7 +87,7 @@ class Exchange:
             expected = (answer.content_type == EVENT_STREAM) == self._ask.stream
             if answer.status >= 400:
                 heard = await hearing.hear_error(answer, self._policy)
-            elif answer.status != 200 or not expected or not self._ask.offer.tools:
+            elif answer.status != 200 or not expected or not (self._ask.offer.tools or self._wire.linked):
                 return await self._pass_unjudged(answer)
             elif self._ask.stream:
                 if not self._outlet.is_open:
@@ -118,6 +118,7 @@ class Exchange:
                 self._reprompts += 1
                 return None
             case GiveUp(actions):
+                await self._remember(())
                 rules = ", ".join(sorted({action.rule for action in actions}))
                 raise Refusal(422, "invalid_tool_call", f"the model did not produce a valid tool call ({rules})")
             case Deliver(verdicts) if heard.error is not None and None in verdicts:
@@ -177,12 +178,17 @@ class Exchange:
         self, verdicts: Sequence[Accept | None], headers: CIMultiDict[str], size: int = 0
     ) -> web.StreamResponse:
         body = await self._trail.work(size, self._reply.deliver, verdicts)
-        calls = verdicts[0].calls if verdicts[0] else ()
-        await note_calls(self._runtime, self._policy, self._brief, calls)
-        if self._wire.linked:
-            await note_link(self._runtime, self._policy, self._brief, self._reply, self._history, calls)
+        await self._remember(verdicts[0].calls if verdicts[0] else ())
         headers.setdefault("Content-Type", EVENT_STREAM if self._ask.stream else "application/json")
         return await self._finish(200, headers, body)
+
+    async def _remember(self, calls: tuple[ToolCall, ...]) -> None:
+        try:
+            await note_calls(self._runtime, self._policy, self._brief, calls)
+            if self._wire.linked:
+                await note_link(self._runtime, self._policy, self._brief, self._reply, self._history, calls)
+        except Exception as fault:
+            self._trail.gave_up(fault)
 
     async def _pass_unjudged(self, answer: aiohttp.ClientResponse) -> web.StreamResponse:
         if self._outlet.is_open:

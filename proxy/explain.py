@@ -21,6 +21,7 @@ from proxy.dialects.responses.request import ResponsesRequest
 from proxy.ops.wording import in_words
 
 SHOWN = 600
+_UNNAMED = {"type": "function", "name": "(any)"}
 
 
 class CannotExplain(Exception):
@@ -71,7 +72,7 @@ def _request(wire: Request, policy: Policy) -> Iterator[str]:
     studied = study(wire.ask, policy, Past())
     chosen = plan(wire.ask, studied.review, {}, policy, 0, jitter=1)
     yield f"A request with {len(wire.ask.offer.tools)} tools. Breakers are taken to be closed."
-    for call, _, outcome in studied.review.fresh:
+    for call, _, outcome, _ in studied.review.fresh:
         yield f"result: {call.name} ({call.id}) counts as {outcome}"
     yield from map(_action, [*studied.actions, *actions_of(chosen)])
     if studied.review.replayed:
@@ -91,7 +92,7 @@ def _request(wire: Request, policy: Policy) -> Iterator[str]:
 
 def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, policy: Policy) -> Iterator[str]:
     responses = "output" in saved or (streamed and b'"response.' in content)
-    asked = request or {"input" if responses else "messages": [], "tools": objects_in(saved.get("tools"))}
+    asked = request or {"input" if responses else "messages": [], "tools": objects_in(saved.get("tools")) or [_UNNAMED]}
     wire = _wire(asked | {"stream": streamed})
     reply, offer = wire.reply(policy.repair), wire.ask.offer
     reply.feed(content)
@@ -102,10 +103,10 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
             yield "An error that is not about a call: it would be relayed."
             return
         drafts = [draft]
-    if not offer.tools and request:
+    if not offer.tools:
         yield "The request declares no tools, so the reply would be relayed as it is."
         return
-    if not offer.tools:
+    if _UNNAMED["name"] in offer.tools:
         yield "Without --request, each call is taken to name a tool that accepts any arguments."
         wire = _wire(asked | {"tools": _any_tools(drafts)})
     case = Case(wire.ask.offer, policy, keys=study(wire.ask, policy, Past()).review.past.keys)

@@ -35,7 +35,9 @@ async def shadow(
             return await pass_on(request, answer, upstream.passed_on(answer.headers), policy, watch)
         finally:
             # Clients hang up as soon as they have the last event, which would cancel this request's task.
-            if briefed.wire.ask.offer.tools and (answer.content.is_eof() or b"[DONE]" in copy[-20:]):
+            if (briefed.wire.ask.offer.tools or briefed.wire.linked) and (
+                answer.content.is_eof() or b"[DONE]" in copy[-20:]
+            ):
                 zipped = answer.headers.get("Content-Encoding") == "gzip"
                 runtime.spawn(_judge(runtime, policy, briefed, trail, answer.status, bytes(copy), zipped))
 

@@ -25,7 +25,10 @@ def mask(offer: Offer, unavailable: Collection[str], policy: Policy) -> Mask | F
     if offer.forced in names:
         return ForcedToolMasked(names[0])
     hints = dict.fromkeys(policy.rules(name).hint for name in names)
-    notice = " ".join((f"These tools are unavailable for now, so do not call them: {', '.join(names)}.", *hints))
+    narrow = policy.upstream.mask == "allowed_tools"
+    # That notice is a message, which a provider may store and show again in later turns.
+    when = "for the next reply only" if narrow else "for now"
+    notice = " ".join((f"These tools are unavailable {when}, so do not call them: {', '.join(names)}.", *hints))
     # A model that must call something, and has no way to end the run, would be forced onto another tool.
     cornered = offer.required and not any(policy.rules(name).final for name in callable_)
-    return Mask(frozenset(() if cornered else names), notice.strip(), policy.upstream.mask == "allowed_tools")
+    return Mask(frozenset(() if cornered else names), notice.strip(), narrow)

@@ -13,7 +13,7 @@ from proxy.core.history.replay import Replay, fold, replay
 from proxy.core.history.review import Past, Review, by_tool, over_budget, review
 from proxy.core.history.trim import trim
 from proxy.core.mask import ForcedToolMasked, Mask, mask
-from proxy.core.model import Action, Entry, Offer, Outcome, ToolResult
+from proxy.core.model import Action, Entry, Offer, Outcome, ToolCall, ToolResult
 from proxy.core.settings import Policy
 
 
@@ -97,12 +97,22 @@ def plan(ask: Ask, seen: Review, breakers: Mapping[str, Breaker], policy: Policy
     offer = ask.offer
     if ask.single and not ask.stored and seen.fresh and isinstance(ask.history[-1], ToolResult):
         usable = offer.tools.keys() - sick - reasons.keys()
-        if again := replay(seen.fresh, usable if offer.allowed is None else usable & offer.allowed, policy, jitter):
+        if again := replay(
+            [run for run in seen.fresh if _was_valid(run.call, offer)],
+            usable if offer.allowed is None else usable & offer.allowed,
+            policy,
+            jitter,
+        ):
             return again
     chosen = mask(offer, reasons, policy)
     if isinstance(chosen, ForcedToolMasked):
         return chosen
     return Forward(chosen, [Action("mask", reasons[tool], tool) for tool in sorted(chosen.hidden)])
+
+
+def _was_valid(call: ToolCall, offer: Offer) -> bool:
+    schema, arguments = offer.tools.get(call.name), exact.as_object(call.arguments)
+    return schema is None or (arguments is not None and heal.UNREADABLE not in arguments and schema.accepts(arguments))
 
 
 def mask_of(chosen: Plan) -> Mask:

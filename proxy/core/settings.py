@@ -179,6 +179,8 @@ class Policy(Section):
 
         @lru_cache(maxsize=4096)
         def find(name: str) -> ToolRules:
+            if not name:
+                return self._for_unknown_tool()
             globs = (rules for glob, rules in ranked if fnmatchcase(name, glob))
             rules = self.tools.get(name) or next(globs, self.defaults)
             if name in FINAL_NAMES and "final" not in rules.model_fields_set:
@@ -186,6 +188,12 @@ class Policy(Section):
             return rules
 
         return lambda name: find(name[:MAX_NAME])
+
+    def _for_unknown_tool(self) -> ToolRules:
+        """For a result whose call we can't see: cut no more than any tool's rules would."""
+        every = (self.defaults, *self.tools.values())
+        results = Results(**{key: max(getattr(one.results, key) for one in every) for key in Results.model_fields})
+        return ToolRules(results=results, classify=all(one.classify and not one.patterns for one in every))
 
 
 def _merged(base: Any, over: Any) -> Any:

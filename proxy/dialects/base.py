@@ -1,6 +1,7 @@
 """What the exchange needs from a dialect."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
 from proxy.core.history.review import Past
@@ -71,9 +72,9 @@ def summed(total: Any, more: Any) -> Any:
     """Two usage reports as one."""
     if isinstance(total, dict) and isinstance(more, dict):
         return total | {key: summed(total.get(key), value) for key, value in more.items()}
-    if total is None or more is None:
-        return total if more is None else more
-    return more if isinstance(more, bool | str | list) or isinstance(total, str | list | dict) else total + more
+    if all(type(one) in (int, Decimal) for one in (total, more)):
+        return total + more
+    return total if more is None else more
 
 
 def text_of(value: Any) -> str:

@@ -25,6 +25,8 @@ def read_tools(value: Any, _raw: Verbatim) -> Declared:
     for tool in objects_in(value):
         if name := _name(tool):
             tools[name] = None if tool.get("type") == "custom" else Schema(_inner(tool).get("parameters"))
+        elif name := text_of(object_of(tool.get("function")).get("name")):
+            tools[name] = None  # a provider's own kind, such as Kimi's builtin_function
     return Declared(tools, any(tool.get("type") in _HIDING for tool in objects_in(value)))
 
 

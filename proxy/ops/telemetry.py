@@ -70,7 +70,7 @@ class Telemetry:
         self.added_sum += busy
 
     def results(self, runs: Sequence[Run]) -> None:
-        for call, _, outcome in runs:
+        for call, _, outcome, _ in runs:
             tool = self.label(call.name)
             self.counts["result", tool, outcome] += 1
             if not self._policy.rules(call.name).url:

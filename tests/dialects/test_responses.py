@@ -2,12 +2,16 @@
 
 import json
 
+import openai
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
+from proxy.core.calls.ruling import AskAgain
+from proxy.core.settings import Repair
+from proxy.dialects.responses.request import ResponsesRequest
 from tests.rig import wire
 from tests.rig.offline import exchange, payloads, prepared
-from tests.rig.servers import answering
+from tests.rig.servers import answering, streaming
 from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, PARIS, SLOPPY, TOOLS, Talk, check_events, offered
 
 POLICY = {"tools": {"search": {"effect": "read"}, "pay": {"idempotency_arg": "request_id"}}}
@@ -128,3 +132,66 @@ def test_a_stream_that_dies_after_a_whole_call_is_finished():
 async def test_a_background_request_is_only_relayed(talk, provider):
     provider.play(wire.call("get_weather", {"days": "3"}))
     assert (await talk.ask(background=True)).calls == [("get_weather", {"days": "3"})]
+
+
+def function_call(arguments, **rest):
+    return {"type": "function_call", "id": "fc_1", "call_id": "c", "name": "get_weather", "arguments": arguments} | rest
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "custom_tool_call", "id": "i", "call_id": "c", "name": "sh", "input": "rm -rf src"},
+        function_call('{"path": "src', namespace="fs"),
+    ],
+    ids=["custom", "namespaced"],
+)
+def test_a_call_that_is_not_judged_is_still_not_delivered_cut_off(item):
+    final = wire.response(wire.Say(cut=True)) | {"output": [item]}
+    assert isinstance(exchange(TOOLS, [json.dumps(final).encode()], False, "responses")[1], AskAgain)
+
+
+@pytest.mark.parametrize("damaged", ["function_call_arguments.done", "output_item.done", "completed"])
+def test_copies_of_the_arguments_that_disagree_are_made_to_agree(damaged):
+    events = wire.response_events(wire.response(GOOD))
+    events = [one.replace(b'\\": 3}', b"") if f"response.{damaged}".encode() in one else one for one in events]
+    got, _ = exchange(TOOLS, events, True, "responses")
+    assert got != b"".join(events) and json.loads(check_events(payloads(got))["output"][0]["arguments"]) == PARIS
+
+
+def test_a_text_that_ends_in_a_backtick_does_not_hold_what_follows():
+    first, second = (wire.response(wire.Say(text), n)["output"][0] for n, text in enumerate(["See `x`", "More."]))
+    events = wire.response_events(wire.response(DONE) | {"output": [first, second]})
+    reply = ResponsesRequest(json.dumps({"input": "", "stream": True, "tools": TOOLS}).encode()).reply(Repair())
+    assert b'"See `x`"' in (live := b"".join(map(reply.feed, events))) and b'"More."' in live
+
+
+async def test_what_the_provider_has_already_run_survives_a_reprompt(talk, provider):
+    sent = {
+        "type": "mcp_call",
+        "id": "mcp_1",
+        "name": "send",
+        "server_label": "mail",
+        "arguments": "",
+        "output": "sent",
+    }
+    final = wire.response(DONE) | {"output": [sent, function_call("{}")]}
+    provider.play(streaming(wire.response_events(final)) if talk.stream else answering(200, final), GOOD)
+    await talk.ask()
+    assert sent in provider.bodies[1]["input"] and sent in talk.history
+
+
+async def test_a_turn_without_tools_keeps_the_open_key(talk, provider):
+    tools = talk.tools = [wire.tool("pay", cents="integer", request_id="string")]
+    provider.play(pay := wire.call("pay", {"cents": 5}), DONE, pay)
+    first, talk.tools = await talk.ask(), []
+    await follow(talk, DOWN)
+    talk.tools, talk.history = tools, [{"role": "user", "content": "Again"}]
+    assert (await talk.ask(previous_response_id=talk.last.id)).calls == first.calls
+
+
+async def test_an_error_does_not_leave_a_conversation_stuck(talk, provider):
+    provider.play(CUT_OFF, DONE)
+    with pytest.raises(openai.APIError):
+        await talk.ask(conversation=talk.key, tool_choice="required")
+    assert [(await talk.another().ask(conversation=talk.key)).text for _ in range(2)] == ["Done."] * 2

@@ -12,11 +12,11 @@ WRAPPERS = ("arguments", "parameters", "args", "params", "input", "kwargs", "pro
 MAX_LAYERS = 4
 MAX_LENIENT_CHARS = 8_000
 
-_TOKEN = r"<[/|｜]?[\w:|｜▁]{1,40}>|\[/?[A-Z_]{3,20}\]"
+_TOKEN = r"<[/|｜][\w:|｜▁]{1,40}>|</?\w{0,12}(?:call|calls)\|?>|\[/?[A-Z_]{3,20}\]"
 _BEFORE = re.compile(rf"(?:\s|`{{1,4}}[a-zA-Z]{{0,12}}|{_TOKEN}){{0,200}}")
 _TOKENS = re.compile(_TOKEN)
-# What follows the object must not look like more of it, or the closing brace may have come too early.
-_AFTER = re.compile(r"[\s}\]),;`]*+(?:[^\W\d][^\"{}\[\]:=<>]*+)?")
+# Stray closers and a sentence may follow the object. Anything else may be more of it, after a brace that came early.
+_AFTER = re.compile(r"[\s}\]),;`]*+(?:[^\W\da-z_][^\"{}\[\]:=<>_]*+)?")
 
 
 def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:

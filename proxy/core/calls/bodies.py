@@ -28,7 +28,7 @@ def read_body(form: Form, head: re.Match[str], offer: Offer) -> tuple[list[ToolC
         arguments, end = _tags(text, head.end(), form.tags, schema)
         return [ToolCall("", name, exact.dumps(arguments))], end
     fence: Any = _FENCE_OPEN.match(text, head.end())
-    reader = Reader(text, fence.end())
+    reader = Reader(text, fence.end(), form.body is Body.PYTHON)
     if form.body is Body.PYTHON:
         calls = _python(reader)
     elif form.body is Body.CALLS:

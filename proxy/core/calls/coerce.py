@@ -24,7 +24,7 @@ def coerced(value: Any, shape: Shape, depth: int = 0) -> Any:
     return {
         key: coerced(inner, shape.member(key), depth + 1)
         for key, inner in value.items()
-        if inner is not None or key in shape.required or "null" in shape.member(key).types
+        if inner is not None or key in shape.required or key not in shape.declared or "null" in shape.member(key).types
     }
 
 

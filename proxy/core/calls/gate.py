@@ -8,6 +8,7 @@ marked   A marker was seen. All from there on is held until it proves to be pros
 Held text is judged again only when it has grown by a quarter, which keeps the work linear.
 """
 
+import copy
 import re
 import sys
 from enum import Enum
@@ -27,6 +28,7 @@ _TAIL = re.compile(r"[<\[][^<\[]*\Z|`+\Z|~+\Z")
 _LONGEST = max(map(len, _WORDS))
 _SPACE = re.compile(r"\s*")
 _LINE_KEPT = 12
+_QUOTED_LINE = re.compile(r"\s*>| {4}|\t")
 _ITEM = re.compile(r"\s*(?:[-*]|\d+\.)?\s*")
 
 
@@ -41,7 +43,7 @@ class Gate:
     def __init__(self, offer: Offer, lift: bool = True, needs_marker: bool = False) -> None:
         self._offer = offer
         self._opening = Phase.PROSE if needs_marker or offer.wants_format else Phase.START
-        self._phase = self._opening if lift and offer.allowed != frozenset() else Phase.OFF
+        self._phase = self._opening if lift and offer.tools and offer.allowed != frozenset() else Phase.OFF
         self._held: list[str] = []
         self._length = self._due = self._false_starts = 0
         self._line = self._fence = self._quote = ""  # how this line starts, and the open code quotes
@@ -69,6 +71,10 @@ class Gate:
         self._held.append(text)
         self._length += len(text)
         return self._advance(None)[0] if self._length >= self._due else ""
+
+    def may_leak(self) -> bool:
+        """Whether the text would end in a leak if it ended here, whichever way the reply does."""
+        return self.holding and any(copy.copy(self).finish(ending)[1] for ending in (Ending.COMPLETE, Ending.CUT))
 
     def finish(self, ending: Ending) -> tuple[str, Leak | None]:
         """The last of the prose, and the leak that follows it, if any."""
@@ -127,15 +133,15 @@ class Gate:
             at = sign.end()
             if word == "\n":
                 self._line = self._quote = ""
+            elif word[0] in "`~":
+                self._note_quote(word)
+            elif self._fence or self._quote or _QUOTED_LINE.match(self._line):
+                self._note_line(word)
             elif word == THINK_END:
-                self._line = self._quote = self._fence = ""
+                self._line = ""
                 self._phase, self._had_call = self._opening, False
                 if self._phase is Phase.START:
                     return at
-            elif word[0] in "`~":
-                self._note_quote(word)
-            elif self._fence or self._quote or self._line.lstrip().startswith(">"):
-                self._note_line(word)
             else:
                 self._phase = Phase.MARKED
                 return sign.start()

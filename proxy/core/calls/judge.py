@@ -35,6 +35,7 @@ def judge(draft: Draft, case: Case) -> Verdict:
     if leak:
         if leak.fault:
             return Reject((), (Problem("cut_off" if leak.fault == CUT_OFF else "syntax", "", leak.fault),))
+        case = case._replace(offer=case.offer._replace(partial=False))  # only a tool that we can see is lifted
         calls = envelope.unpacked(leak.calls, case.offer, actions)
     if not calls:
         if (draft.announced or draft.calls or leak) and draft.ending is not Ending.REFUSED:
@@ -63,6 +64,9 @@ def _judge_call(
     call: ToolCall, ending: Ending, case: Case, keys: dict[str, OpenKey], actions: list[Action]
 ) -> ToolCall | Problem:
     offer = case.offer
+    unseen = call.opaque or (offer.tools.get(call.name) is None and (offer.partial or call.name in offer.tools))
+    if unseen and ending is not Ending.COMPLETE and exact.as_object(call.arguments) is None:
+        return Problem("cut_off", call.name if call.name in offer.tools else "", CUT_OFF)
     if call.opaque and call.name not in case.masked:
         return call
     name = call.name if offer.partial else names.resolve(call.name, offer.tools)

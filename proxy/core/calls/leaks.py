@@ -7,6 +7,7 @@ only if no further text could change that, so a stream ends the same way however
 import re
 from typing import NamedTuple
 
+from proxy.core import exact
 from proxy.core.calls import names
 from proxy.core.calls.bodies import ARGUMENT_KEYS, CALL_KEYS, NAME_KEYS, read_body
 from proxy.core.calls.families import FORMS, JSON_CALLS, MARKERS, MAX_HEAD, PYTHON_CALLS, WEAK_MARKERS, WRAPPERS, Form
@@ -93,7 +94,7 @@ def unmarked(text: str, start: int, offer: Offer, ending: Ending | None) -> Leak
                 return None if isinstance(fault, CutOff) or len(text) - fault.at < MAX_HEAD else Prose(start)
             cut = isinstance(fault, CutOff) and _began_a_call(text[head.end() :], form, offer)
             return Leak(text[start:], family, (), CUT_OFF) if cut else Prose(start)
-        if not all(call.arguments and names.resolve(call.name, offer.tools) for call in more):
+        if not all(_is_call(call, offer) for call in more):
             return Prose(start)
         calls += more
         at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
@@ -125,6 +126,13 @@ def _opening(text: str, at: int, offer: Offer) -> Form | bool:
     if callee.end() == len(text):
         return len(text) - at < MAX_HEAD and any(tool.startswith(callee[1]) for tool in offer.tools)
     return PYTHON_CALLS if text[callee.end()] == "(" and callee[1] in offer.tools else False
+
+
+def _is_call(call: ToolCall, offer: Offer) -> bool:
+    """Not a bare name, and not a tool's definition."""
+    given = exact.as_object(call.arguments) or {}
+    is_schema = given.get("type") == "object" and isinstance(given.get("properties"), dict)
+    return bool(call.arguments and not is_schema and names.resolve(call.name, offer.tools))
 
 
 def _began_a_call(text: str, form: Form, offer: Offer) -> bool:

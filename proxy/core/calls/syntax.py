@@ -55,8 +55,8 @@ def number(word: str) -> int | Decimal | None:
 
 
 class Reader:
-    def __init__(self, text: str, at: int = 0) -> None:
-        self.text, self.at = text, at
+    def __init__(self, text: str, at: int = 0, python: bool = False) -> None:
+        self.text, self.at, self._python = text, at, python
         self._tokens = 0
 
     def peek(self) -> str:
@@ -159,7 +159,11 @@ class Reader:
         if end < 0:
             raise CutOff(len(self.text))
         self.at, body = end + len(opener), self.text[start:end]
-        return body if opener in _RAW_QUOTES or "\\" not in body else self._unescaped(body, opener[0] == "'")
+        return (
+            body
+            if opener in _RAW_QUOTES or "\\" not in body
+            else self._unescaped(body, self._python or opener[0] == "'")
+        )
 
     def _unescaped(self, body: str, pythonic: bool) -> str:
         escapes = set(_ESCAPE.findall(body))

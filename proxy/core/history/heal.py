@@ -12,6 +12,7 @@ from proxy.core.model import Entry, ToolCall, ToolResult, Turn
 
 NO_RESULT = "No result was recorded for this call. Whether it ran is unknown."
 ORPHAN = "A tool returned this earlier:\n"
+UNREADABLE = "unreadable_arguments"
 MOVED = "result_moved"
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -159,4 +160,4 @@ def _readable(call: ToolCall) -> ToolCall:
     try:
         return call._replace(arguments=exact.dumps(read_arguments(call.arguments)))
     except Unreadable:
-        return call._replace(arguments=exact.dumps({"unreadable_arguments": call.arguments}))
+        return call._replace(arguments=exact.dumps({UNREADABLE: call.arguments}))

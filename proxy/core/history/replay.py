@@ -18,7 +18,7 @@ class Replay(NamedTuple):
 
 def replay(fresh: Sequence[Run], usable: Collection[str], policy: Policy, jitter: float) -> Replay | None:
     calls, wait = [], 0.0
-    for call, result, outcome in fresh:
+    for call, result, outcome, _ in fresh:
         rules, attempt = policy.rules(call.name), ids.attempt(call.id)
         repeatable = rules.effect != "write" and attempt < rules.retry.attempts
         if outcome is Outcome.TOOL_FAILURE and repeatable and call.name in usable:

@@ -37,6 +37,7 @@ class Run(NamedTuple):
     call: ToolCall
     result: ToolResult
     outcome: Outcome
+    at: int  # in the history
 
 
 class Review(NamedTuple):
@@ -53,11 +54,11 @@ def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
     fresh: list[Run] = []
     notable: list[Run] = []
     failed = replayed = False
-    for entry in history:
+    for at, entry in enumerate(history):
         if isinstance(entry, ToolResult):
             call = waiting.pop(entry.call_id, None) or ToolCall(entry.call_id, "", "")
             rules = rules_of(call.name)
-            run = Run(call, entry, outcome_of(entry, call.name, rules))
+            run = Run(call, entry, outcome_of(entry, call.name, rules), at)
             if run.outcome is not Outcome.OK or len(entry.text) > rules.results.max_chars:
                 notable.append(run)
                 failed = True

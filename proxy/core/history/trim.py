@@ -16,18 +16,18 @@ _shortened: Memo[tuple[str, int, str | None], str] = Memo(8_000_000)
 def trim(history: list[Entry], seen: Review, policy: Policy) -> tuple[list[Entry], list[Action], int]:
     """The history, what was done to its fresh results, and how many characters all of it lost."""
     changed: dict[int, ToolResult] = {}
-    fresh = {id(run.result) for run in seen.fresh}
+    fresh = {run.at for run in seen.fresh}
     actions, saved = [], 0
     for run in seen.notable:
         text = _short(run, policy.rules(run.call.name))
         if text != run.result.text:
-            changed[id(run.result)] = run.result._replace(text=text, edited=True)
+            changed[run.at] = run.result._replace(text=text, edited=True)
             cut = max(len(run.result.text) - len(text), 0)
             saved += cut
-            if id(run.result) in fresh:
+            if run.at in fresh:
                 rule = "note" if not cut else "result" if run.outcome is Outcome.OK else "error"
                 actions.append(Action("truncate", rule, run.call.name))
-    return [changed.get(id(entry), entry) for entry in history] if changed else history, actions, saved
+    return [changed.get(at, entry) for at, entry in enumerate(history)] if changed else history, actions, saved
 
 
 def _short(run: Run, rules: ToolRules) -> str:
@@ -36,7 +36,7 @@ def _short(run: Run, rules: ToolRules) -> str:
         limit, note = rules.results.max_chars, None
     else:
         limit, note = rules.results.max_error_chars, _note(run, rules)
-    if len(text) <= limit and not note:
+    if len(text) <= limit and (not note or note[:40] in text):  # a stored conversation resends what we wrote
         return text
     short = _shortened.get((text, limit, note))
     if short is None:

@@ -56,7 +56,8 @@ def _marker(count: int, unit: str = "characters") -> str:
 def _shorten(text: str, limit: int, shorten: Shorten) -> str:
     if len(text) <= limit:
         return text
-    if text[:100].lstrip()[:1] + text[-100:].rstrip()[-1:] not in ("{}", "[]", '""'):
+    bare = text.strip()
+    if bare[:1] + bare[-1:] not in ("{}", "[]", '""'):
         return shorten(text, limit)
     if len(text) > MAX_JSON_CHARS:
         return _string(text, limit, shorten)

@@ -127,7 +127,10 @@ class StreamedReply(Streamed):
         return out + sse.write(last | ({"usage": usage} if usage else {})) + DONE
 
     def fail(self, error: Json | None) -> bytes:
-        return sse.write({"error": error}) + DONE if error else self._error_event + DONE * self._done
+        if error:
+            return sse.write({"error": error}) + DONE
+        steps = [{"index": at, "delta": {"content": one.prose}} for at, one in self._choices.items() if one.prose]
+        return (sse.write(self._head | {"choices": steps}) if steps else b"") + self._error_event + DONE * self._done
 
     def _event(self, raw: bytes, data: bytes | None) -> bytes:
         self._lane = None

@@ -30,12 +30,7 @@ class Events:
         self.output.append(item)
         if kind == "message":
             out = self.make("output_item.added", index, item=item | {"content": [], "status": "in_progress"})
-            for at, part in enumerate(objects_in(item.get("content"))):
-                where = {"item_id": item.get("id"), "content_index": at}
-                out += self.make(
-                    "content_part.added", index, **where, part=part | ({"text": ""} if "text" in part else {})
-                )
-                out += self.text(index, at, text_of(part.get("text"))) + self.close_part(index, at, part)
+            out += b"".join(self.whole_part(index, *each) for each in enumerate(objects_in(item.get("content"))))
         elif kind in _FIELDS:
             (field, event), where = _FIELDS[kind], {"item_id": item.get("id")}
             out = self.make("output_item.added", index, item=item | {field: "", "status": "in_progress"})
@@ -44,6 +39,11 @@ class Events:
         else:
             out = self.make("output_item.added", index, item=item)
         return out + self.close_item(index, item)
+
+    def whole_part(self, index: int, at: int, part: Json) -> bytes:
+        where = {"item_id": self.output[index].get("id"), "content_index": at}
+        out = self.make("content_part.added", index, **where, part=part | ({"text": ""} if "text" in part else {}))
+        return out + self.text(index, at, text_of(part.get("text"))) + self.close_part(index, at, part)
 
     def text(self, index: int, part: int, delta: str) -> bytes:
         where = {"item_id": self.output[index].get("id"), "content_index": part}

@@ -17,10 +17,13 @@ CALLS = ("function_call", "custom_tool_call")
 CLIENT_RUN = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call", "mcp_approval_request")
 OWN_CALL, OWN_MESSAGE = "fc_tm1", "msg_tm1"  # ids that the provider has never seen
 REFERENCE = "item_reference"
+MORE_TOOLS = "more_tools"
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
 
-class Reference(Verbatim):
+class Unpaired(Verbatim):
+    """An item that may be a call which we can't pair with its output, so that nothing may be healed."""
+
     __slots__ = ()
 
 
@@ -36,12 +39,14 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
         call = read_call(item)
         malformed = not call.opaque and exact.as_object(text_of(item.get("arguments"))) is None
         return Turn((call,), False, "", ((raw, True),), checksum(raw), own, malformed)
-    if own:
+    if text_of(item.get("id")).startswith(OWN_MESSAGE):
         # The only message that the proxy writes is this one, so a reference to it needs no store.
         said = content.joined(item.get("content")) or EXHAUSTED
         return Turn((), True, "", ((Verbatim(exact.dumps({"role": "assistant", "content": said})), False),), 0, True)
-    if kind == REFERENCE:
-        return Turn((), True, "", ((Reference(raw), False),), checksum(raw))
+    if kind in ("additional_tools", "tool_search_output"):
+        return Message(MORE_TOOLS, source=raw)
+    if kind == REFERENCE or kind in CLIENT_RUN:
+        return Turn((), True, "", ((Unpaired(raw), False),), checksum(raw))
     if (kind == "message" and item.get("role") != "assistant") or kind.endswith(("_output", "_response")):
         role = text_of(item.get("role"))
         # Unlike some chat templates, this API takes a system message anywhere.
@@ -95,7 +100,7 @@ def write_items(history: Iterable[Entry]) -> list[Any]:
 
 def _turn(turn: Turn) -> list[Any]:
     if turn.text:
-        return [{"role": "assistant", "content": turn.text}]
+        return [*(item for item, _ in turn.source or ()), {"role": "assistant", "content": turn.text}]
     if turn.source is not None and not turn.edited:
         return [item for item, _ in turn.source]
     calls = iter([without_own_id(write_call(call)) for call in turn.calls])

@@ -30,7 +30,7 @@ class Attempts:
         self._spent: Json | None = None
         self.delivered: Json = {}  # the response as the client got it
         self.rewritten = False  # it differs from the provider's copy
-        self.withheld: list[str] = []  # ids of calls that are in the provider's copy alone
+        self.drafted: list[str] = []  # the ids of the calls in the provider's copy
 
     def _own(self) -> Json:
         """A response that no provider wrote."""
@@ -47,6 +47,7 @@ class Attempts:
         written = [item for item in items if item.get("type") in CALLS]
         if not written and items and items[-1].get("type") == "reasoning" and not said(items).strip():
             leak = read_reasoning(content.joined(items[-1].get("content")), ending, self._offer, self._repair.lift)
+        self.drafted = [text_of(item.get("call_id")) for item in written]
         regular = all(isinstance(item.get("arguments", item.get("input")), str) for item in written)
         return Draft(tuple(map(read_call, written)), ending, bool(written), leak, () if regular else ("envelope",))
 
@@ -55,7 +56,7 @@ class Attempts:
             self._spent = summed(self._spent, response.get("usage"))
         self.rewritten = True
         if all(call.source is None for call in calls):
-            return Turn(text=said(items))
+            return Turn(text=said(items), source=tuple((item, False) for item in already_run(items)))
         kept = [item for item in items if item.get("type") not in CLIENT_RUN]
         bare = [item for item in kept if item.get("type") == "reasoning" and not item.get("encrypted_content")]
         if self._request.get("store") is False and not all(item.get("content") for item in bare):
@@ -79,8 +80,7 @@ class Attempts:
         if verdict is None or not verdict.actions:
             return [(item, item) for item in items]
         if verdict.text:
-            self.withheld = [text_of(item.get("call_id")) for item in items if item.get("type") in CALLS]
-            return [(None, own_message(verdict.text))]
+            return [*((item, item) for item in already_run(items)), (None, own_message(verdict.text))]
         groups: dict[int | None, list[Json]] = {}  # a call with no source follows the one before it
         owner = None
         for call in verdict.calls:
@@ -95,6 +95,7 @@ class Attempts:
 class WholeReply(Attempts, Whole):
     def __init__(self, offer: Offer, repair: Repair, request: Json) -> None:
         super().__init__(offer, repair, request)
+        self._earlier: list[Json] = []
         self._begin()
 
     def _begin(self) -> None:
@@ -118,6 +119,7 @@ class WholeReply(Attempts, Whole):
 
     def reject(self, calls: tuple[ToolCall, ...]) -> tuple[bytes, Turn]:
         turn = self._rejected(self._response, self._items, calls)
+        self._earlier += already_run(self._items)
         self._begin()
         return b"", turn
 
@@ -127,13 +129,22 @@ class WholeReply(Attempts, Whole):
             part["text"] = without_leak(part["text"], self._leak)
             if not said(self._items[-1:]):
                 self._items.pop()
-        response = self._closed(self._response, [item for _, item in self._output(self._items, verdict)], verdict)
+        response = self._closed(
+            self._response, self._earlier + [item for _, item in self._output(self._items, verdict)], verdict
+        )
         return exact.encode(exact.dumps(response)) if self.rewritten else self.abandon()
 
     def _last_text(self) -> Json | None:
         last = self._items[-1] if self._items else {}
         parts = objects_in(last.get("content")) if last.get("type") == "message" else []
         return parts[-1] if parts and text_of(parts[-1].get("text")) else None
+
+
+def already_run(items: list[Json]) -> list[Json]:
+    """What the provider has done by itself, such as MCP calls, with its reasoning. No rejection undoes that."""
+    ours = ("message", "reasoning", *CALLS, *CLIENT_RUN)
+    kinds = [item.get("type") for item in items] + ["message"]
+    return [item for at, item in enumerate(items) if kinds[at + (kinds[at] == "reasoning")] not in ours]
 
 
 def said(items: list[Json]) -> str:

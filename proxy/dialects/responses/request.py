@@ -7,13 +7,13 @@ from proxy.core import exact
 from proxy.core.exact import Verbatim
 from proxy.core.history.review import Past
 from proxy.core.mask import Mask
-from proxy.core.model import Entry, ToolResult, Turn
+from proxy.core.model import Entry, Message, Offer, ToolResult, Turn
 from proxy.core.plan import Ask
 from proxy.core.settings import Repair
 from proxy.dialects import tools
 from proxy.dialects.base import Json, Link, NotInspected, Reply, object_of, objects_in, text_of
 from proxy.dialects.document import Document
-from proxy.dialects.responses.items import Reference, merged, read_item, without_own_id, write_items
+from proxy.dialects.responses.items import MORE_TOOLS, Unpaired, merged, read_item, without_own_id, write_items
 from proxy.dialects.responses.reply import Attempts, WholeReply
 from proxy.dialects.responses.stream import StreamedReply
 
@@ -25,8 +25,7 @@ class ResponsesRequest:
     def __init__(self, body: bytes) -> None:
         self._body, self._document = body, Document(body, _EACH, _WHOLE)
         fields = self._document.fields
-        if fields.get("background"):
-            raise NotInspected("background")
+        self._background = bool(fields.get("background"))
         given = fields.get("input", [])
         if isinstance(given, str):
             given = [_entry(exact.dumps({"role": "user", "content": given}))]
@@ -37,7 +36,7 @@ class ResponsesRequest:
         self._parent = text_of(fields.get("previous_response_id")) or None
         self._given: list[Entry] = given
         self._lone_reasoning = self._resumed = False
-        self.linked = bool(self._conversation) or fields.get("store") is not False
+        self.linked = not self._background and (bool(self._conversation) or fields.get("store") is not False)
         self.follows = self._conversation or self._parent
         self.ask = self._ask()
 
@@ -48,6 +47,9 @@ class ResponsesRequest:
             self.ask = self._ask()
 
     def write(self, history: list[Entry], mask: Mask) -> bytes:
+        if self._background:
+            relinked = {"input": write_items(merged(self._given)), "previous_response_id": self._parent}
+            return self._document.write(relinked) if self._resumed else self._body
         changes = tools.masked(self._document, mask, nested=False)
         edited = history is not self.ask.history or self._resumed or self._own_ids or self._lone_reasoning
         if edited or (mask.notice and mask.narrow):
@@ -75,7 +77,8 @@ class ResponsesRequest:
         assert isinstance(reply, Attempts)
         if self._conversation:
             # Its copy of a withheld call still wants an output, so the next request brings one.
-            outputs = write_items(ToolResult(call_id, WITHHELD) for call_id in reply.withheld)
+            delivered = {item.get("call_id") for item in objects_in(reply.delivered.get("output"))}
+            outputs = write_items(ToolResult(one, WITHHELD) for one in reply.drafted if one not in delivered)
             return self._conversation, Link(after, None, tuple(map(exact.dumps, outputs)))
         name = text_of(reply.delivered.get("id"))
         if not name:
@@ -87,12 +90,15 @@ class ResponsesRequest:
 
     def _ask(self) -> Ask:
         fields, history = self._document.fields, merged(self._given)
+        if self._background:
+            return Ask([], Offer({}, partial=True), fields.get("stream") is True, whole=False, stored=True)
         turns = [entry for entry in self._given if isinstance(entry, Turn)]
         self._own_ids = any(turn.edited for turn in turns)
         stored = bool(self._conversation or self._parent)
-        whole = not stored and not any(isinstance(turn.source[0][0], Reference) for turn in turns)
+        whole = not stored and not any(isinstance(turn.source[0][0], Unpaired) for turn in turns)
         wants_format = object_of(object_of(fields.get("text")).get("format")).get("type", "text") != "text"
-        offer = tools.read_offer(fields, wants_format, partial=bool(fields.get("prompt")))
+        more = any(isinstance(entry, Message) and entry.role == MORE_TOOLS for entry in history)
+        offer = tools.read_offer(fields, wants_format, more or bool(fields.get("prompt")) or not fields.get("tools"))
         return Ask(history, offer, fields.get("stream") is True, True, whole, stored, False, bool(self._conversation))
 
 

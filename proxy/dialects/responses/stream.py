@@ -9,18 +9,20 @@ events and the final response agree.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from proxy.core import exact
 from proxy.core.calls.gate import Gate, closing
-from proxy.core.model import Accept, Draft, Leak, Offer, ToolCall, Turn
+from proxy.core.model import Accept, Draft, Ending, Leak, Offer, ToolCall, Turn
 from proxy.core.settings import Repair
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.document import read_json
 from proxy.dialects.intake import Streamed
 from proxy.dialects.responses.events import Events
 from proxy.dialects.responses.items import CALLS, CLIENT_RUN
-from proxy.dialects.responses.reply import Attempts, ending_of
+from proxy.dialects.responses.reply import Attempts, already_run, ending_of
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _CLOSINGS = ("response.completed", "response.incomplete")
+_ARGUMENT_ENDS = ("response.function_call_arguments.done", "response.custom_tool_call_input.done")
 _ARGUMENT_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 
 
@@ -31,6 +33,11 @@ class _Item:
     done: bool = False  # the provider has finished it
     closed: bool = False  # and the client knows
     fragments: list[str] = field(default_factory=list)
+    versions: list[str] = field(default_factory=list)  # of a call's arguments, wherever else they were given
+
+    def note(self, holder: Json) -> None:
+        if isinstance(arguments := holder.get("arguments", holder.get("input")), str):
+            self.versions.append(arguments)
 
 
 @dataclass
@@ -60,7 +67,7 @@ class StreamedReply(Attempts, Streamed):
         self._by_index: dict[int, _Item] = {}
         self._text: _Text | None = None
         self._response: Json = {}
-        self._error_event: tuple[Json, bytes] = {}, b""
+        self._error_events: list[tuple[Json, bytes]] = []
         self._regular = False
 
     def end(self) -> tuple[bytes, list[Draft]]:
@@ -68,11 +75,15 @@ class StreamedReply(Attempts, Streamed):
         self._items += [
             _Item(value, done=True) for value in objects_in(self._response.get("output"))[len(self._items) :]
         ]
+        final = {text_of(one.get("id")): one for one in objects_in(self._response.get("output")) if one.get("id")}
+        for item in self._items:
+            item.note(final.get(text_of(item.value.get("id")), {}))
         items = [self._settled(item) for item in self._items]
         ending, text, leak = ending_of(self._response, items), self._text, None
         if text:
             text.prose, text.leak = text.gate.finish(ending)
-            leak = text.leak if items and text.item.value is items[-1] else None
+            is_last = text.item.value is items[-1] and text.at >= len(objects_in(items[-1].get("content"))) - 1
+            leak = text.leak if is_last else None
         draft = self._draft(items, ending, leak)
         if draft.calls and (not self._response or any(map(_disagrees, self._items))):
             draft = draft._replace(mended=("stream",))
@@ -81,6 +92,8 @@ class StreamedReply(Attempts, Streamed):
     def reject(self, calls: tuple[ToolCall, ...]) -> tuple[bytes, Turn]:
         turn = self._rejected(self._response, [item.value for item in self._items], calls)
         out = self._close_open(keep_leak=False)
+        unsent = already_run([item.value for item in self._items if item.index is None])
+        out += b"".join(map(self._events.whole_item, unsent))
         self._begin()
         return out, turn
 
@@ -111,12 +124,15 @@ class StreamedReply(Attempts, Streamed):
 
     def fail(self, error: Json | None) -> bytes:
         if error is None:
-            event, raw = self._error_event
-            if "response" in event and self._head.get("id") not in (None, object_of(event["response"]).get("id")):
-                return self._events.send(event | {"response": event["response"] | {"id": self._head["id"]}})
-            return self._events.send(event, raw)
+            return b"".join(self._error(*each) for each in self._error_events)
         flat = {"code": error.get("code"), "message": error.get("message"), "param": error.get("param")}
         return self._events.send({"type": "error", **flat, "error": error})
+
+    def _error(self, event: Json, raw: bytes) -> bytes:
+        failed = object_of(event.get("response"))
+        if failed and self._head.get("id") not in (None, failed.get("id")):
+            return self._events.send(event | {"response": failed | {"id": self._head["id"]}})
+        return self._events.send(event, raw)
 
     def _event(self, raw: bytes, data: bytes | None) -> bytes:
         event = read_json(data) if data else None
@@ -130,7 +146,8 @@ class StreamedReply(Attempts, Streamed):
         if kind in _CLOSINGS:
             self._response = object_of(event.get("response"))
         elif kind in ("error", "response.failed") or event.get("error"):
-            self.error, self._error_event = object_of(event.get("response")) or event, (event, raw)
+            self.error = self.error or object_of(event.get("response")) or event
+            self._error_events.append((event, raw))
         elif isinstance(event.get("output_index"), int):
             return self._item_event(event, raw)
         elif not self._held:
@@ -152,6 +169,9 @@ class StreamedReply(Attempts, Streamed):
             self._items.append(item)
         if kind == "response.output_item.done":
             item.value, item.done = written, True
+            item.note(written)
+        elif kind in _ARGUMENT_ENDS:
+            item.note(event)
         elif kind in _ARGUMENT_DELTAS:
             item.fragments.append(text_of(event.get("delta")))
         if item.index is None:
@@ -165,6 +185,9 @@ class StreamedReply(Attempts, Streamed):
         if kind == "response.output_text.done" and (text := self._text_of(item, event)):
             rest = text_of(event.get("text"))[text.length :]
             out = self._delta(text, rest, None, None) if rest else b""
+            if text.gate.holding and not text.gate.may_leak():
+                out += self._events.text(item.index, text.at, text.gate.finish(Ending.COMPLETE)[0])
+                self._text = None
         text = self._text
         if text and text.item is item and kind != "response.output_text.annotation.added":
             if text.gate.holding:
@@ -197,8 +220,11 @@ class StreamedReply(Attempts, Streamed):
         kind, joined = item.value.get("type"), "".join(item.fragments)
         if kind in CALLS:
             name = "arguments" if kind == "function_call" else "input"
-            if joined and not (item.done and item.value.get(name)):
-                item.value = item.value | {name: joined}
+            given = list(dict.fromkeys(filter(None, (joined, *item.versions))))
+            whole = [one for one in given if exact.as_object(one) is not None] if len(given) > 1 else given
+            # Whole versions that differ are joined, which the judge takes for one call only if they mean the same.
+            if given:
+                item.value = item.value | {name: "".join(whole) or max(given, key=len)}
         elif kind == "message" and not item.done:
             part = {"type": "output_text", "text": joined, "annotations": []}
             item.value = item.value | {"content": [part], "status": "incomplete"}
@@ -217,11 +243,14 @@ class StreamedReply(Attempts, Streamed):
                 part = own | {"text": "".join(text.passed) + rest}
                 item.value = item.value | {"content": [*parts[: text.at], part, *parts[text.at + 1 :]]}
                 out += self._events.text(item.index, text.at, rest) + self._events.close_part(item.index, text.at, part)
+                out += b"".join(
+                    self._events.whole_part(item.index, at, one) for at, one in enumerate(parts) if at > text.at
+                )
             out += self._events.close_item(item.index, item.value)
         return out
 
 
 def _disagrees(item: _Item) -> bool:
-    """Whether a call's deltas say something other than the finished item."""
-    arguments = item.value.get("arguments")
-    return isinstance(arguments, str) and (not item.done or "".join(item.fragments) not in ("", arguments))
+    """Whether a call's deltas, their done event, the item and the final response fail to say one thing."""
+    said = {*item.versions, *filter(None, ["".join(item.fragments)])}
+    return item.value.get("type") in CALLS and (not item.done or len(said) > 1)

@@ -152,7 +152,13 @@ def test_an_example_is_never_lifted(form):
     for seed in range(10):
         dice = random.Random(seed)
         text, _, offer = rendered(form, dice)
-        for example in (f"Like this:\n````\n{text}\n````", f"{text}\nThat is how it looks.", f"~~~\n{text}"):
+        quoted = [before + text.replace("\n", before) for before in ("\n> </think>", "\n    ")]
+        for example in (
+            *(f"See:{one}" for one in quoted),
+            f"Like this:\n````\n{text}\n````",
+            f"{text}\nThat is how it looks.",
+            f"~~~\n{text}",
+        ):
             assert through(example, offer, dice) == (example, None)
 
 
