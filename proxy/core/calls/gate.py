@@ -24,7 +24,7 @@ _SIGN = re.compile("|".join(("`+", "~~~+", "\n", *map(re.escape, sorted(_WORDS, 
 SIGN_STARTS = "<[`~\n"
 _SPECIAL = re.compile(f"[{re.escape(SIGN_STARTS)}]")
 _BEGINNINGS = frozenset(word[:length] for word in _WORDS for length in range(1, len(word)))
-_TAIL = re.compile(r"[<\[][^<\[]*\Z|`+\Z|~+\Z")
+_TAIL = re.compile(r"[<\[][^<\[]*\Z")
 _LONGEST = max(map(len, _WORDS))
 _SPACE = re.compile(r"\s*")
 _LINE_KEPT = 12
@@ -65,8 +65,7 @@ class Gate:
         if self._phase is Phase.OFF:
             return text
         if self._phase is Phase.PROSE and not self._held and not _SPECIAL.search(text):
-            if len(self._line) < _LINE_KEPT:
-                self._line += text[:_LINE_KEPT]
+            self._note_line(text)
             return text
         self._held.append(text)
         self._length += len(text)
@@ -124,8 +123,9 @@ class Gate:
     def _scan(self, text: str, at: int, final: bool) -> int:
         """Pass prose, and stop where the phase changes or where the text may yet grow into a sign."""
         end = len(text)
-        tail = None if final else _TAIL.search(text, max(at, end - _LONGEST))
-        if tail and (tail[0] in _BEGINNINGS or tail[0][0] in "`~"):
+        if not final and text[-1] in "`~":
+            end = max(len(text.rstrip(text[-1])), at)
+        elif not final and (tail := _TAIL.search(text, max(at, end - _LONGEST))) and tail[0] in _BEGINNINGS:
             end = tail.start()
         for sign in _SIGN.finditer(text, at, end):
             word = sign[0]
@@ -150,7 +150,7 @@ class Gate:
 
     def _note_line(self, text: str) -> None:
         if len(self._line) < _LINE_KEPT:
-            self._line += text[:_LINE_KEPT]
+            self._line += text[: _LINE_KEPT - len(self._line)]
 
     def _note_quote(self, run: str) -> None:
         starts_line = len(self._line) < _LINE_KEPT and _ITEM.fullmatch(self._line)
