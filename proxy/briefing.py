@@ -26,6 +26,7 @@ Dialect = Callable[[bytes], Request]
 
 class Brief(NamedTuple):
     wire: Request
+    size: int
     caller: Caller
     board: Board
     before: Past  # what is known of turns that the request doesn't hold
@@ -54,7 +55,7 @@ async def brief(
         own = await _observe(runtime, policy, caller, wire, studied.review, known.own)
         known = known if own is known.own else known._replace(own=own)
     chosen = plan(wire.ask, studied.review, known.sick(policy), policy, time.time(), random.random())
-    return Brief(wire, caller, known.own, before, studied, chosen)
+    return Brief(wire, size, caller, known.own, before, studied, chosen)
 
 
 async def _observe(
@@ -77,14 +78,16 @@ async def _observe(
 
 
 async def note_calls(runtime: Runtime, policy: Policy, briefed: Brief, calls: Sequence[ToolCall]) -> None:
-    """Calls are leaving: each awaits a result, and one to a half-open tool is a probe."""
+    """Calls are leaving: each awaits a result, one to a half-open tool is a probe, and gaps are told."""
     runtime.telemetry.delivered(briefed.caller.credential, calls)
     board = briefed.board
     for call in calls:
-        if policy.has_keys and (name := policy.rules(call.name).idempotency_arg):
-            schema = briefed.wire.ask.offer.tools.get(call.name)
-            if not schema or name not in schema.shape.declared:
-                runtime.telemetry.report(Action("key", "undeclared", call.name))
+        schema = briefed.wire.ask.offer.tools.get(call.name)
+        if schema and not schema.usable:
+            runtime.telemetry.report(Action("relay", "unusable_schema", call.name))
+        name = policy.has_keys and policy.rules(call.name).idempotency_arg
+        if name and not (schema and name in schema.shape.declared):
+            runtime.telemetry.report(Action("key", "undeclared", call.name))
         if call.name in board.sick:
             board = await runtime.ledger.record(briefed.caller.scope, {call.name: Event.PROBE}, board, policy)
 

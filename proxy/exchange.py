@@ -105,7 +105,10 @@ class Exchange:
 
     async def _judge(self, drafts: list[Draft], heard: Heard) -> web.StreamResponse | None:
         try:
-            ruling = await self._trail.work(heard.size, rule, drafts, self._ask, self._case, self._reprompts)
+            # The request counts too, since its schemas are compiled on first use.
+            ruling = await self._trail.work(
+                heard.weight + self._brief.size, rule, drafts, self._ask, self._case, self._reprompts
+            )
         except Exception as fault:
             return await self._abandon(heard, fault)
         self._trail.report(ruling.actions)
@@ -114,7 +117,7 @@ class Exchange:
                 out, turn = self._reply.reject(rejected.calls)
                 if out:
                     await self._outlet.send(out)
-                self._corrections += await self._trail.work(heard.size, feedback, rejected, turn, self._case)
+                self._corrections += await self._trail.work(heard.weight, feedback, rejected, turn, self._case)
                 self._reprompts += 1
                 return None
             case GiveUp(actions):
@@ -128,7 +131,7 @@ class Exchange:
                     await self._outlet.send(self._reply.deliver(verdicts))
                     return self._outlet.cut()
                 return await self._deliver(
-                    verdicts, heard.headers if heard.status == 200 else CIMultiDict(), heard.size
+                    verdicts, heard.headers if heard.status == 200 else CIMultiDict(), heard.weight
                 )
 
     def _drafts(self, heard: Heard) -> list[Draft]:
@@ -175,9 +178,9 @@ class Exchange:
         return await self._runtime.upstream.send(self._policy.upstream, "POST", path, headers, body, inflate=True)
 
     async def _deliver(
-        self, verdicts: Sequence[Accept | None], headers: CIMultiDict[str], size: int = 0
+        self, verdicts: Sequence[Accept | None], headers: CIMultiDict[str], weight: int = 0
     ) -> web.StreamResponse:
-        body = await self._trail.work(size, self._reply.deliver, verdicts)
+        body = await self._trail.work(weight, self._reply.deliver, verdicts)
         await self._remember(verdicts[0].calls if verdicts[0] else ())
         headers.setdefault("Content-Type", EVENT_STREAM if self._ask.stream else "application/json")
         return await self._finish(200, headers, body)

@@ -15,15 +15,16 @@ from proxy.dialects.document import read_json
 from proxy.dialects.provider_errors import error_in
 from proxy.downstream import Outlet
 from proxy.errors import Refusal
-from proxy.ops.trail import Trail
+from proxy.ops.trail import HEAVY, Trail
 
-_BURST = 1 << 14  # after this much of a fast stream, other callers get their turn
+_REPLY_WEIGHT = 4  # repairing a byte can cost this many times more than reading one
+_BURST = HEAVY // _REPLY_WEIGHT
 
 
 class Heard(NamedTuple):
     status: int
     headers: CIMultiDict[str]
-    size: int
+    weight: int  # of the work on it, in bytes of a request
     drafts: list[Draft]
     error: Json | None = None
     body: bytes = b""  # of an answer whose status is an error
@@ -40,7 +41,7 @@ def plain_headers(answer: aiohttp.ClientResponse) -> CIMultiDict[str]:
 
 async def hear_error(answer: aiohttp.ClientResponse, policy: Policy) -> Heard:
     body = await _whole(answer, policy)
-    return Heard(answer.status, plain_headers(answer), len(body), [], error_in(read_json(body)), body)
+    return Heard(answer.status, plain_headers(answer), len(body) * _REPLY_WEIGHT, [], error_in(read_json(body)), body)
 
 
 async def hear_whole(answer: aiohttp.ClientResponse, reply: Reply, policy: Policy, trail: Trail) -> Heard:
@@ -64,6 +65,7 @@ async def _pump(
     content: aiohttp.StreamReader, reply: Reply, outlet: Outlet, policy: Policy, trail: Trail
 ) -> tuple[int, Refusal | None]:
     size, most, feed, clock = 0, policy.limits.max_body, reply.feed, time.perf_counter
+    line = 0  # bytes since a chunk held a newline
     while True:
         try:
             chunk = await content.readany()
@@ -74,23 +76,27 @@ async def _pump(
         size += len(chunk)
         if size > most:
             raise _too_large(policy)
-        began = clock()
-        out = feed(chunk)
-        trail.busy += clock() - began
+        line += len(chunk)
+        if line < _BURST:
+            began = clock()
+            out = feed(chunk)
+            trail.busy += clock() - began
+        else:
+            out = await trail.work(HEAVY, feed, chunk)
+        line = 0 if 10 in chunk else line
         if out:
             await outlet.send(out)
-        if len(chunk) > _BURST:
-            await asyncio.sleep(0)
 
 
 async def _ended(
     reply: Reply, headers: CIMultiDict[str], size: int, broken: Refusal | None, trail: Trail
 ) -> tuple[bytes, Heard]:
+    weight = size * _REPLY_WEIGHT
     try:
-        out, drafts = await trail.work(size, reply.end)
+        out, drafts = await trail.work(weight, reply.end)
     except Exception as fault:
-        return b"", Heard(200, headers, size, [], fault=fault)
-    return out, Heard(200, headers, size, drafts, reply.error and error_in(reply.error), broken=broken)
+        return b"", Heard(200, headers, weight, [], fault=fault)
+    return out, Heard(200, headers, weight, drafts, reply.error and error_in(reply.error), broken=broken)
 
 
 async def _whole(answer: aiohttp.ClientResponse, policy: Policy) -> bytes:

@@ -15,7 +15,7 @@ from openai import AsyncAzureOpenAI
 from yarl import URL
 
 from tests.rig import program, wire
-from tests.rig.servers import Proxy, answering, free_port, streaming
+from tests.rig.servers import Proxy, answering, free_port, streaming, until
 from tests.rig.talk import GOOD, PARIS, SLOPPY, TOOLS, Talk
 
 CHAT = "/v1/chat/completions"
@@ -54,6 +54,14 @@ async def test_an_unreadable_body_is_relayed_once_and_counted(running, provider,
     async with http.post(proxy.url + CHAT, data=body) as reply, http.get(f"{proxy.ops}/metrics") as metrics:
         assert (await reply.read(), provider.raw) == (b"theirs", [body])
         assert 'toolmend_uninspected_total{rule="unreadable_body"' in await metrics.text()
+
+
+async def test_a_schema_that_cannot_be_used_blocks_nothing_and_is_counted(running, provider):
+    provider.play(GOOD)
+    proxy = await running()
+    talk = Talk(proxy.url, tools=[{"name": "get_weather", "parameters": {"type": "dict"}}])
+    assert (await talk.ask()).calls == [("get_weather", PARIS)]
+    await until(lambda: "rule=unusable_schema" in proxy.log.read_text())
 
 
 async def test_the_bypass_and_actions_headers(running, provider, http):

@@ -12,7 +12,7 @@ from proxy.dialects.base import NotInspected
 from proxy.ops import logs
 from proxy.ops.telemetry import Telemetry
 
-HEAVY = 400_000  # bytes of input from which work leaves the event loop, so that other callers don't wait for it
+HEAVY = 256_000  # bytes of input from which work leaves the event loop, so that other callers don't wait for it
 _REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")

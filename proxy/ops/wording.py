@@ -52,7 +52,11 @@ _WORDS = {
         "reused": "gave a repeated call its earlier idempotency key",
     },
     "breaker": {"opened": "opened the breaker", "closed": "closed the breaker"},
-    "relay": {"link_too_large": "could not remember a rewritten reply", "": "relayed a body without inspecting it"},
+    "relay": {
+        "unusable_schema": "could not use the tool's schema, so a call was not validated",
+        "link_too_large": "could not remember a rewritten reply",
+        "": "relayed a body without inspecting it",
+    },
     "unanswered": {"": "saw no result for a call; the agent may have crashed"},
     "gateway": {
         "no_key": "found no idempotency key in a call, so it is not locked",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from proxy.core.settings import MAX_NAME
 
@@ -31,9 +32,10 @@ def resolve(name: str, declared: Collection[str]) -> str | None:
         if spelling in declared:
             return spelling
     wanted = set(map(_plain, spellings)) - {""}
-    matches = [tool for tool in declared if _plain(tool) in wanted]
+    matches = [tool for tool in declared if len(tool) <= MAX_NAME and _plain(tool) in wanted]
     return matches[0] if len(matches) == 1 else None
 
 
+@lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
     return _SEPARATORS.sub("", name).lower()

@@ -21,6 +21,10 @@ class Schema:
     def __init__(self, written: Any) -> None:
         self.root: Node = written if isinstance(written, dict) else {}
 
+    @property
+    def usable(self) -> bool:
+        return self._validator is not None
+
     @cached_property
     def shape(self) -> Shape:
         return Shape(self.root, [self.root])

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from proxy.core import exact
 
 MAX_JSON_CHARS = 8_000_000
+MAX_DEPTH = 8  # what must be cut below this level becomes a string, since each level measures it anew
 _MARKER_ROOM = 44
 _SMALLEST = 60
 _ERROR_EDGE = 20_000
@@ -18,6 +20,7 @@ _NOISE = re.compile(
 )
 
 Shorten = Callable[[str, int], str]
+Fit = Callable[[Any, int], str]
 
 
 def shorten_result(text: str, limit: int) -> str:
@@ -105,18 +108,21 @@ def _bracketed(value: Any, parts: list[str]) -> str:
     return ("{%s}" if isinstance(value, dict) else "[%s]") % ",".join(parts)
 
 
-def _fit(value: Any, room: int, shorten: Shorten) -> str:
+def _fit(value: Any, room: int, shorten: Shorten, depth: int = 0) -> str:
     if (text := _whole(value, room)) is not None:
         return text
     if isinstance(value, str):
         return _string(value, room, shorten)
     if room < _SMALLEST or not isinstance(value, dict | list):
         return '"…"'
+    if depth == MAX_DEPTH:
+        return _string(exact.dumps(value), room, shorten)
+    fit = partial(_fit, shorten=shorten, depth=depth + 1)
     if isinstance(value, list):
-        return _bracketed(value, _ends([("", one) for one in _edges(value, room)], len(value), room, shorten))
+        return _bracketed(value, _ends([("", one) for one in _edges(value, room)], len(value), room, fit))
     members = [(exact.dumps(key) + ":", value[key]) for key in _edges(list(value), room)]
-    shared = _shared(members, room, shorten) if len(members) == len(value) else None
-    return _bracketed(value, shared or _ends(members, len(value), room, shorten))
+    shared = _shared(members, room, fit) if len(members) == len(value) else None
+    return _bracketed(value, shared or _ends(members, len(value), room, fit))
 
 
 def _edges(items: list[Any], room: int) -> list[Any]:
@@ -131,7 +137,7 @@ def _string(text: str, room: int, shorten: Shorten) -> str:
     return written
 
 
-def _shared(members: list[tuple[str, Any]], room: int, shorten: Shorten) -> list[str] | None:
+def _shared(members: list[tuple[str, Any]], room: int, fit: Fit) -> list[str] | None:
     """Every key of an object: small values whole, and the large ones share what is left."""
     left = room - 1 - sum(len(label) + 1 for label, _ in members)
     small = [_whole(value, left // len(members)) for _, value in members]
@@ -142,21 +148,21 @@ def _shared(members: list[tuple[str, Any]], room: int, shorten: Shorten) -> list
     parts = []
     for (label, value), text in zip(members, small, strict=True):
         if text is None:
-            text = _fit(value, left // large, shorten)
+            text = fit(value, left // large)
             left, large = left - len(text), large - 1
         parts.append(label + text)
     return parts
 
 
-def _ends(members: Sequence[tuple[str, Any]], count: int, room: int, shorten: Shorten) -> list[str]:
+def _ends(members: Sequence[tuple[str, Any]], count: int, room: int, fit: Fit) -> list[str]:
     """The first and last members that fit, and between them one that says how many are gone."""
     left = room - _MARKER_ROOM
-    if count <= 3 and (shared := _shared(list(members), room, shorten)):
+    if count <= 3 and (shared := _shared(list(members), room, fit)):
         return shared
     head = _taken(members, left * 2 // 3)
     if not head and left * 2 // 3 - len(members[0][0]) > _SMALLEST:
         label, value = members[0]
-        head = [label + _fit(value, left * 2 // 3 - len(label) - 1, shorten)]
+        head = [label + fit(value, left * 2 // 3 - len(label) - 1)]
     tail = _taken(members[len(head) :][::-1], left - sum(len(part) + 1 for part in head))
     gone = exact.dumps(_marker(count - len(head) - len(tail), "items").strip())
     return [*head, '"…":' + gone if members[0][0] else gone, *tail[::-1]]
