@@ -79,7 +79,9 @@ class Gateway:
             raise Refusal(400, "bad_path", "the path would leave the tool's url")
         rest = rest[1:] if rest.partition("?")[0] == "/" else rest
         headers = upstream.passed_on(request.headers)
-        about = rules.idempotency_arg, rest.partition("?")[2], headers.get("Content-Type", "")
+        # In shadow mode the argument holds the model's own value, which two different payments may share.
+        argument = rules.idempotency_arg if policy.mode == "enforce" else None
+        about = argument, rest.partition("?")[2], headers.get("Content-Type", "")
         zipped = "Content-Encoding" in headers
         inside = partial(identify, *about, body, zipped, policy.limits)
         identity = await asyncio.to_thread(inside) if zipped or len(body) > HEAVY else inside()
@@ -92,7 +94,7 @@ class Gateway:
         def report(rule: str) -> None:
             runtime.telemetry.report(Action("gateway", rule, tool), request_id)
 
-        if key is None and rules.idempotency_arg:
+        if key is None and argument:
             report("no_key")
         credential = ids.digest(runtime.identify(headers).credential, headers.get("Cookie", ""))
         url = upstream.joined(rules.url, rest)

@@ -172,3 +172,13 @@ async def test_it_reaches_only_the_tools_url(send, provider):
     for path in ("read/../x", "read/a/%2e%2e/%2E%2E", "read/..%2fx", "read/%252e%252e/x", "read/..;/x", "read/..%5cx"):
         assert await send(path) == (400, "bad_path")
     assert await send("nonesuch") == (404, "unknown_tool") and not service.seen
+
+
+async def test_in_shadow_mode_the_models_own_value_is_no_key(running, provider, http):
+    service = Service(provider, 200)
+    tool = {"url": f"{provider.url}/backend", "idempotency_arg": "request_id"}
+    proxy = await running({"mode": "shadow", "tools": {"pay": tool}})
+    for headers in ({}, {}, {"Idempotency-Key": "own"}, {"Idempotency-Key": "own"}):
+        async with http.post(f"{proxy.url}/tools/pay", json={"request_id": "1"}, headers=headers) as reply:
+            assert reply.status == 200
+    assert len(service.seen) == 3
