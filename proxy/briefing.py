@@ -10,9 +10,10 @@ from aiohttp import web
 
 from proxy.core import ids
 from proxy.core.breaker import Event
+from proxy.core.calls.judge import Case
 from proxy.core.history.review import Past, Review, review
 from proxy.core.model import Action, Entry, ToolCall, Turn
-from proxy.core.plan import Plan, Study, events, fingerprint, plan, study
+from proxy.core.plan import Plan, Study, events, fingerprint, mask_of, plan, study
 from proxy.core.settings import Policy
 from proxy.dialects.base import Reply, Request
 from proxy.downstream import inflated
@@ -32,6 +33,9 @@ class Brief(NamedTuple):
     before: Past  # what is known of turns that the request doesn't hold
     study: Study
     plan: Plan
+
+    def case(self, policy: Policy) -> Case:
+        return Case(self.wire.ask.offer, policy, mask_of(self.plan).hidden, self.study.review.past.keys)
 
 
 async def brief(

@@ -121,7 +121,9 @@ def _serve(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     loaded = policy.load(arguments.file)
-    print(f"{arguments.file}: valid; mode {loaded.mode}, {len(loaded.tools)} entries under tools")
+    for doubt in policy.doubts(loaded):
+        print(f"{arguments.file}: warning: {doubt}", file=sys.stderr)
+    print(f"{arguments.file}: valid; mode {loaded.mode}, rules for {len(loaded.tools)} tool name(s)")
     return 0
 
 
@@ -133,6 +135,8 @@ def _explain(arguments: argparse.Namespace) -> int:
     except CannotExplain as error:
         print(f"toolmend: {error}", file=sys.stderr)
         return 2
+    if not arguments.config:
+        print("This is under the default policy; --config names yours.")
     return 0
 
 

@@ -114,10 +114,6 @@ class Outlet:
             transport.abort() if self._writing else transport.close()
         return self._response
 
-    def stop_keep_alives(self) -> None:
-        """For bytes that are not split between events, where a comment could land inside one."""
-        self._keep_alive = False
-
     def _watch_later(self) -> None:
         every = min(KEEP_ALIVE_EVERY, self._limits.client_timeout / 2, self._limits.max_stream / 2)
         self._timer = asyncio.get_running_loop().call_later(every, self._watch)

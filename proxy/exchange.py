@@ -10,7 +10,6 @@ from multidict import CIMultiDict
 from proxy import hearing, upstream
 from proxy.briefing import Brief, Dialect, brief, note_calls, note_link
 from proxy.core.calls.feedback import feedback
-from proxy.core.calls.judge import Case
 from proxy.core.calls.ruling import AskAgain, Deliver, GiveUp, rule
 from proxy.core.history.heal import heal_for
 from proxy.core.history.replay import Replay
@@ -19,7 +18,7 @@ from proxy.core.model import Accept, Action, Draft, Entry, ToolCall
 from proxy.core.plan import actions_of, mask_of
 from proxy.core.settings import Policy
 from proxy.dialects.base import text_of
-from proxy.dialects.provider_errors import as_draft
+from proxy.dialects.provider_errors import drafts_behind
 from proxy.downstream import Outlet, respond
 from proxy.errors import Refusal
 from proxy.hearing import Heard
@@ -56,7 +55,7 @@ class Exchange:
         self._brief, self._trail, self._outlet = briefed, trail, outlet
         self._wire, self._ask = briefed.wire, briefed.wire.ask
         self._history, self._mask = briefed.study.history, mask_of(briefed.plan)
-        self._case = Case(self._ask.offer, policy, self._mask.hidden, briefed.study.review.past.keys)
+        self._case = briefed.case(policy)
         self._reply = self._wire.reply(policy.repair)
         self._corrections: list[Entry] = []
         self._reprompts = 0
@@ -97,7 +96,10 @@ class Exchange:
                 heard = await hearing.hear_whole(answer, self._reply, self._policy, self._trail)
         if heard.fault:
             return await self._abandon(heard, heard.fault)
-        if drafts := self._drafts(heard):
+        drafts = heard.drafts
+        if heard.error is not None:
+            drafts = drafts_behind(heard.error, drafts, self._ask, self._policy.repair)
+        if drafts:
             return await self._judge(drafts, heard)
         if heard.status == 400 and self._mend(text_of((heard.error or {}).get("message"))):
             return None
@@ -133,17 +135,6 @@ class Exchange:
                 return await self._deliver(
                     verdicts, heard.headers if heard.status == 200 else CIMultiDict(), heard.weight
                 )
-
-    def _drafts(self, heard: Heard) -> list[Draft]:
-        """What the model wrote. There is none if the provider sent an error that is not about a call."""
-        if heard.error is None:
-            return heard.drafts
-        if not self._ask.offer.tools or not self._ask.single:
-            return []
-        # Raw text stands for the whole reply, so it is used only if nothing of that reply has arrived.
-        lift = self._policy.repair.lift and not any(draft.calls or draft.leak for draft in heard.drafts)
-        draft = as_draft(heard.error, self._ask.offer, lift)
-        return [draft] if draft else []
 
     def _mend(self, complaint: str) -> bool:
         """After a first 400, apply the rules that only some providers have. True if that changes the request."""

@@ -10,13 +10,13 @@ from proxy.core.calls.judge import Case
 from proxy.core.calls.ruling import AskAgain, Deliver, GiveUp, rule
 from proxy.core.history.replay import Replay
 from proxy.core.history.review import Past
-from proxy.core.model import Action, Draft, Message, ToolCall, ToolResult
+from proxy.core.model import Action, Draft, Message, Outcome, ToolCall, ToolResult
 from proxy.core.plan import actions_of, mask_of, plan, study
 from proxy.core.settings import Policy
 from proxy.dialects.base import Json, NotInspected, Request, object_of, objects_in
 from proxy.dialects.chat.request import ChatRequest
 from proxy.dialects.document import read_json
-from proxy.dialects.provider_errors import as_draft, error_in
+from proxy.dialects.provider_errors import drafts_behind, error_in
 from proxy.dialects.responses.request import ResponsesRequest
 from proxy.ops.wording import in_words
 
@@ -33,8 +33,10 @@ def explain(path: Path, request_path: Path | None, policy: Policy) -> str:
     streamed = content.lstrip().startswith((b"data:", b"event:", b":"))
     saved = {} if streamed else _object(content, path)
     request = _object(_read(request_path, policy), request_path) if request_path else None
+    if request is not None and not _is_request(request):
+        raise CannotExplain(f"{request_path}: expected a request (messages or input) after --request")
     try:
-        if "messages" in saved or ("input" in saved and "output" not in saved):
+        if _is_request(saved):
             lines = list(_request(_wire(saved), policy))
         elif streamed or saved.keys() & {"choices", "output", "error"}:
             lines = list(_reply(content, saved, streamed, request, policy))
@@ -42,6 +44,8 @@ def explain(path: Path, request_path: Path | None, policy: Policy) -> str:
             raise CannotExplain(f"{path}: expected a request (messages or input) or a reply (choices, output or error)")
     except NotInspected as why:
         lines = [f"It would be relayed as it is, without inspection ({why})."]
+    if policy.mode == "shadow":
+        lines.insert(0, "The policy's mode is shadow, so all of this would only be reported.")
     return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
 
 
@@ -63,6 +67,10 @@ def _object(content: bytes, path: Path) -> Json:
         raise CannotExplain(f"{path}: not JSON in UTF-8: {error}") from None
 
 
+def _is_request(saved: Json) -> bool:
+    return "messages" in saved or ("input" in saved and "output" not in saved)
+
+
 def _wire(request: Json) -> Request:
     dialect = ChatRequest if "messages" in request else ResponsesRequest
     return dialect(exact.encode(exact.dumps(request)))
@@ -71,9 +79,11 @@ def _wire(request: Json) -> Request:
 def _request(wire: Request, policy: Policy) -> Iterator[str]:
     studied = study(wire.ask, policy, Past())
     chosen = plan(wire.ask, studied.review, {}, policy, 0, jitter=1)
-    yield f"A request with {len(wire.ask.offer.tools)} tools. Breakers are taken to be closed."
+    yield f"A request that declares {len(wire.ask.offer.tools)} tool(s). Breakers are taken to be closed."
     for call, _, outcome, _ in studied.review.fresh:
         yield f"result: {call.name} ({call.id}) counts as {outcome}"
+        if outcome is Outcome.TOOL_FAILURE and policy.rules(call.name).effect == "write":
+            yield "  no replay: the policy does not give it effect: read or idempotent"
     yield from map(_action, [*studied.actions, *actions_of(chosen)])
     if studied.review.replayed:
         yield "fold: replayed rounds are hidden from the model"
@@ -98,11 +108,10 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
     reply.feed(content)
     drafts = reply.end()[1]
     if reply.error:
-        draft = as_draft(error_in(read_json(content) or reply.error), offer, policy.repair.lift)
-        if not draft:
+        drafts = drafts_behind(error_in(read_json(content) or reply.error), drafts, wire.ask, policy.repair)
+        if not drafts:
             yield "An error that is not about a call: it would be relayed."
             return
-        drafts = [draft]
     if not offer.tools:
         yield "The request declares no tools, so the reply would be relayed as it is."
         return

@@ -10,11 +10,12 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from proxy.core.settings import Policy, Section
+from proxy.core.settings import Policy, Section, ToolRules
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 _NEEDS_RESTART = ("store", "tracing")
+_GATEWAY_KEYS = ("timeout", "max_concurrent", "max_queue", "rate", "fallback")
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "null": None, "~": None}
 _TEXT_KEYS = ("hint", "body", "idempotency_arg", "ok", "bad_arguments", "tool_failure")
@@ -43,12 +44,17 @@ def load(path: Path | None, overrides: Mapping[Where, tuple[str, str]] = {}) -> 
     return parse(read(path) if path else b"", str(path), overrides)
 
 
-def parse(content: bytes, name: str, overrides: Mapping[Where, tuple[str, str]] = {}) -> Policy:
+def parse(
+    content: bytes, name: str, overrides: Mapping[Where, tuple[str, str]] = {}, may_be_empty: bool = True
+) -> Policy:
     """`overrides` beat the file. Each is a value, and the flag or variable that gave it."""
     if len(content) > MAX_BYTES:
         raise PolicyError(f"{name}: a policy file may have at most {MAX_BYTES} bytes")
     tree = _Tree(name)
     written = tree.read(content)
+    if written is None and not may_be_empty:
+        raise PolicyError(f"{name}: it is empty; write {{}} if you mean the defaults")
+    written = written or {}
     for where, (value, _) in overrides.items():
         holder = written
         for part in where[:-1]:
@@ -66,6 +72,26 @@ def parse(content: bytes, name: str, overrides: Mapping[Where, tuple[str, str]] 
     if tree.mistakes:
         raise PolicyError("\n".join(dict.fromkeys(text for _, text in sorted(tree.mistakes))))
     return policy
+
+
+def doubts(policy: Policy) -> Iterator[str]:
+    """Settings that are valid, but seldom what was meant."""
+    if policy.upstream.base_url.rstrip("/").endswith(("/chat/completions", "/responses")):
+        yield "upstream.base_url: it names one route, but should end where OPENAI_BASE_URL did, as in /v1"
+    inherited = list(_doubts_about(policy.defaults))
+    yield from (f"defaults.{doubt}" for doubt in inherited)
+    for name, rules in policy.tools.items():
+        yield from (f"tools.{name}.{doubt}" for doubt in _doubts_about(rules) if doubt not in inherited)
+        for key in () if rules.url else _GATEWAY_KEYS:
+            if getattr(rules, key) != getattr(policy.defaults, key):
+                yield f"tools.{name}.{key}: only the gateway uses it, and the tool has no url"
+
+
+def _doubts_about(rules: ToolRules) -> Iterator[str]:
+    if (rate := rules.breaker.failure_rate) <= 1:
+        yield f"breaker.failure_rate: it is a percentage, so this is {rate:g} %, not {rate * 100:g} %"
+    if rules.retry.wait > rules.retry.max_wait:
+        yield f"retry.wait: {rules.retry.wait:g} seconds is cut to retry.max_wait ({rules.retry.max_wait:g} seconds)"
 
 
 def needing_restart(old: Policy, new: Policy) -> list[str]:
@@ -100,7 +126,7 @@ class _Tree:
             raise PolicyError(f"{self._name}: nested too deeply, or an alias refers to itself") from None
         if not isinstance(written, dict | None):
             raise PolicyError(f"{self._name}:1: expected keys and values, such as 'mode: enforce'")
-        return written or {}
+        return written
 
     def blame(self, where: Where, why: str, line: int | None = None) -> None:
         known = next((where[:length] for length in range(len(where), 0, -1) if where[:length] in self._lines), None)
@@ -167,7 +193,7 @@ def _worded(error: Any) -> str:
             return "unknown key here; it belongs under 'defaults' or under one tool in 'tools'"
         return f"unknown key; expected one of {', '.join(keys)}"
     if error["type"] in ("model_type", "dict_type"):
-        return "expected keys and values under it"
+        return f"expected keys and values under it, such as {', '.join(_keys_at(where)[:3]) or 'the name of a tool'}"
     if error["type"] == "tuple_type":
         return "expected a list"
     why = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")

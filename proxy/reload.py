@@ -33,9 +33,7 @@ class Reloader:
         try:
             if isinstance(content, str):
                 raise policy.PolicyError(content)
-            if not content.strip():
-                raise policy.PolicyError(f"{self._path}: it is empty; write {{}} if you mean the defaults")
-            new = await asyncio.to_thread(policy.parse, content, str(self._path), self._overrides)
+            new = await asyncio.to_thread(policy.parse, content, str(self._path), self._overrides, may_be_empty=False)
         except policy.PolicyError as error:
             runtime.telemetry.policy_valid = False
             for line in str(error).splitlines():
@@ -47,4 +45,6 @@ class Reloader:
         kept = {key: getattr(runtime.policy if key in fixed else new, key) for key in type(new).model_fields}
         runtime.adopt(type(new).model_construct(**kept))
         runtime.telemetry.policy_valid = True
-        say(f"reloaded {self._path}")
+        for doubt in policy.doubts(new):
+            say(doubt, "warning")
+        say(f"reloaded {self._path}; the mode is {new.mode}")

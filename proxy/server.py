@@ -108,6 +108,8 @@ def _announce(runtime: Runtime, base_url: str, status_url: str) -> None:
     runtime.telemetry.log.say(f"toolmend is {mode} in front of {runtime.policy.upstream.base_url.partition('?')[0]}")
     runtime.telemetry.log.say(f"status page: {status_url}/")
     runtime.telemetry.log.say(f"export OPENAI_BASE_URL={base_url}")
+    for doubt in policy.doubts(runtime.policy):
+        runtime.telemetry.log.say(doubt, "warning")
 
 
 async def _drain(runtime: Runtime, routes: Routes, data: web.BaseRunner) -> None:

@@ -6,14 +6,13 @@ from aiohttp import web
 
 from proxy import upstream
 from proxy.briefing import Brief, note_calls, note_link
-from proxy.core.calls.judge import Case
 from proxy.core.calls.ruling import rule
 from proxy.core.model import Draft
-from proxy.core.plan import mask_of
+from proxy.core.plan import Ask
 from proxy.core.settings import Policy
 from proxy.dialects.base import NotInspected, Reply
 from proxy.dialects.document import read_json
-from proxy.dialects.provider_errors import as_draft, error_in
+from proxy.dialects.provider_errors import drafts_behind, error_in
 from proxy.ops.trail import Trail
 from proxy.relay import pass_on
 from proxy.runtime import Runtime
@@ -46,7 +45,6 @@ async def _judge(
     runtime: Runtime, policy: Policy, briefed: Brief, trail: Trail, status: int, body: bytes, zipped: bool
 ) -> None:
     ask, reply = briefed.wire.ask, briefed.wire.reply(policy.repair)
-    case = Case(ask.offer, policy, mask_of(briefed.plan).hidden, briefed.study.review.past.keys)
     try:
         if zipped:
             body = await trail.work(
@@ -54,8 +52,8 @@ async def _judge(
             )
         if len(body) > policy.limits.max_body:
             raise NotInspected("reply_too_large")
-        if drafts := await trail.work(len(body), _drafts, reply, status, body, case):
-            trail.report((await trail.work(len(body), rule, drafts, ask, case, 0)).actions)
+        if drafts := await trail.work(len(body), _drafts, reply, status, body, ask, policy):
+            trail.report((await trail.work(len(body), rule, drafts, ask, briefed.case(policy), 0)).actions)
         if drafts and status == 200 and not reply.error:
             await note_calls(
                 runtime, policy, briefed, [call for call in drafts[0].calls if call.name in ask.offer.tools]
@@ -67,11 +65,9 @@ async def _judge(
         trail.gave_up(fault)
 
 
-def _drafts(reply: Reply, status: int, body: bytes, case: Case) -> list[Draft]:
-    if status == 200:
-        reply.feed(body)
-        drafts = reply.end()[1]
-        if not reply.error:
-            return drafts
-    draft = as_draft(error_in(reply.error or read_json(body)), case.offer, case.policy.repair.lift)
-    return [draft] if draft else []
+def _drafts(reply: Reply, status: int, body: bytes, ask: Ask, policy: Policy) -> list[Draft]:
+    if status != 200:
+        return drafts_behind(error_in(read_json(body)), (), ask, policy.repair)
+    reply.feed(body)
+    drafts = reply.end()[1]
+    return drafts_behind(error_in(reply.error), drafts, ask, policy.repair) if reply.error else drafts

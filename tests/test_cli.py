@@ -58,12 +58,15 @@ def test_explain_a_request(explain):
     status, said = explain(REQUEST | {"messages": history}, policy={"defaults": {"effect": "read"}})
     assert status == 0 and "counts as tool_failure" in said and "replay:attempt_2 (get_weather)" in said
     assert "Nothing would change" in explain(REQUEST)[1]
+    said = explain(REQUEST | {"messages": history}, policy={"mode": "shadow"})[1]
+    assert "no replay" in said and "only be reported" in said
 
 
 def test_explain_a_reply(explain):
     sloppy = wire.chat_whole(wire.chat_message(SLOPPY, 1), "tool_calls")
     assert '{"city":"Paris","days":3}' in explain(sloppy, REQUEST)[1]
     assert "repair:syntax" in explain(sloppy)[1]
+    assert explain(sloppy, sloppy)[0] == 2
     assert "reprompt:cut_off" in explain(b"".join(wire.response_events(wire.response(CUT_OFF))))[1]
 
 

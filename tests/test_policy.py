@@ -90,6 +90,20 @@ def test_the_message_names_the_cause(text, cause):
     assert re.search(cause, mistakes(text)[0])
 
 
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        ("defaults: {breaker: {failure_rate: 0.5}}\ntools: {a: {}}", "0.5 %, not 50 %"),
+        ("tools: {a: {retry: {wait: 500}}}", "tools.a.retry.wait: 500 seconds"),
+        ("tools: {a: {rate: 5/s}, b: {rate: 5/s, url: 'http://b'}}", "tools.a.rate: only the gateway"),
+        ("upstream: {base_url: 'http://host/v1/chat/completions'}", "names one route"),
+    ],
+)
+def test_a_valid_setting_that_is_seldom_meant_gets_one_warning(text, doubt):
+    (said,) = policy.doubts(parsed(text))
+    assert doubt in said
+
+
 def test_every_key_is_in_the_reference():
     reference = (ROOT / "docs/policy.md").read_text("utf-8")
     keys = {key for section in Section.__subclasses__() for key in section.model_fields}

@@ -33,7 +33,7 @@ async def test_a_reload_keeps_breakers_refuses_a_bad_file_and_names_what_needs_a
         proxy.config.write_text("mode: fast")
         proxy.process.send_signal(signal.SIGHUP)
         await until(lambda: "old policy stays in force" in proxy.log.read_text())
-        proxy.config.write_text("")
+        proxy.config.write_text("# only a comment")
         await until(lambda: "it is empty" in proxy.log.read_text())
         assert "book" not in await on_offer(provider, talk) and b"Phone." in provider.raw[-1]
         assert not (await status(http, proxy))["policy_valid"]

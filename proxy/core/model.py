@@ -30,7 +30,7 @@ class ToolCall(NamedTuple):
     name: str
     arguments: str
     source: Any = None
-    opaque: bool = False  # free text, or a schema that we can't see: never judged
+    opaque: bool = False  # to a custom tool or one in a namespace, so its arguments are never judged
 
 
 class ToolResult(NamedTuple):

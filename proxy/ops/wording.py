@@ -34,7 +34,10 @@ _WORDS = {
     "lift": {"": "lifted a call out of the text"},
     "reprompt": {rule: f"asked the model again: {fault}" for rule, fault in _FAULTS.items()},
     "exhausted": {rule: f"gave up on a reply: {fault}" for rule, fault in _FAULTS.items()},
-    "replay": {"": "had the agent run a failed call again, without the model"},
+    "replay": {
+        "attempt_2": "had the agent run a failed call again, without the model",
+        "": "had the agent run a call yet again, as its replay failed too",
+    },
     "mask": {
         "breaker": "hid a failing tool from the model",
         "budget": "hid a tool from a conversation that keeps failing with it",
