@@ -55,7 +55,9 @@ async def serve(options: Options) -> None:
         ops.ready, ops.base_url = True, f"{_address(data)}/v1"
         _announce(runtime, ops.base_url, _address(status))
         gc.freeze()
-        gc.set_threshold(10_000, 20, 20)  # requests make many short-lived containers and few cycles
+        # Requests make many short-lived containers and few cycles, so young collections can be rare. Full ones
+        # can't: a schema that leaves the cache is a cycle, and its memory waits for one.
+        gc.set_threshold(10_000, 2, 2)
         while not stop.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), TICK)
