@@ -6,7 +6,6 @@ import json
 import os
 import socket
 import ssl
-import subprocess
 
 import aiohttp
 import pytest
@@ -14,8 +13,8 @@ from aiohttp import web
 from openai import AsyncAzureOpenAI
 from yarl import URL
 
-from tests.rig import program, wire
-from tests.rig.servers import Proxy, answering, free_port, streaming, until
+from tests.rig import wire
+from tests.rig.servers import Proxy, answering, free_port, self_signed, streaming, until
 from tests.rig.talk import GOOD, PARIS, SLOPPY, TOOLS, Talk
 
 CHAT = "/v1/chat/completions"
@@ -212,17 +211,7 @@ async def test_an_egress_proxy_is_used(provider, http):
 
 
 async def test_a_private_ca_is_trusted_only_when_named(http, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    subject = [
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-addext",
-        "keyUsage=digitalSignature,keyCertSign",
-    ]
-    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
-    subprocess.run([*command, *subject], check=True, capture_output=True)
+    certificate, key = self_signed(tmp_path)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
     runner = web.ServerRunner(web.Server(answering(200, b"secure")))

@@ -82,7 +82,7 @@ class RedisStore:
             except _FAILURES as failure:
                 if not self._probe:
                     self._probe = asyncio.create_task(self._wait_for_return())
-                    self._on_change(False, type(failure).__name__)
+                    self._on_change(False, _cause(failure))
                 raise StoreUnavailable("Redis is not answering", unsure=True) from None
 
     async def _wait_for_return(self) -> None:
@@ -96,6 +96,11 @@ class RedisStore:
             self._probe = None
             self._on_change(True, "")
             return
+
+
+def _cause(failure: Exception) -> str:
+    """Only a failure to connect is told in Redis's words, since any other may quote what was stored."""
+    return str(failure) if isinstance(failure, redis.ConnectionError) else type(failure).__name__
 
 
 def _milliseconds(seconds: float) -> int:

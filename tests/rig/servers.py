@@ -20,6 +20,15 @@ def free_port():
         return server.getsockname()[1]
 
 
+def self_signed(folder):
+    """The paths of a new certificate for 127.0.0.1 and of its key."""
+    certificate, key = f"{folder}/certificate.pem", f"{folder}/key.pem"
+    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
+    uses = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "keyUsage=digitalSignature,keyCertSign"]
+    subprocess.run([*command, "-subj", "/CN=test", *uses], check=True, capture_output=True)
+    return certificate, key
+
+
 async def until(condition, seconds=15):
     """Wait for something that another process does. `condition` may be a coroutine function."""
     deadline = time.monotonic() + seconds
@@ -137,12 +146,17 @@ class Proxy:
 
 
 class Redis:
-    def __init__(self):
+    def __init__(self, tls=False):
         self.port, self.folder = free_port(), tempfile.TemporaryDirectory()
-        self.url = f"redis://127.0.0.1:{self.port}"
+        self.url, self.listening = f"redis://127.0.0.1:{self.port}", ["--port", str(self.port)]
+        if tls:
+            certificate, key = self_signed(self.folder.name)
+            self.url = f"rediss://:secret@127.0.0.1:{self.port}/1?ssl_ca_certs={certificate}"
+            self.listening = ["--port", "0", "--tls-port", str(self.port), "--requirepass", "secret"]
+            self.listening += ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
 
     async def __aenter__(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--dir", self.folder.name]
+        options = ["--bind", "127.0.0.1", *self.listening, "--save", "", "--dir", self.folder.name]
         self.process = subprocess.Popen([program("redis-server"), *options], stdout=subprocess.DEVNULL)
         await until(lambda: listens(self.port))
         return self

@@ -22,12 +22,12 @@ from tests.rig.servers import Redis, free_port, until
 KEYS = [key("breakers", "a"), key("write", "a")]
 
 
-@pytest.fixture(params=["memory", "redis", "redis down, with fallback"])
+@pytest.fixture(params=["memory", "redis", "rediss", "redis down, with fallback"])
 async def store(request):
     if request.param == "memory":
         yield MemoryStore()
-    elif request.param == "redis":
-        async with Redis() as server:
+    elif request.param in ("redis", "rediss"):
+        async with Redis(tls=request.param == "rediss") as server:
             yield (store := RedisStore(server.url, lambda *_: None))
             await store.close()
     else:
@@ -61,6 +61,24 @@ async def test_concurrent_updates_from_several_replicas_lose_nothing(store):
     replicas = [Ledger(store, lambda _: None) for _ in range(4)]
     await asyncio.gather(*(one.record("s", {"t": Event.FAILURE}, EMPTY, policy) for one in replicas for _ in range(25)))
     assert (await replicas[0].board("s")).breakers["t"].run == 100
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("?ssl_ca_certs=", "#", "certificate verify failed"),
+        (".pem", ".absent", "No such file"),
+        ("secret", "guess", "password"),
+    ],
+)
+async def test_a_redis_that_cannot_be_used_is_reported_with_the_cause(right, wrong, cause):
+    async with Redis(tls=True) as server:
+        heard = []
+        store = RedisStore(server.url.replace(right, wrong), lambda *change: heard.append(change))
+        await store.greet()
+        await store.close()
+    [(up, said)] = heard
+    assert not up and cause in said and "secret" not in said and "guess" not in said
 
 
 async def test_version_1_records_open_whole(store):
