@@ -35,19 +35,20 @@ async def test_replicas_share_breakers_marks_and_links_under_keys_that_expire(pr
 
 async def test_healthy_traffic_waits_for_one_round_trip(provider, redis):
     """A relay in front of Redis passes reads and swallows writes, so any wait for a write would time out."""
-    reads = []
+    passed = []
 
     async def relay(reader, writer):
         far_reader, far = await asyncio.open_connection("127.0.0.1", redis.port)
 
         async def back():
             while data := await far_reader.read(65536):
+                passed.append(data)
                 writer.write(data)
 
         task = asyncio.create_task(back())
         while data := await reader.read(65536):
             if b"EVAL" not in data:
-                reads.extend([data] * (b":breakers:" in data))
+                passed.append(data)
                 far.write(data)
         task.cancel()
         far.close()
@@ -56,8 +57,11 @@ async def test_healthy_traffic_waits_for_one_round_trip(provider, redis):
     server = await asyncio.start_server(relay, "127.0.0.1", 0)
     shared = policy(provider, redis) | {"store": f"redis://127.0.0.1:{server.sockets[0].getsockname()[1]}"}
     async with Proxy(f"{provider.url}/v1", shared) as proxy:
+        # Making an SDK client stalls this loop, and so the relay: let the proxy's greeting be answered first.
+        await until(lambda: any(b":probe" in data for data in passed[:-1]))
         await use(provider, Talk(proxy.url, tools=[wire.tool(f"t{n}") for n in range(50)]), "t1", FINE)
-        assert len(reads) == 2 and "not answering" not in proxy.log.read_text()
+        assert sum(b":breakers:" in data for data in passed) == 2
+        assert "not answering" not in proxy.log.read_text()
     server.close()
 
 
