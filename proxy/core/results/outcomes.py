@@ -76,7 +76,8 @@ def read_result(text: str, layers: int = 3) -> Reading:
         return OK if _is_document(head) else Reading(_blame(ends), about_tool=_says_it_did_not_run(head))
     if head[0] == "<":
         page = len(text) < MAX_PARSED and wording.HTML_ERROR.search(head)
-        return Reading(_blame(f"server {head}")) if page else OK
+        culprit = "bad request" if re.search(r">\w+:(?:Client|Sender)\b", head) else "server"  # as a SOAP fault says
+        return Reading(_blame(f"{culprit} {head}")) if page else OK
     return _read_bare(head.rstrip()) if len(text) <= MAX_BARE else OK
 
 
@@ -159,7 +160,9 @@ def _blame(text: str) -> Outcome:
     if mistake and outage and mistake[0].endswith(("Error", "Exception")):
         mistake = wording.MISTAKE.search(text, mistake.end())
     vague = len(re.findall(r"[a-zA-Z]{2,}|[^\x00-\x7f]{2}", re.sub(r"\w*(?:Error|Exception)", "", text))) < 3
-    broken = not mistake and (outage or vague or wording.MACHINERY.search(text))
+    # A code such as `is_archived` is short, but specific.
+    vague &= not re.fullmatch(r"[a-z]+_(?!error)[a-z]+", text)
+    broken = not mistake and (outage or vague or wording.MACHINERY.search(text.replace("_", " ")))
     return Outcome.TOOL_FAILURE if broken else Outcome.BAD_ARGUMENTS
 
 

@@ -60,6 +60,12 @@ OPENING = _any(
     r"HTTPS?ConnectionPool\(|\('Connection (?:aborted|broken)|<urlopen error|curl: \(\d+\)|Cannot connect to host",
     r"(?-i:\d{1,2} [A-Z_]{6,20}: |(?:connect|read|write|getaddrinfo) E[A-Z_]{4,}|(?:Get|Post|Put) \"https?://)",
     r"dial tcp|upstream connect error|<_InactiveRpcError|\((?:psycopg2|sqlite3|pymysql)\.|ORA-\d{5}|SQLSTATE\[",
+    # Erlang and Elixir, Rust, R and Haskell, Cocoa, PHP, then database and queue clients.
+    r"\*\* \([\w.]{1,80}\) |\{(?::?error|'EXIT'),|thread '[^']{1,60}'(?: \(\d+\))? panicked",
+    r"(?-i:Error in (?:[`$]|[\w.:]{1,60}\())|Error Domain=|cURL error \d|Error from server\b",
+    r"Error [45]\d\d (?-i:[A-Z])",
+    r"Failed after \d+ attempts|Can't reach database server|\[HTTP [45]\d\d\]|(?-i:\w+Exception with \w+Exception: )",
+    r"ERROR \d{4} \(\w{5}\)|Code: \d+\. DB::|(?-i:[\w.]{1,60}(?:Error ?\{|_error\())|\[IBM\]\[CLI Driver\]",
     r"[^\s：:，。]{0,16}(?:错误|失败|异常|出错|エラー|失敗)[：:]",
 )
 STATUS = _any(
@@ -79,6 +85,8 @@ OUTAGE_FIRST = _any(
     r"index out of (?:range|bounds)|certificate|No module named|Cannot find module|is not defined|is not a function",
     r"(?:could not|cannot|can't|unable to|failed to) (?:connect|reach|resolve host|translate host|acquire|obtain)",
     r"CircuitBreaker|disk image|network-related|server was not found|TransferEncoding|IncompleteRead|protocol banner",
+    r"host lookup|nxdomain|noproc|a nil value|SQLSTATE[=\[]08|too many (?:simultaneous|concurrent)|(?:soap|env):Server",
+    r"cannot import name|cannot access local variable|(?:Import|UnboundLocal)Error|TNS:|ORA-0311[34]",
     r"JSONDecodeError|unsupported operand|(?:request|api|usage|daily).?limit.?exceeded|environment variable",
 )
 _PLAIN_MISTAKES = (
@@ -95,6 +103,7 @@ _PLAIN_MISTAKES = (
     r"required property|fields? (?:is |are )?missing|param is missing|cannot unmarshal"
     r"|no enum constant|unique constraint",
     r"unprocessable|out_of_range|(?:user|card|payment) (?:\w+ )?(?:declined|rejected|denied)",
+    r"(?:tool|function) (?:call|execution|use) (?:was )?(?:denied|rejected|not approved)",
     r"参数|不能为空|无效|不存在|未找到|找不到|格式不|格式错|必须|不合法|非法|无权|没有权限|权限不足|不足|不支持|缺少|不正确|有误",
     r"不正|無効|見つかりません|存在しません|必須|指定してください|入力してください|権限がありません|正しくありません",
 )
@@ -111,9 +120,11 @@ _PLAIN_OUTAGES = (
     r"overloaded|throttl|deadlock|socket hang|broken pipe|fetch failed|bad gateway|gateway time|internal.server.error",
     r"connection.{0,24}(?:error|refused|reset|closed|aborted|lost|fail|terminated)|lost connection|disconnected",
     r"(?:not|n't|unable to|failed to) (?:connect|reach|respond|be reached)|no (?:healthy|route to|space left|brokers)",
-    r"E(?:CONN|TIMEDOUT|AI_AGAIN|HOSTUNREACH|PIPE)|try again (?:later|in|shortly)|max.{0,4} retries|out of memory",
+    r"E(?:CONN|TIMEDOUT|AI_AGAIN|(?:HOST|NET)UNREACH|PIPE)|try again (?:later|in|shortly)",
+    r"max.{0,4} retries|out of memory",
     r"rate.?limit(?:ed|.{0,4}(?:exceeded|reached))|too many (?:requests|conn)|(?:quota|throughput).{0,30}exceeded",
     r"temporar(?:il)?y (?:unavailable|failure|down)|(?:down for|under(?:going)?) maintenance|circuit.{0,12}open",
+    r"is (?:having|experiencing) an outage",
     r"(?:client|pool|session|channel|socket|loop) (?:is |has been |was )?(?:closed|exhausted)|unexpected EOF",
     r"no (?:leader|capacity)|(?:currently|still|is) (?:loading|starting|warming)|service.unavailable|shutting down",
     r"超时|不可用|繁忙|限流|频繁|无法连接|连接失败|连接被|维护中|稍后|内部错误|服务异常|系统异常|网络异常|系统错误",
@@ -127,7 +138,8 @@ OUTAGE = _any(
 )
 # With no plainer sign, these make an error the tool's. What has none of them is about the request.
 MACHINERY = _any(
-    rf"\b(?:{_SERVICE}|socket|pool|disk|memory|dns|ssl|tls|proxy|driver|worker|queue|replica|node|shard|lock)s?\b",
+    rf"\b(?<!pull )(?<!merge )(?:{_SERVICE})s?\b",
+    r"\b(?:socket|pool|disk|memory|dns|ssl|tls|proxy|driver|worker|queue|replica|node|shard|lock)s?\b",
     r"fail|abort|cancell?ed\W*\Z|unexpected|unhandled|internal|went wrong|error (?:has )?occurred|errno|panic|retry",
     r"busy|loading|recovery|offline|exhaust|capacity|closed|reset|refused|terminated|killed|EOF"
     r"|try again|configur|attribute|Traceback",
@@ -146,6 +158,7 @@ BARE_TROUBLE = _any(
     r"^(?:sorry|oops|cannot|can't|timeout\W*\Z|could not |terminated\Z|unexpected (?:token|end"
     r"|error)|unknown error|internal error)",
     r"^(?:\w+ ){1,2}failed(?::| with| because| due| after)|^(?:this operation was aborted|remote end closed)",
+    r"^(?:\w+ ){0,2}(?:request|connect(?:ion)?|read|socket|query) timeout\W*\Z|^no module named '",
     r"^(?:temporary failure in name|name or service not known|expecting value: line 1|cannot read propert)",
     r"^(?:error \d+ connecting|object reference not set|division by zero|all connection attempts|time data ')",
     r"^'\w+' object (?:has no attribute|is not )|^[\w.]+\(\) (?:missing \d|got an unexpected|takes \d)",
@@ -159,14 +172,16 @@ NOT_TROUBLE = _any(
     r"^(?:sent|created|found|saved|updated|deleted|added|resolved|fixed|recovered|done|ok|success|posted|closed|logged"
     r"|set|scheduled|queued|marked|note|translat\w+|summary|subject|title|answer|status|alert|incident|ticket|issue"
     r"|reminder|warning|tip|definition|result|latest|last|top|all|no (?!healthy|such|enum|route"
-    r"|space|brokers|connection))\b",
+    r"|space|brokers|connection|module named))\b",
     r"^\W*\d{1,4}[-/:]\d|^[-*#>✅✓]|^[\w ]{0,24}#\d|^\d+ (?:[a-z]+ )?[a-z]+s\b|\bRFC \d|\bmeans\b",
+    r"\b(?:fell|falling) back\b|\b(?:backup|fallback|cached?)\b.{0,24}\b(?:was used|instead)\b|\bserved from\b",
     r"succeeded|successfully|recovered|resolved\b(?! to)|\b(?:was|has been) (?:sent|created|saved|updated|posted)",
     r"已(?:创建|发送|保存|更新|完成|提交|恢复|记录)|成功|标题|翻译|常见问题|答：|(?:作成|送信|保存|更新|完了|登録|復旧)しました|件名|翻訳",
 )
 HTML_ERROR = _any(
     r"<(?:title|h1)>\s*(?:(?:Error |HTTP (?:Status |Error )?)?[45]\d\d\b[\w :.–-]{0,40}|[^<]{0,80}\| 5\d\d: [^<]{0,60}"
-    rf"|(?:Application|Server|Runtime|Proxy|Database) Error[^<]{{0,30}}|Whitelabel Error Page|{_REASON})\s*<"
+    rf"|(?:Application|Server|Runtime|Proxy|Database) Error[^<]{{0,30}}|Whitelabel Error Page|{_REASON})\s*<",
+    r"<(?:title|h1)>Error establishing|<\w+:Body>\s*<\w+:Fault\b",
 )
 
 # Tools that run, search or read the user's own code, files and logs.
