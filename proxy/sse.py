@@ -6,6 +6,7 @@ from typing import Any
 from proxy.core import exact
 
 KEEP_ALIVE = b": keep-alive\n\n"
+_LF, _CR = b"\n\r"
 _END = re.compile(rb"\r?\n\r?\n|\r\r")
 
 Event = tuple[bytes, bytes | None]  # as it came, and its data if it has any
@@ -17,8 +18,9 @@ class Splitter:
 
     def feed(self, chunk: bytes) -> list[Event]:
         pending = self.pending
-        if not pending and chunk.startswith(b"data: ") and chunk.find(b"\n") == len(chunk) - 2 and chunk[-1] == 10:
-            return [(chunk, chunk[6:-2].rstrip())]
+        one_line = chunk.find(_LF) == len(chunk) - 2 and _CR not in chunk
+        if one_line and not pending and chunk.startswith(b"data: ") and chunk[-1] == _LF:
+            return [(chunk, chunk[6:-2].strip())]
         searched = max(len(pending) - 3, 0)
         pending += chunk
         events, start = [], 0
