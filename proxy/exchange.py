@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy import hearing, upstream
 from proxy.briefing import Brief, Dialect, brief, note_calls, note_link
+from proxy.connection import Incoming
 from proxy.core.calls.feedback import feedback
 from proxy.core.calls.ruling import AskAgain, Deliver, GiveUp, rule
 from proxy.core.history.heal import heal_for
@@ -82,7 +82,7 @@ class Exchange:
 
     async def _attempt(self, body: bytes) -> web.StreamResponse | None:
         """Ask the model once. None means that it must be asked again."""
-        async with await self._send(body) as answer:
+        with await self._send(body) as answer:
             expected = (answer.content_type == EVENT_STREAM) == self._ask.stream
             if answer.status >= 400:
                 heard = await hearing.hear_error(answer, self._policy)
@@ -157,7 +157,7 @@ class Exchange:
             history = heal_for(self._complaint, history)[0]
         return self._wire.write(history, self._mask)
 
-    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
+    async def _send(self, body: bytes) -> Incoming:
         headers = upstream.passed_on(self._request.headers)
         headers.popall("Content-Encoding", None)
         headers["Accept-Encoding"] = "gzip"  # the client may take codings that we can't read
@@ -184,7 +184,7 @@ class Exchange:
         except Exception as fault:
             self._trail.gave_up(fault)
 
-    async def _pass_unjudged(self, answer: aiohttp.ClientResponse) -> web.StreamResponse:
+    async def _pass_unjudged(self, answer: Incoming) -> web.StreamResponse:
         if self._outlet.is_open:
             raise Refusal(
                 502, "upstream_failed", f"the upstream answered a re-prompt with {answer.status} and no stream"

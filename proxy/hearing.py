@@ -8,6 +8,7 @@ import aiohttp
 from multidict import CIMultiDict
 
 from proxy import upstream
+from proxy.connection import Incoming
 from proxy.core.model import Draft
 from proxy.core.settings import Policy
 from proxy.dialects.base import Json, Reply
@@ -32,27 +33,25 @@ class Heard(NamedTuple):
     fault: Exception | None = None  # why it could not be read
 
 
-def plain_headers(answer: aiohttp.ClientResponse) -> CIMultiDict[str]:
+def plain_headers(answer: Incoming) -> CIMultiDict[str]:
     """The headers for a body that we have decompressed."""
     headers = upstream.passed_on(answer.headers)
     headers.popall("Content-Encoding", None)
     return headers
 
 
-async def hear_error(answer: aiohttp.ClientResponse, policy: Policy) -> Heard:
+async def hear_error(answer: Incoming, policy: Policy) -> Heard:
     body = await _whole(answer, policy)
     return Heard(answer.status, plain_headers(answer), len(body) * _REPLY_WEIGHT, [], error_in(read_json(body)), body)
 
 
-async def hear_whole(answer: aiohttp.ClientResponse, reply: Reply, policy: Policy, trail: Trail) -> Heard:
+async def hear_whole(answer: Incoming, reply: Reply, policy: Policy, trail: Trail) -> Heard:
     body = await _whole(answer, policy)
     reply.feed(body)
     return (await _ended(reply, plain_headers(answer), len(body), None, trail))[1]
 
 
-async def hear_stream(
-    answer: aiohttp.ClientResponse, reply: Reply, outlet: Outlet, policy: Policy, trail: Trail
-) -> Heard:
+async def hear_stream(answer: Incoming, reply: Reply, outlet: Outlet, policy: Policy, trail: Trail) -> Heard:
     # In a task of its own, each chunk resumes one coroutine instead of the request's whole stack.
     size, broken = await asyncio.create_task(_pump(answer.content, reply, outlet, policy, trail))
     out, heard = await _ended(reply, CIMultiDict(), size, broken, trail)
@@ -99,7 +98,7 @@ async def _ended(
     return out, Heard(200, headers, weight, drafts, reply.error and error_in(reply.error), broken=broken)
 
 
-async def _whole(answer: aiohttp.ClientResponse, policy: Policy) -> bytes:
+async def _whole(answer: Incoming, policy: Policy) -> bytes:
     chunks, size, content = [], 0, answer.content
     try:
         while not content.at_eof():

@@ -8,7 +8,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy import upstream
-from proxy.connection import egress_proxy
+from proxy.connection import Incoming, egress_proxy
 from proxy.core.settings import Policy
 from proxy.downstream import Outlet, respond
 
@@ -17,13 +17,13 @@ async def relay(
     request: web.BaseRequest, body: bytes, provider: upstream.Upstream, policy: Policy
 ) -> web.StreamResponse:
     headers = upstream.passed_on(request.headers)
-    async with await provider.send(policy.upstream, request.method, request.raw_path, headers, body) as answer:
+    with await provider.send(policy.upstream, request.method, request.raw_path, headers, body) as answer:
         return await pass_on(request, answer, upstream.passed_on(answer.headers), policy)
 
 
 async def pass_on(
     request: web.BaseRequest,
-    answer: aiohttp.ClientResponse,
+    answer: Incoming,
     headers: CIMultiDict[str],
     policy: Policy,
     watch: Callable[[bytes], None] | None = None,

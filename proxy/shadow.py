@@ -29,7 +29,7 @@ async def shadow(
         if len(copy) <= policy.limits.max_body:
             copy.extend(chunk)
 
-    async with await runtime.upstream.send(policy.upstream, "POST", request.raw_path, headers, body) as answer:
+    with await runtime.upstream.send(policy.upstream, "POST", request.raw_path, headers, body) as answer:
         try:
             return await pass_on(request, answer, upstream.passed_on(answer.headers), policy, watch)
         finally:

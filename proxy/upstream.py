@@ -11,7 +11,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from proxy.connection import NotConnected, Pool
+from proxy.connection import Incoming, NotConnected, Pool
 from proxy.core.settings import Upstream as Settings
 from proxy.errors import Refusal
 
@@ -53,11 +53,11 @@ class Upstream:
     def __init__(self) -> None:
         self.pool = Pool()
         self._unanswered: dict[Any, float] = {}  # since when each task has waited for headers
-        self._open: WeakKeyDictionary[aiohttp.ClientResponse, tuple[int, float]] = WeakKeyDictionary()
+        self._open: WeakKeyDictionary[Incoming, tuple[int, float]] = WeakKeyDictionary()
 
     async def send(
         self, settings: Settings, method: str, path: str, headers: CIMultiDict[str], body: bytes, inflate: bool = False
-    ) -> aiohttp.ClientResponse:
+    ) -> Incoming:
         url = target(settings.base_url, path)
         task: Any = asyncio.current_task()
         self._unanswered[task] = time.monotonic()
@@ -80,7 +80,7 @@ class Upstream:
             del self._unanswered[task]
             task.cancel()
         for answer, (size, since) in list(self._open.items()):
-            if answer.closed:
+            if answer.released:
                 del self._open[answer]
             elif answer.content.total_bytes != size:
                 self._open[answer] = answer.content.total_bytes, now

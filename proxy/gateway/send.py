@@ -2,10 +2,8 @@
 
 import asyncio
 
-import aiohttp
-
 from proxy import upstream
-from proxy.connection import Pool
+from proxy.connection import Incoming, Pool
 from proxy.errors import Refusal
 from proxy.gateway.call import Answer, Call, Ending, NeverSent, Unknown
 
@@ -22,9 +20,7 @@ class Sender:
             async with asyncio.timeout(call.rules.timeout):
                 connection = await pool.connect(call.url)
                 call.sent.set()
-                async with await pool.request(
-                    connection, call.method, call.url, call.headers.copy(), call.body
-                ) as answer:
+                with await pool.request(connection, call.method, call.url, call.headers.copy(), call.body) as answer:
                     return await _read(call, answer)
         except upstream.FAILURES as failure:
             status = 504 if isinstance(failure, TimeoutError) else 502
@@ -41,7 +37,7 @@ class Sender:
         await self._fresh.close()
 
 
-async def _read(call: Call, answer: aiohttp.ClientResponse) -> Ending:
+async def _read(call: Call, answer: Incoming) -> Ending:
     body = bytearray()
     while chunk := await answer.content.readany():
         body += chunk

@@ -28,22 +28,30 @@ Ruling = Deliver | AskAgain | GiveUp
 
 def rule(drafts: Sequence[Draft], ask: Ask, case: Case, reprompts_used: int) -> Ruling:
     repair = case.policy.repair
-    verdicts = [_in_step(judge(draft, case), draft) if ask.shared else judge(draft, case) for draft in drafts]
-    actions = [action for verdict in verdicts if isinstance(verdict, Accept) for action in verdict.actions]
-    rejected = [verdict for verdict in verdicts if isinstance(verdict, Reject)]
-    if rejected:
-        again = ask.single and len(drafts) == 1 and not ask.shared and reprompts_used < repair.reprompts
-        kind = "reprompt" if again else "exhausted"
-        found = (Action(kind, one.rule, one.tool) for verdict in rejected for one in verdict.problems if one)
-        actions += dict.fromkeys(found)
-        if again:
-            return AskAgain(rejected[0], actions)
-        # A caller that demands a call has no use for a message.
-        as_error = repair.on_exhausted == "error" or (repair.on_exhausted == "message" and ask.offer.required)
-        if as_error and len(rejected) == len(verdicts):
-            return GiveUp(actions)
+    verdicts: list[Accept | None] = []
+    actions: list[Action] = []
+    rejected: list[Reject] = []
+    for draft in drafts:
+        verdict = _in_step(judge(draft, case), draft) if ask.shared else judge(draft, case)
+        if isinstance(verdict, Accept):
+            verdicts.append(verdict)
+            actions += verdict.actions
+        else:
+            verdicts.append(None)
+            rejected.append(verdict)
+    if not rejected:
+        return Deliver(verdicts, actions)
+    again = ask.single and len(drafts) == 1 and not ask.shared and reprompts_used < repair.reprompts
+    kind = "reprompt" if again else "exhausted"
+    actions += dict.fromkeys(Action(kind, one.rule, one.tool) for each in rejected for one in each.problems if one)
+    if again:
+        return AskAgain(rejected[0], actions)
+    # A caller that demands a call has no use for a message.
+    as_error = repair.on_exhausted == "error" or (repair.on_exhausted == "message" and ask.offer.required)
+    if as_error and not any(verdicts):
+        return GiveUp(actions)
     stand_in = None if repair.on_exhausted == "pass" else Accept((), tuple(actions), text=EXHAUSTED)
-    return Deliver([verdict if isinstance(verdict, Accept) else stand_in for verdict in verdicts], actions)
+    return Deliver([verdict or stand_in for verdict in verdicts], actions)
 
 
 def _in_step(verdict: Verdict, draft: Draft) -> Verdict:

@@ -18,7 +18,8 @@ _SCALAR = re.compile(r"[\w.+-]+")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _BARE_KEY = re.compile(r"[^\W\d][\w$-]*|\$[\w$-]*")
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
-_PLAIN_STRING = re.compile(r""""[^"\\]++"|'[^'\\]++'""")
+_PLAIN_STRING = re.compile(r""" ?("[^"\\]++"|'[^'\\]++')""")
+_PLAIN_KEY = re.compile(rf"{_PLAIN_STRING.pattern} ?:")
 _RAW_QUOTES = ('<|"|>', "<escape>")  # Gemma's, which know no escapes
 _OPENER = re.compile("|".join(map(re.escape, ('"""', "'''", '"', "'", "“", *_RAW_QUOTES))))
 _STOPS = {
@@ -74,10 +75,10 @@ class Reader:
         self._tokens += 1
         if depth > MAX_DEPTH or self._tokens > MAX_TOKENS:
             raise Unreadable("it is nested too deeply or has too many values", self.at)
-        char = self.peek()
         if plain := _PLAIN_STRING.match(self.text, self.at):
             self.at = plain.end()
-            return plain[0][1:-1]
+            return plain[1][1:-1]
+        char = self.peek()
         if char == "{":
             return self.members("}", ":", depth)
         if char == "[":
@@ -93,10 +94,7 @@ class Reader:
         self.at += 1
         found: dict[str, Any] = {}
         while self.peek() != closer:
-            key = self._key()
-            if self.peek() != separator:
-                raise self._expected(f"'{separator}'")
-            self.at += 1
+            key = self._key(separator)
             value = self.value(depth + 1)
             if key in found and repr(found[key]) != repr(value):
                 raise Unreadable(f"the key {key[:40]!r} has two values", self.at)
@@ -128,16 +126,21 @@ class Reader:
             raise Unreadable("one value in parentheses may or may not be a list", self.at)
         return found
 
-    def _key(self) -> str:
-        if plain := _PLAIN_STRING.match(self.text, self.at):
+    def _key(self, separator: str) -> str:
+        """Reads past the separator too."""
+        if separator == ":" and (plain := _PLAIN_KEY.match(self.text, self.at)):
             self.at = plain.end()
-            return plain[0][1:-1]
+            return plain[1][1:-1]
         if opener := _OPENER.match(self.text, self.at):
-            return self._string(opener[0])
-        if not (bare := _BARE_KEY.match(self.text, self.at)):
+            key = self._string(opener[0])
+        elif bare := _BARE_KEY.match(self.text, self.at):
+            key, self.at = bare[0], bare.end()
+        else:
             raise self._expected("a key")
-        self.at = bare.end()
-        return bare[0]
+        if self.peek() != separator:
+            raise self._expected(f"'{separator}'")
+        self.at += 1
+        return key
 
     def _scalar(self) -> Any:
         word = _SCALAR.match(self.text, self.at)

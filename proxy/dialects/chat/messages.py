@@ -50,7 +50,8 @@ def write_message(entry: Entry) -> Any:
 
 
 def with_calls(message: Json, calls: tuple[ToolCall, ...]) -> Json:
-    rest = {key: value for key, value in message.items() if key != "tool_calls"}
+    rest = dict(message)
+    rest.pop("tool_calls", None)
     return rest | {"tool_calls": list(map(write_call, calls))} if calls else rest
 
 
@@ -64,9 +65,11 @@ def read_call(written: Any) -> ToolCall:
 
 def write_call(call: ToolCall) -> Json:
     kind, field = ("custom", "input") if call.opaque else ("function", "arguments")
-    source = {key: value for key, value in object_of(call.source).items() if key != "index"}
+    source = object_of(call.source)
     inner = object_of(source.get(kind)) | {"name": call.name, field: call.arguments}
-    return source | {"id": call.id, "type": kind, kind: inner}
+    written = source | {"id": call.id, "type": kind, kind: inner}
+    written.pop("index", None)
+    return written
 
 
 def is_regular(call: ToolCall) -> bool:
