@@ -11,12 +11,12 @@ import re
 import sys
 import time
 import traceback
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 Level = Literal["info", "warning", "error"]
-Fields = tuple[tuple[str, object], ...]
 _PLAIN = re.compile(r"[\w.:/-]*", re.ASCII)
 
 
@@ -26,20 +26,21 @@ class Log:
         self._lines: list[str] = []
 
     def say(self, message: str, level: Level = "info", **fields: object) -> None:
-        self.line(message, level, tuple(fields.items()))
+        self._add(worded(message, level, fields, self.as_json), "")
         self.flush()
 
-    def line(self, message: str, level: Level, fields: Fields, request: str = "") -> None:
-        """`request` must need no quoting. The line waits for `flush`, or for `soon`."""
-        stamp, body = _stamp(int(time.time()), self.as_json), _body(message, level, fields, self.as_json)
+    def say_soon(self, body: str, request: str) -> None:
+        """`body` comes from `worded`, and `request` must need no quoting."""
+        if not self._lines:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._add(body, request)
+
+    def _add(self, body: str, request: str) -> None:
+        stamp = _stamp(int(time.time()), self.as_json)
         if self.as_json:
             self._lines.append(f'{stamp}{body}, "request": "{request}"}}\n' if request else f"{stamp}{body}}}\n")
         else:
             self._lines.append(f"{stamp}{body} request={request}\n" if request else f"{stamp}{body}\n")
-
-    def soon(self) -> None:
-        if len(self._lines) == 1:
-            asyncio.get_running_loop().call_soon(self.flush)
 
     def flush(self) -> None:
         lines, self._lines = self._lines, []
@@ -65,11 +66,10 @@ def _stamp(second: int, as_json: bool) -> str:
     return time.strftime("%H:%M:%S ", time.localtime(second))
 
 
-@lru_cache(maxsize=1024)
-def _body(message: str, level: Level, fields: Fields, as_json: bool) -> str:
+def worded(message: str, level: Level, fields: Mapping[str, object], as_json: bool) -> str:
     if as_json:
-        return json.dumps({"level": level, "message": message, **dict(fields)})[1:-1]
-    shown = [f"{key}={value if _PLAIN.fullmatch(str(value)) else json.dumps(value)}" for key, value in fields]
+        return json.dumps({"level": level, "message": message, **fields})[1:-1]
+    shown = [f"{key}={value if _PLAIN.fullmatch(str(value)) else json.dumps(value)}" for key, value in fields.items()]
     flag = [] if level == "info" else [level.upper()]
     return " ".join([*flag, message if message.isprintable() else json.dumps(message), *shown])
 

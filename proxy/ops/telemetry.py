@@ -11,7 +11,7 @@ from proxy.core.model import Action, Outcome, ToolCall
 from proxy.core.settings import Policy
 from proxy.errors import Refusal
 from proxy.ops import tracing
-from proxy.ops.logs import Fields, Log
+from proxy.ops.logs import Log, worded
 from proxy.ops.wording import in_words
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0)
@@ -59,9 +59,7 @@ class Telemetry:
         self.recent.move_to_end(action)
         if len(self.recent) > RECENT_ACTIONS:
             self.recent.popitem(last=False)
-        words, fields = _line(action, self.shadow)
-        self.log.line(words, "info", fields, request_id)
-        self.log.soon()
+        self.log.say_soon(_line(action, self.shadow, self.log.as_json), request_id)
 
     def finished(self, busy: float, saved: int) -> None:
         self.counts["request",] += 1
@@ -117,6 +115,6 @@ class Telemetry:
 
 
 @lru_cache(maxsize=1024)
-def _line(action: Action, shadow: bool) -> tuple[str, Fields]:
-    fields = ("action", action.kind), ("rule", action.rule), ("tool", action.tool)
-    return in_words(action, shadow), tuple(field for field in fields if field[1])
+def _line(action: Action, shadow: bool, as_json: bool) -> str:
+    fields = {"action": action.kind, "rule": action.rule, "tool": action.tool}
+    return worded(in_words(action, shadow), "info", {key: value for key, value in fields.items() if value}, as_json)

@@ -47,17 +47,22 @@ def judge(draft: Draft, case: Case) -> Verdict:
     if not leak and numbered != calls:
         actions.append(Action("repair", "id"))
     keys = dict(case.keys)
-    judged = [_judge_call(call, draft.ending, case, keys, actions) for call in numbered]
-    sound = tuple(one for one in judged if isinstance(one, ToolCall))
-    if len(sound) < len(judged):
+    sound: list[ToolCall] = []
+    problems: list[Problem | None] = []
+    for call in numbered:
+        judged = _judge_call(call, draft.ending, case, keys, actions)
+        if isinstance(judged, ToolCall):
+            sound.append(judged)
+        problems.append(judged if isinstance(judged, Problem) else None)
+    if any(problems):
         if draft.ending is Ending.REFUSED:
             return Accept((), (Action("repair", "filtered_call"),))
-        return Reject(tuple(numbered), tuple(one if isinstance(one, Problem) else None for one in judged))
+        return Reject(tuple(numbered), tuple(problems))
     if leak:
         actions += [Action("lift", leak.family, call.name) for call in sound]
     elif not draft.announced and draft.ending is not Ending.REFUSED:
         actions.append(Action("repair", "finish_reason"))
-    return Accept(sound, tuple(actions), lifted=bool(leak))
+    return Accept(tuple(sound), tuple(actions), lifted=bool(leak))
 
 
 def _judge_call(
@@ -123,9 +128,11 @@ def _arguments(
         done.append("syntax")
     if key_name and (inner := unwrapped(value, tool, schema.shape.declared)) is not None:
         value = inner
-    value = _fitted(placeholder(value, key_name), tool, schema, done)
+    value = placeholder(value, key_name)
     if not schema.accepts(value):
-        return Problem("schema", tool, schema.complaint(value))
+        value = _fitted(value, tool, schema, done)
+        if not schema.accepts(value):
+            return Problem("schema", tool, schema.complaint(value))
     actions += [Action("repair", rule, tool) for rule in done]
     if key_name:
         value, reused = keyed(tool, value, key_name, keys)
@@ -143,8 +150,6 @@ def _object_in(text: str) -> dict[str, Any] | None:
 
 
 def _fitted(value: dict[str, Any], tool: str, schema: Schema, done: list[str]) -> dict[str, Any]:
-    if schema.accepts(value):
-        return value
     if (inner := unwrapped(value, tool, schema.shape.declared)) is not None:
         done.append("wrapper")
         value = inner
