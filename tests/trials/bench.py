@@ -66,6 +66,11 @@ class Bench:
         return [(cuts[49], cuts[98]) for cuts in (statistics.quantiles(one, n=100) for one in times.values())]
 
 
+def ratio(rounds):
+    """Taken within each round, since a shared machine's speed drifts between rounds."""
+    return statistics.median(each[1] / each[0] for each in rounds)
+
+
 async def main():
     faults = []
     async with Provider() as provider, aiohttp.ClientSession() as http, Redis() as redis:
@@ -77,10 +82,10 @@ async def main():
             print(f"ready in {time.perf_counter() - began:.2f} s")
             async with bare, Proxy(upstream, {"store": redis.url}) as shared:
                 for name, workload in WORKLOADS.items():
-                    rounds = [[await bench.cpu(side, *workload) for side in (bare, proxy, shared)] for _ in range(6)]
+                    rounds = [[await bench.cpu(side, *workload) for side in (bare, proxy, shared)] for _ in range(10)]
                     floor, own, with_redis = map(statistics.median, zip(*rounds[1:], strict=True))
                     print(
-                        f"{name:15} bare {floor:6.0f} µs, toolmend {own:6.0f} µs ({own / floor:.2f}x), "
+                        f"{name:15} bare {floor:6.0f} µs, toolmend {own:6.0f} µs ({ratio(rounds[1:]):.2f}x), "
                         f"with Redis {with_redis:6.0f} µs"
                     )
                 print(
@@ -93,11 +98,11 @@ async def main():
                     print(f"added latency with {name}: p50 {p50 - direct[0]:.2f} ms, p99 {p99 - direct[1]:.2f} ms")
             for name, workload in GROWTH.items():
                 rounds = [
-                    [await bench.cpu(proxy, *workload(n), 320 // n, resent=False) for n in (1, 10)] for _ in range(5)
+                    [await bench.cpu(proxy, *workload(n), 320 // n, resent=False) for n in (1, 10)] for _ in range(9)
                 ]
                 one, ten = map(statistics.median, zip(*rounds, strict=True))
-                print(f"ten times the {name}, none of it seen before: {one:.0f} to {ten:.0f} µs, {ten / one:.1f}x")
-                faults += [f"cost grows too fast with the {name}"] * (ten > 12 * one)
+                print(f"ten times the {name}, none of it seen before: {one:.0f} to {ten:.0f} µs, {ratio(rounds):.1f}x")
+                faults += [f"cost grows too fast with the {name}"] * (ratio(rounds) > 12)
     return faults
 
 
