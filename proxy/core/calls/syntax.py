@@ -22,14 +22,8 @@ _PLAIN_STRING = re.compile(r""" ?("[^"\\]++"|'[^'\\]++')""")
 _PLAIN_KEY = re.compile(rf"{_PLAIN_STRING.pattern} ?:")
 _RAW_QUOTES = ('<|"|>', "<escape>")  # Gemma's, which know no escapes
 _OPENER = re.compile("|".join(map(re.escape, ('"""', "'''", '"', "'", "“", *_RAW_QUOTES))))
-_STOPS = {
-    opener: re.compile(r"\\.|" + closer, re.DOTALL)
-    for opener, closer in (('"', '"'), ("'", "'"), ('"""', '"""'), ("'''", "'''"), ("“", "”"))
-}
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _PYTHON_ONLY = re.compile(r"\\(?:x[0-9a-fA-F]{2}|[0-7]|U[0-9a-fA-F]{8}|N\{)")
-_QUOTE_OR_ESCAPE = re.compile(r"""\\.|\"""", re.DOTALL)
-_AS_JSON = {"\\'": "'", '"': '\\"'}
 _decode = json.JSONDecoder(strict=False).decode
 
 
@@ -154,11 +148,7 @@ class Reader:
 
     def _string(self, opener: str) -> str:
         start = self.at + len(opener)
-        if opener in _RAW_QUOTES:
-            end = self.text.find(opener, start)
-        else:
-            stops = _STOPS[opener].finditer(self.text, start)
-            end = next((stop.start() for stop in stops if stop[0][0] != "\\"), -1)
+        end = self.text.find(opener, start) if opener in _RAW_QUOTES else self._closing(opener.replace("“", "”"), start)
         if end < 0:
             raise CutOff(len(self.text))
         self.at, body = end + len(opener), self.text[start:end]
@@ -168,11 +158,21 @@ class Reader:
             else self._unescaped(body, self._python or opener[0] == "'")
         )
 
+    def _closing(self, quote: str, at: int) -> int:
+        """Where the quote next stands after an even number of backslashes, or -1."""
+        while (end := self.text.find(quote, at)) >= 0:
+            before = self.text[at:end]
+            if (len(before) - len(before.rstrip("\\"))) % 2 == 0:
+                break
+            at = end + 1
+        return end
+
     def _unescaped(self, body: str, pythonic: bool) -> str:
         escapes = set(_ESCAPE.findall(body))
         valid = {one for one in escapes if len(one) == 6 or one[1] in '"\\/bfnrt' or (pythonic and one[1] == "'")}
         if valid == escapes:
-            as_json = _QUOTE_OR_ESCAPE.sub(lambda found: _AS_JSON.get(found[0], found[0]), body)
+            # With escaped backslashes out of the way, each one that is left starts an escape.
+            as_json = body.replace("\\\\", "\\u005c").replace("\\'", "'").replace('\\"', '"').replace('"', '\\"')
             return str(_decode(f'"{as_json}"'))
         if valid or "\\'" in escapes or (pythonic and _PYTHON_ONLY.search(body)):
             raise Unreadable("a string has an invalid escape; write each literal backslash as \\\\", self.at)
