@@ -57,7 +57,7 @@ async def serve(options: Options) -> None:
         gc.freeze()
         # Requests make many short-lived containers and few cycles, so young collections can be rare. Full ones
         # can't: a schema that leaves the cache is a cycle, and its memory waits for one.
-        gc.set_threshold(10_000, 2, 2)
+        gc.set_threshold(50_000, 0, 0)
         while not stop.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), TICK)
