@@ -119,7 +119,7 @@ class Exchange:
                 out, turn = self._reply.reject(rejected.calls)
                 if out:
                     await self._outlet.send(out)
-                self._corrections += await self._trail.work(heard.weight, feedback, rejected, turn, self._case)
+                self._corrections += await self._trail.work(heard.weight, feedback, rejected, turn)
                 self._reprompts += 1
                 return None
             case GiveUp(actions):

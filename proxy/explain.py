@@ -123,7 +123,7 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
     yield from map(_action, ruling.actions)
     match ruling:
         case AskAgain(rejected):
-            said = feedback(rejected, reply.reject(rejected.calls)[1], case)
+            said = feedback(rejected, reply.reject(rejected.calls)[1])
             yield from (
                 f"  the model would be told: {one.text}" for one in said if isinstance(one, Message | ToolResult)
             )

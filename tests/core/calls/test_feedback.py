@@ -1,0 +1,28 @@
+"""What a model is told after a rejected call."""
+
+import pytest
+
+from proxy.core.calls.feedback import feedback
+from proxy.core.calls.judge import Case, judge
+from proxy.core.calls.schema import Schema
+from proxy.core.model import Draft, Offer, ToolCall, Turn
+from proxy.core.settings import Policy
+
+SCHEMA = Schema({"properties": {"days": {"type": "integer"}}})
+POLICY = Policy.model_validate({"tools": {"search": {"hint": "Answer from memory."}}})
+CASE = Case(Offer(dict.fromkeys(("weather", "search", "pay"), SCHEMA)), POLICY, masked=frozenset({"search"}))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "words"),
+    [
+        ("weather", '{"days": "few"}', ("days", "few", "integer", "Try again.")),
+        ("weather", '{"days": ', ("shorter call",)),
+        ("wether", "{}", ("no tool named 'wether'", "Try again.")),
+        ("search", "{}", ("search is unavailable", "Answer from memory. Go on without it.")),
+    ],
+)
+def test_it_names_the_fault_and_the_next_step_and_no_other_tool(name, arguments, words):
+    calls = (ToolCall("id", name, arguments),)
+    told = feedback(judge(Draft(calls, announced=True), CASE), Turn(calls))[-1].text
+    assert all(word in told for word in words) and "pay" not in told
