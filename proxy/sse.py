@@ -18,8 +18,8 @@ class Splitter:
 
     def feed(self, chunk: bytes) -> list[Event]:
         pending = self.pending
-        one_line = chunk.find(_LF) == len(chunk) - 2 and _CR not in chunk
-        if one_line and not pending and chunk.startswith(b"data: ") and chunk[-1] == _LF:
+        one_line = not pending and chunk.find(_LF) == len(chunk) - 2 and _CR not in chunk
+        if one_line and chunk.startswith(b"data: ") and chunk[-1] == _LF:
             return [(chunk, chunk[6:-2].strip())]
         searched = max(len(pending) - 3, 0)
         pending += chunk

@@ -47,22 +47,17 @@ def judge(draft: Draft, case: Case) -> Verdict:
     if not leak and numbered != calls:
         actions.append(Action("repair", "id"))
     keys = dict(case.keys)
-    sound: list[ToolCall] = []
-    problems: list[Problem | None] = []
-    for call in numbered:
-        judged = _judge_call(call, draft.ending, case, keys, actions)
-        if isinstance(judged, ToolCall):
-            sound.append(judged)
-        problems.append(judged if isinstance(judged, Problem) else None)
-    if any(problems):
+    judged = [_judge_call(call, draft.ending, case, keys, actions) for call in numbered]
+    sound = tuple(one for one in judged if isinstance(one, ToolCall))
+    if len(sound) < len(judged):
         if draft.ending is Ending.REFUSED:
             return Accept((), (Action("repair", "filtered_call"),))
-        return Reject(tuple(numbered), tuple(problems))
+        return Reject(tuple(numbered), tuple(one if isinstance(one, Problem) else None for one in judged))
     if leak:
         actions += [Action("lift", leak.family, call.name) for call in sound]
     elif not draft.announced and draft.ending is not Ending.REFUSED:
         actions.append(Action("repair", "finish_reason"))
-    return Accept(tuple(sound), tuple(actions), lifted=bool(leak))
+    return Accept(sound, tuple(actions), lifted=bool(leak))
 
 
 def _judge_call(

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from itertools import starmap
 from typing import Any
 
 from proxy.core import exact, ids
@@ -54,7 +53,7 @@ class WholeReply(Whole):
                 raise NotInspected("unreadable_reply")
             return b"", []
         self._body = body
-        self._drafts = list(map(self._draft, map(object_of, choices)))
+        self._drafts = [self._draft(object_of(choice)) for choice in choices]
         return b"", self._drafts
 
     def reject(self, calls: tuple[ToolCall, ...]) -> tuple[bytes, Turn]:
@@ -72,7 +71,7 @@ class WholeReply(Whole):
         if self._chunks and not self._again and not any(verdict and verdict.actions for verdict in verdicts):
             return self.abandon()
         drafts = self._drafts or [Draft()]
-        choices = list(starmap(_choice, zip(self._choices(), drafts, verdicts, strict=True)))
+        choices = [_choice(*each) for each in zip(self._choices(), drafts, verdicts, strict=True)]
         body = (self._body or own_head("chat.completion", self._request) | {"usage": NO_USAGE}) | {"choices": choices}
         if self._spent:
             body["usage"] = summed(self._spent, body.get("usage"))
