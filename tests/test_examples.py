@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from proxy import policy
+from proxy.app import policy_file as policy
 from tests.rig import ROOT, missing, program, wire
 from tests.rig.talk import results_in
 

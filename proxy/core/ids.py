@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 
-from proxy.core.exact import encode
+from proxy.core.exact_json import encode
 
 REPLAY_PREFIX = "tmr1_"
 _REPLAY = re.compile(r"tmr1_(\d\d)_([0-9a-f]{12})_[0-9a-f]{8}")

@@ -13,7 +13,7 @@ from collections import Counter
 from typing import Any
 
 from proxy.demo.agent import Agent, End
-from proxy.demo.stage import RETRY_WAIT, Stage, stage
+from proxy.demo.servers import RETRY_WAIT, Servers, running_servers
 from proxy.demo.world import BEHAVIOUR, STORY, Faults
 
 WORKERS = 12
@@ -31,7 +31,7 @@ _ROWS = (
 async def run(faults: Faults, tasks: int, as_json: bool, serve: bool, ops_port: int) -> None:
     if os.name == "posix":
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, signal.raise_signal, signal.SIGINT)
-    async with stage(faults, ops_port) as here:
+    async with running_servers(faults, ops_port) as here:
         if serve:
             await _keep_going(here)
         if not as_json:
@@ -51,7 +51,7 @@ async def run(faults: Faults, tasks: int, as_json: bool, serve: bool, ops_port: 
     print("\n" + textwrap.fill(f"{BEHAVIOUR} The policy marks the tool as a read, with a {RETRY_WAIT} backoff.", 100))
 
 
-async def _narrate(here: Stage) -> None:
+async def _narrate(here: Servers) -> None:
     world, told = here.world, set()
 
     def once(line: str) -> None:
@@ -76,7 +76,7 @@ async def _narrate(here: Stage) -> None:
     )
 
 
-async def _measure(here: Stage, base_url: str, tasks: int, title: str) -> dict[str, float | None]:
+async def _measure(here: Servers, base_url: str, tasks: int, title: str) -> dict[str, float | None]:
     world, agent = here.world, Agent(here.http, base_url, f"{here.world_url}/tool")
     world.reset()
     pending, times, mended = iter(range(tasks)), [], 0
@@ -111,7 +111,7 @@ def _progress(title: str, done: int, total: int) -> None:
         print(f"\r{bar if done < total else ' ' * len(bar)}\r", end="", file=sys.stderr, flush=True)
 
 
-async def _keep_going(here: Stage) -> None:
+async def _keep_going(here: Servers) -> None:
     print(
         f"Status page: {here.status_url}\nSimulated traffic is flowing, and shipping_eta is down two minutes in three."
     )

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
-from proxy.core.history.review import Past
-from proxy.core.mask import Mask
-from proxy.core.model import Accept, Draft, Entry, ToolCall, Turn
-from proxy.core.plan import Ask
-from proxy.core.settings import Repair
+from proxy.core.history.review import HistorySummary
+from proxy.core.policy.settings import Repair
+from proxy.core.request.mask import Mask
+from proxy.core.request.plan import ModelRequest
+from proxy.core.values import Accept, Entry, ModelReply, ToolCall, Turn
 
 Json = dict[str, Any]
 
@@ -17,10 +17,10 @@ class NotInspected(Exception):
     """The body is relayed as it is. The message is a fixed word, fit for a metric label."""
 
 
-class Link(NamedTuple):
+class ConversationRecord(NamedTuple):
     """How a conversation that the provider stores goes on from one reply."""
 
-    past: Past = Past()
+    summary: HistorySummary = HistorySummary()
     parent: str | None = None
     items: tuple[str, ...] = ()  # to send again, where the provider's copy differs from what the client saw
 
@@ -33,7 +33,7 @@ class Reply(Protocol):
     def feed(self, chunk: bytes) -> bytes:
         """Take the provider's next bytes, and give those that the client may have now."""
 
-    def end(self) -> tuple[bytes, list[Draft]]:
+    def end(self) -> tuple[bytes, list[ModelReply]]:
         """The provider's reply is over: what else the client may have now, and a draft for each choice."""
 
     def reject(self, calls: tuple[ToolCall, ...]) -> tuple[bytes, Turn]:
@@ -50,11 +50,11 @@ class Reply(Protocol):
 
 
 class Request(Protocol):
-    ask: Ask
+    ask: ModelRequest
     linked: bool  # a later request may build on the provider's copy of the reply
     follows: str | None  # the stored reply or conversation that it continues
 
-    def resume(self, link: Link) -> None: ...
+    def resume(self, link: ConversationRecord) -> None: ...
 
     def write(self, history: list[Entry], mask: Mask) -> bytes:
         """The body for the provider, which is the original one if nothing differs."""
@@ -64,7 +64,9 @@ class Request(Protocol):
 
     def reply(self, repair: Repair) -> Reply: ...
 
-    def link(self, reply: Reply, history: list[Entry], before: Past, after: Past) -> tuple[str, Link] | None:
+    def link(
+        self, reply: Reply, history: list[Entry], before: HistorySummary, after: HistorySummary
+    ) -> tuple[str, ConversationRecord] | None:
         """What to remember of a delivered reply, and under which name."""
 
 

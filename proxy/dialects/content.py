@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from proxy.core import exact
-from proxy.core.exact import Verbatim
-from proxy.core.model import ToolResult
+from proxy.core import exact_json
+from proxy.core.exact_json import Verbatim
 from proxy.core.results.outcomes import read_result
+from proxy.core.values import ToolResult
 from proxy.dialects.base import object_of, text_of
 from proxy.dialects.document import checksum
 
@@ -32,7 +32,7 @@ def with_text(content: Any, text: str, part_type: str) -> Any:
 
 
 def argument_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else exact.dumps(value)
+    return value if isinstance(value, str) else "" if value is None else exact_json.dumps(value)
 
 
 def _is_text(part: Any) -> bool:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from json.decoder import scanstring  # type: ignore[attr-defined]
 from typing import Any
 
-from proxy.core import exact
-from proxy.core.exact import Verbatim
+from proxy.core import exact_json
+from proxy.core.exact_json import Verbatim
 from proxy.core.memo import Memo
 from proxy.dialects.base import Json, NotInspected
 
@@ -24,7 +24,7 @@ _KEY_CHARS = 128
 
 _FIELD = re.compile(r'[ \t\r\n]*([{,])[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
 _MARK = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
-_scan = exact.DECODER.scan_once  # type: ignore[attr-defined]
+_scan = exact_json.DECODER.scan_once  # type: ignore[attr-defined]
 
 Read = Callable[[Any, Verbatim], Any]
 _read_before: Memo[tuple[Read, str], tuple[Verbatim, Any]] = Memo(CACHE_BYTES)
@@ -38,7 +38,7 @@ class Document:
         try:
             self._text = bounded(body.decode())
             self._read(each, whole)
-        except (*exact.UNREADABLE, StopIteration):
+        except (*exact_json.UNREADABLE, StopIteration):
             raise NotInspected("unreadable_body") from None
 
     def raw(self, name: str) -> Verbatim:
@@ -47,7 +47,7 @@ class Document:
     def write(self, changes: Json) -> bytes:
         """The body with these fields replaced or added, and those set to None left out."""
         fields = {name: None if name in changes else self.raw(name) for name in self._spans} | changes
-        return exact.encode(exact.dumps({name: value for name, value in fields.items() if value is not None}))
+        return exact_json.encode(exact_json.dumps({name: value for name, value in fields.items() if value is not None}))
 
     def _read(self, each: Mapping[str, Read], whole: Mapping[str, Read]) -> None:
         text = self._text
@@ -68,14 +68,14 @@ class Document:
 
 
 def checksum(raw: str) -> int:
-    return zlib.crc32(exact.encode(raw))
+    return zlib.crc32(exact_json.encode(raw))
 
 
 def read_json(body: bytes) -> Any:
     """The value, or None if there is none."""
     try:
-        return exact.loads(bounded(body.decode()))
-    except exact.UNREADABLE:
+        return exact_json.loads(bounded(body.decode()))
+    except exact_json.UNREADABLE:
         return None
 
 

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 
-from proxy import sse
-from proxy.core import exact
+from proxy.core import exact_json
 from proxy.dialects.base import Json
 from proxy.dialects.document import read_json
+from proxy.http import sse
 
 
 class Whole:
@@ -18,7 +18,7 @@ class Whole:
         return b""
 
     def fail(self, error: Json | None) -> bytes:
-        return exact.encode(exact.dumps({"error": error})) if error else self.abandon()
+        return exact_json.encode(exact_json.dumps({"error": error})) if error else self.abandon()
 
     def abandon(self) -> bytes:
         return b"".join(self._chunks)
@@ -49,7 +49,7 @@ class Streamed(ABC):
         rest = self._splitter.rest()
         return self._handle([(raw, data) for raw, data in rest if data and (data == b"[DONE]" or read_json(data))])
 
-    def _handle(self, events: list[sse.Event]) -> bytes:
+    def _handle(self, events: list[sse.SseEvent]) -> bytes:
         out = []
         for raw, data in events:
             try:

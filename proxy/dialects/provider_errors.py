@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from proxy.core.calls.gate import read_text
-from proxy.core.model import Draft, Ending
-from proxy.core.plan import Ask
-from proxy.core.settings import Repair
+from proxy.core.policy.settings import Repair
+from proxy.core.request.plan import ModelRequest
+from proxy.core.text_calls.scanner import read_text
+from proxy.core.values import ModelReply, StopReason
 from proxy.dialects.base import Json, object_of, text_of
 
 _CODES = ("tool_use_failed",)  # Groq
@@ -25,14 +25,14 @@ def error_in(body: Any) -> Json:
     return error if isinstance(error, dict) else {"message": str(error)}
 
 
-def drafts_behind(error: Json, arrived: Sequence[Draft], ask: Ask, repair: Repair) -> list[Draft]:
+def drafts_behind(error: Json, arrived: Sequence[ModelReply], ask: ModelRequest, repair: Repair) -> list[ModelReply]:
     """The reply that the error stands for, with the model's raw text where it is given; or none for another error."""
     message = text_of(error.get("message"))
-    if not (ask.offer.tools and ask.single and (error.get("code") in _CODES or message.startswith(_MESSAGES))):
+    if not (ask.toolset.tools and ask.single and (error.get("code") in _CODES or message.startswith(_MESSAGES))):
         return []
     # Raw text stands for the whole reply, so it is used only if nothing of that reply has arrived.
-    lift = repair.lift and not any(draft.calls or draft.leak for draft in arrived)
+    lift = repair.lift and not any(draft.calls or draft.text_calls for draft in arrived)
     # llama.cpp quotes only the part that it could not parse, which may leave out earlier calls, so it is not used.
     raw = text_of(error.get("failed_generation")) or message.partition("raw='")[2].rpartition("', err=")[0]
-    leak = read_text(raw, Ending.COMPLETE, ask.offer._replace(wants_format=False), lift) if raw else None
-    return [Draft(announced=True, leak=leak, mended=("provider_error",))]
+    text_calls = read_text(raw, StopReason.COMPLETE, ask.toolset._replace(wants_format=False), lift) if raw else None
+    return [ModelReply(announced=True, text_calls=text_calls, mended=("provider_error",))]

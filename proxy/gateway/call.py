@@ -7,8 +7,8 @@ from typing import NamedTuple
 from multidict import CIMultiDict
 from yarl import URL
 
-from proxy.core.settings import Policy, ToolRules
-from proxy.errors import Refusal
+from proxy.core.errors import ProxyError
+from proxy.core.policy.settings import Policy, ToolRules
 
 
 class Call(NamedTuple):
@@ -41,19 +41,19 @@ class Answer(NamedTuple):
 
 
 class NeverSent(NamedTuple):
-    refusal: Refusal
+    error: ProxyError
 
 
 class Unknown(NamedTuple):
     """It was sent, or may have been, and no whole answer came."""
 
-    refusal: Refusal
+    error: ProxyError
 
 
 class Declined(NamedTuple):
     """The gateway itself said no."""
 
-    refusal: Refusal
+    error: ProxyError
 
 
 Ending = Answer | NeverSent | Unknown | Declined

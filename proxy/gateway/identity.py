@@ -6,12 +6,12 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote_plus, unquote_plus
 
-from proxy.core import exact
+from proxy.core import exact_json
 from proxy.core.history.keys import canonical
-from proxy.core.settings import Limits
+from proxy.core.policy.settings import Limits
 from proxy.dialects.base import object_of
 from proxy.dialects.document import read_json
-from proxy.downstream import inflated
+from proxy.http.bodies import inflated
 
 MAX_PARSED = 100_000
 
@@ -26,10 +26,14 @@ def identify(name: str | None, query: str, content_type: str, body: bytes, zippe
     body = (inflated(body, limits) if zipped else None) or body
     fields = object_of(read_json(body)) if len(body) <= MAX_PARSED else {}
     given = fields.get(name or "")
-    key = str(given) if given not in (None, "") else name and (_found(name, body) or _found(name, exact.encode(query)))
+    key = (
+        str(given)
+        if given not in (None, "")
+        else name and (_found(name, body) or _found(name, exact_json.encode(query)))
+    )
     # A model that repeats a call may spell its JSON differently, and a client picks a new boundary each time.
     if boundary := re.search(r'boundary="?([^";\s]+)', content_type):
-        body = body.replace(exact.encode(boundary[1]), b"")
+        body = body.replace(exact_json.encode(boundary[1]), b"")
     return Identity(key, hashlib.sha256(canonical(fields).encode() if fields else body).hexdigest())
 
 

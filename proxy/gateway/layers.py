@@ -10,15 +10,16 @@ from email.utils import parsedate_to_datetime
 
 from multidict import CIMultiDict
 
-from proxy.core import breaker, exact
-from proxy.core.backoff import backoff
-from proxy.core.breaker import Breaker, Event
+from proxy.core import exact_json
+from proxy.core.errors import ProxyError
 from proxy.core.memo import Memo
-from proxy.core.once import NO_EFFECT
-from proxy.core.rate import Bucket, take
-from proxy.errors import Refusal
+from proxy.core.resilience import breaker
+from proxy.core.resilience.backoff import backoff
+from proxy.core.resilience.breaker import Breaker, BreakerEvent
+from proxy.core.resilience.idempotency import NO_EFFECT
+from proxy.core.resilience.rate import Bucket, take
 from proxy.gateway.call import Answer, Call, Declined, Ending, NeverSent, Next, Unknown, failed
-from proxy.ledger import GATEWAY, Ledger
+from proxy.state.shared import GATEWAY, SharedState
 
 MAX_TOOLS = 4096  # that one glob may stand for
 
@@ -26,36 +27,36 @@ MAX_TOOLS = 4096  # that one glob may stand for
 def with_fallback(inner: Next) -> Next:
     async def layer(call: Call) -> Ending:
         ending, fallback = await inner(call), call.rules.fallback
-        about_key = isinstance(ending, Declined) and ending.refusal.status in (409, 422)
+        about_key = isinstance(ending, Declined) and ending.error.status in (409, 422)
         may_have_run = isinstance(ending, Unknown) or (isinstance(ending, Answer) and ending.status not in NO_EFFECT)
         # With the store down, an earlier call with this key may have run.
-        may_have_run |= isinstance(ending, Declined) and ending.refusal.code == "store_unavailable"
+        may_have_run |= isinstance(ending, Declined) and ending.error.code == "store_unavailable"
         if not fallback or not failed(ending) or about_key or (call.writes and may_have_run):
             return ending
         call.report("fallback")
         headers = CIMultiDict({"Content-Type": fallback.content_type, "x-toolmend-fallback": "true"})
-        return Answer(fallback.status, headers, exact.encode(fallback.body))
+        return Answer(fallback.status, headers, exact_json.encode(fallback.body))
 
     return layer
 
 
-def with_breaker(inner: Next, ledger: Ledger) -> Next:
+def with_breaker(inner: Next, state: SharedState) -> Next:
     asking = asyncio.Lock()  # so that calls that arrive together can't all be the same probe
 
     async def admitted(call: Call) -> bool:
         async with asking:
-            board = await ledger.board(GATEWAY)
-            if not breaker.admits(board.breakers.get(call.tool, Breaker()), call.rules.breaker, time.time()):
+            scope_breakers = await state.scope_breakers(GATEWAY)
+            if not breaker.admits(scope_breakers.breakers.get(call.tool, Breaker()), call.rules.breaker, time.time()):
                 return False
-            await ledger.record(GATEWAY, {call.tool: Event.PROBE}, board, call.policy)
+            await state.record(GATEWAY, {call.tool: BreakerEvent.PROBE}, scope_breakers, call.policy)
             return True
 
     async def layer(call: Call) -> Ending:
-        if call.tool in (await ledger.board(GATEWAY)).sick and not await admitted(call):
+        if call.tool in (await state.scope_breakers(GATEWAY)).sick and not await admitted(call):
             why = f"{call.tool} keeps failing, so its breaker is open; nothing was sent"
-            return Declined(Refusal(503, "breaker_open", why, _retry_in(call.rules.breaker.open_for)))
+            return Declined(ProxyError(503, "breaker_open", why, _retry_in(call.rules.breaker.open_for)))
         ending = await inner(call)
-        await ledger.record(GATEWAY, {call.tool: _sample(ending)}, await ledger.board(GATEWAY), call.policy)
+        await state.record(GATEWAY, {call.tool: _sample(ending)}, await state.scope_breakers(GATEWAY), call.policy)
         return ending
 
     return layer
@@ -88,7 +89,7 @@ def with_rate_limit(inner: Next) -> Next:
             bucket, wait = take(buckets.get(call.tool) or Bucket(), call.rules.rate, time.monotonic())
             if wait:
                 why = f"{call.tool} is over its rate; nothing was sent"
-                return Declined(Refusal(429, "rate_limited", why, _retry_in(wait)))
+                return Declined(ProxyError(429, "rate_limited", why, _retry_in(wait)))
             buckets.put(call.tool, bucket)
         return await inner(call)
 
@@ -112,7 +113,7 @@ def with_bulkhead(inner: Next) -> Next:
         bulkhead.present += 1
         try:
             if bulkhead.present > most + call.rules.max_queue or not await _entered(bulkhead, call.rules.timeout):
-                return Declined(Refusal(503, "queue_full", f"too many calls await {call.tool}; nothing was sent"))
+                return Declined(ProxyError(503, "queue_full", f"too many calls await {call.tool}; nothing was sent"))
             try:
                 return await inner(call)
             finally:
@@ -132,12 +133,12 @@ async def _entered(bulkhead: _Bulkhead, seconds: float) -> bool:
     return False
 
 
-def _sample(ending: Ending) -> Event:
+def _sample(ending: Ending) -> BreakerEvent:
     if isinstance(ending, Declined):
-        return Event.NEUTRAL
+        return BreakerEvent.NEUTRAL
     if failed(ending):
-        return Event.FAILED_SAMPLE
-    return Event.SUCCESS if isinstance(ending, Answer) and ending.status < 400 else Event.NEUTRAL
+        return BreakerEvent.FAILED_SAMPLE
+    return BreakerEvent.SUCCESS if isinstance(ending, Answer) and ending.status < 400 else BreakerEvent.NEUTRAL
 
 
 def _retry_after(ending: Ending) -> float:

@@ -9,11 +9,11 @@ import time
 from multidict import CIMultiDict
 
 from proxy.core import ids
-from proxy.core.once import Record, Repeat, Stage, after_call, on_repeat
-from proxy.errors import Refusal
+from proxy.core.errors import ProxyError
+from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, Repeat, after_call, on_repeat
 from proxy.gateway.call import Answer, Call, Declined, Ending, Next, Unknown, failed
-from proxy.runtime import Runtime
-from proxy.stores.base import StoreUnavailable, key
+from proxy.state.runtime import Runtime
+from proxy.state.stores.base import StoreUnavailable, key
 
 KEEP = 24 * 3600
 MAX_WAIT = 5.0  # for a call with the same key that is still in flight
@@ -48,28 +48,28 @@ def with_lock(inner: Next, runtime: Runtime) -> Next:
             if not call.writes:
                 return await inner(call)
             return Declined(
-                Refusal(503, "store_unavailable", f"{why}, so the write was not sent", {"Retry-After": "1"})
+                ProxyError(503, "store_unavailable", f"{why}, so the write was not sent", {"Retry-After": "1"})
             )
-        if not isinstance(claim, Record):
+        if not isinstance(claim, IdempotencyRecord):
             return claim
         try:
             ending = await inner(call)
         except asyncio.CancelledError:  # the proxy is stopping
             may_have_run = call.writes and call.sent.is_set()
-            await settled(name, claim, claim._replace(stage=Stage.UNKNOWN) if may_have_run else None)
+            await settled(name, claim, claim._replace(stage=KeyStage.UNKNOWN) if may_have_run else None)
             raise
         if not await settled(name, claim, after := _after(call, claim, ending)):
             runtime.spawn(persist(name, claim, after))
         return ending
 
-    async def claimed(call: Call, name: str) -> Record | Ending:
+    async def claimed(call: Call, name: str) -> IdempotencyRecord | Ending:
         patience, pause, found = time.monotonic() + min(MAX_WAIT, call.rules.timeout), 0.01, None
         while True:
             record = read_record(found) if found else None
             repeat = on_repeat(record, call.payload, call.credential, call.writes, time.time())
             if repeat is Repeat.CLAIM:
-                claim = Record(
-                    Stage.RUNNING, call.payload, call.credential, secrets.token_hex(8), time.time() + _longest(call)
+                claim = IdempotencyRecord(
+                    KeyStage.RUNNING, call.payload, call.credential, secrets.token_hex(8), time.time() + _longest(call)
                 )
                 try:
                     if await store.swap(name, found, write_record(claim), KEEP):
@@ -84,12 +84,12 @@ def with_lock(inner: Next, runtime: Runtime) -> Next:
                     record.status, CIMultiDict((*record.headers, ("x-toolmend-repeat", "true"))), record.body or b""
                 )
             elif repeat is not Repeat.WAIT or time.monotonic() >= patience:
-                return Declined(Refusal(*_REFUSALS[repeat]))
+                return Declined(ProxyError(*_REFUSALS[repeat]))
             else:
                 await asyncio.sleep(pause := min(pause * 2, 0.25))
             (found,) = await store.get([name])
 
-    async def settled(name: str, claim: Record, after: Record | None) -> bool:
+    async def settled(name: str, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> bool:
         # A store with no room for the response may still have room for the fact that the call ran.
         for record in (after, after._replace(headers=(), body=None)) if after and not store.remote else (after,):
             with contextlib.suppress(StoreUnavailable):
@@ -97,7 +97,7 @@ def with_lock(inner: Next, runtime: Runtime) -> Next:
                 return True
         return False
 
-    async def persist(name: str, claim: Record, after: Record | None) -> None:
+    async def persist(name: str, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> None:
         for _ in range(PERSIST * 2):
             await asyncio.sleep(0.5)
             if await settled(name, claim, after):
@@ -106,20 +106,22 @@ def with_lock(inner: Next, runtime: Runtime) -> Next:
     return layer
 
 
-def write_record(record: Record) -> bytes:
+def write_record(record: IdempotencyRecord) -> bytes:
     head = record._asdict() | {"body": record.body is not None}
     return json.dumps(head, separators=(",", ":")).encode() + b"\n" + (record.body or b"")
 
 
-def read_record(written: bytes) -> Record:
+def read_record(written: bytes) -> IdempotencyRecord:
     line, _, body = written.partition(b"\n")
     head = json.loads(line)
     headers = tuple((name, value) for name, value in head["headers"])
-    claim = Record(Stage(head["stage"]), head["payload"], head["credential"], head["holder"], head["until"])
+    claim = IdempotencyRecord(
+        KeyStage(head["stage"]), head["payload"], head["credential"], head["holder"], head["until"]
+    )
     return claim._replace(status=head["status"], headers=headers, body=body if head["body"] else None)
 
 
-def _after(call: Call, claim: Record, ending: Ending) -> Record | None:
+def _after(call: Call, claim: IdempotencyRecord, ending: Ending) -> IdempotencyRecord | None:
     status = ending.status if isinstance(ending, Answer) else None
     stage = after_call(call.writes, isinstance(ending, Answer | Unknown), status, failed(ending))
     if stage is None:

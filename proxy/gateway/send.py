@@ -2,10 +2,10 @@
 
 import asyncio
 
-from proxy import upstream
-from proxy.connection import Incoming, Pool
-from proxy.errors import Refusal
+from proxy.core.errors import ProxyError
 from proxy.gateway.call import Answer, Call, Ending, NeverSent, Unknown
+from proxy.http import upstream
+from proxy.http.client import Incoming, Pool
 
 
 class Sender:
@@ -26,7 +26,7 @@ class Sender:
             status = 504 if isinstance(failure, TimeoutError) else 502
             if connection is None:
                 return NeverSent(
-                    Refusal(status, "tool_unreachable", f"cannot connect to {call.tool}; nothing was sent")
+                    ProxyError(status, "tool_unreachable", f"cannot connect to {call.tool}; nothing was sent")
                 )
             if status == 504:
                 return _unknown(call, status, "tool_timeout", f"did not answer within {call.rules.timeout:g}s")
@@ -47,4 +47,6 @@ async def _read(call: Call, answer: Incoming) -> Ending:
 
 
 def _unknown(call: Call, status: int, code: str, what: str) -> Unknown:
-    return Unknown(Refusal(status, code, f"{call.tool} {what}{'; the write may have happened' if call.writes else ''}"))
+    return Unknown(
+        ProxyError(status, code, f"{call.tool} {what}{'; the write may have happened' if call.writes else ''}")
+    )

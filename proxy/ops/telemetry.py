@@ -6,10 +6,10 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from functools import lru_cache
 
-from proxy.core.history.review import Run
-from proxy.core.model import Action, Outcome, ToolCall
-from proxy.core.settings import Policy
-from proxy.errors import Refusal
+from proxy.core.errors import ProxyError
+from proxy.core.history.review import AnsweredCall
+from proxy.core.policy.settings import Policy
+from proxy.core.values import Action, Outcome, ToolCall
 from proxy.ops import tracing
 from proxy.ops.logs import Log, worded
 from proxy.ops.wording import in_words
@@ -67,7 +67,7 @@ class Telemetry:
         self.added[bisect_left(BUCKETS, busy)] += 1
         self.added_sum += busy
 
-    def results(self, runs: Sequence[Run]) -> None:
+    def results(self, runs: Sequence[AnsweredCall]) -> None:
         for call, _, outcome, _ in runs:
             tool = self.label(call.name)
             self.counts["result", tool, outcome] += 1
@@ -87,7 +87,7 @@ class Telemetry:
                 if len(self._awaited) > MAX_AWAITED:
                     self._awaited.popitem(last=False)
 
-    def answered(self, credential: str, runs: Sequence[Run]) -> None:
+    def answered(self, credential: str, runs: Sequence[AnsweredCall]) -> None:
         for run in runs:
             self._awaited.pop(hash((credential, run.call.id)), None)
 
@@ -95,10 +95,10 @@ class Telemetry:
         while self._awaited and next(iter(self._awaited.values()))[0] + self._policy.limits.result_wait < now:
             self.report(Action("unanswered", "no_result", self._awaited.popitem(last=False)[1][1]))
 
-    def refused(self, refusal: Refusal) -> None:
-        self.counts["error", refusal.code] += 1
-        if refusal.status in (408, 413, 502, 504):
-            self.log.say(str(refusal), "warning", status=refusal.status)
+    def refused(self, error: ProxyError) -> None:
+        self.counts["error", error.code] += 1
+        if error.status in (408, 413, 502, 504):
+            self.log.say(str(error), "warning", status=error.status)
 
     def store_changed(self, up: bool, why: str) -> None:
         self.store_up = up

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-from proxy.core.model import Action
-from proxy.core.settings import Tracing
+from proxy.core.policy.settings import Tracing
+from proxy.core.values import Action
 
 
 class MissingExtra(Exception):

@@ -1,6 +1,6 @@
 """Each action in plain words, for the log, the status page and `toolmend explain`."""
 
-from proxy.core.model import Action
+from proxy.core.values import Action
 
 _FAULTS = {
     "cut_off": "the call was cut off",

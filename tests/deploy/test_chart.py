@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from proxy.cli import main
+from proxy.app.cli import main
 from tests.rig import ROOT, program
 from tests.rig.servers import free_port, until
 

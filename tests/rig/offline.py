@@ -2,15 +2,15 @@
 
 import json
 
-from proxy.core.calls.judge import Case
+from proxy.core.calls.judge import JudgeContext
 from proxy.core.calls.ruling import AskAgain, rule
 from proxy.core.history.heal import heal_for
-from proxy.core.history.review import Past
-from proxy.core.mask import Mask
-from proxy.core.plan import study
-from proxy.core.settings import Policy
-from proxy.dialects.chat.request import ChatRequest
-from proxy.dialects.responses.request import ResponsesRequest
+from proxy.core.history.review import HistorySummary
+from proxy.core.policy.settings import Policy
+from proxy.core.request.mask import Mask
+from proxy.core.request.plan import prepare_history
+from proxy.dialects.openai.chat.request import ChatRequest
+from proxy.dialects.openai.responses.request import ResponsesRequest
 
 POLICY = Policy()
 
@@ -27,7 +27,7 @@ def exchange(tools, chunks, stream, api="chat", policy=POLICY, **options):
     reply = request.reply(policy.repair)
     out = b"".join(map(reply.feed, chunks))
     last, drafts = reply.end()
-    ruling = rule(drafts, request.ask, Case(request.ask.offer, policy), 0)
+    ruling = rule(drafts, request.ask, JudgeContext(request.ask.toolset, policy), 0)
     return out + last + (b"" if isinstance(ruling, AskAgain) else reply.deliver(ruling.verdicts)), ruling
 
 
@@ -55,5 +55,5 @@ def chat_result(raw, stream):
 def prepared(body, complaint=None, policy=POLICY):
     """The body that the provider gets: at first, or after it has answered 400 with `complaint`."""
     request = (ChatRequest if "messages" in body else ResponsesRequest)(json.dumps(body).encode())
-    history = study(request.ask, policy, Past()).history
+    history = prepare_history(request.ask, policy, HistorySummary()).history
     return json.loads(request.write(history if complaint is None else heal_for(complaint, history)[0], Mask()))

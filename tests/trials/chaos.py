@@ -14,7 +14,7 @@ from tests.rig.servers import Provider, Proxy, Redis
 from tests.trials import finish, in_parallel
 
 
-class Run:
+class AnsweredCall:
     def __init__(self, seed):
         self.dice = random.Random(seed)
         self.ledger, self.receipts = Counter(), set()  # the backend's
@@ -60,7 +60,7 @@ class Run:
 
 
 async def main(options):
-    run = Run(options.seed)
+    run = AnsweredCall(options.seed)
     async with contextlib.AsyncExitStack() as stack:
         provider, redis, http = [
             await stack.enter_async_context(one) for one in (Provider(), Redis(), aiohttp.ClientSession())

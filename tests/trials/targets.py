@@ -2,41 +2,41 @@
 
 import json
 
-from proxy import sse
-from proxy.core import exact
-from proxy.core.calls.gate import Gate
-from proxy.core.calls.judge import Case, judge
+from proxy.core import exact_json
+from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.schema import Schema
-from proxy.core.model import Accept, Draft, Ending, Offer, Outcome, ToolCall
 from proxy.core.results.outcomes import clearly_succeeded, read_result, retry_after
 from proxy.core.results.truncate import shorten_error, shorten_result
+from proxy.core.text_calls.scanner import TextCallScanner
+from proxy.core.values import Accept, ModelReply, Outcome, StopReason, ToolCall, ToolSet
+from proxy.http import sse
 from tests.rig import wire
 from tests.rig.offline import POLICY, exchange
 from tests.rig.talk import TOOLS
 
 KINDS = {"s": "string", "n": "number", "i": "integer", "b": "boolean", "a": "array", "o": "object"}
 SCHEMA = Schema({"type": "object", "properties": {key: {"type": kind} for key, kind in KINDS.items()}})
-OFFER = Offer(dict.fromkeys(("get_weather", "read_file", "write_file"), SCHEMA))
+TOOLSET = ToolSet(dict.fromkeys(("get_weather", "read_file", "write_file"), SCHEMA))
 
 
 def repairer(data):
     text = data.decode(errors="replace")
-    verdict = judge(Draft((ToolCall("id", "read_file", text),), announced=True), Case(OFFER, POLICY))
+    verdict = judge(ModelReply((ToolCall("id", "read_file", text),), announced=True), JudgeContext(TOOLSET, POLICY))
     if isinstance(verdict, Accept):
-        assert SCHEMA.accepts(exact.as_object(verdict.calls[0].arguments))
-        assert judge(Draft(verdict.calls, announced=True), Case(OFFER, POLICY)).calls == verdict.calls
+        assert SCHEMA.accepts(exact_json.as_object(verdict.calls[0].arguments))
+        assert judge(ModelReply(verdict.calls, announced=True), JudgeContext(TOOLSET, POLICY)).calls == verdict.calls
 
 
 def leaks(data):
     text, outcomes = data.decode(errors="replace"), []
     for size in (len(text) or 1, 1 + len(text) % 7):
-        gate = Gate(OFFER)
-        passed = "".join(map(gate.feed, wire.pieces(text, size)))
-        prose, leak = gate.finish(Ending.CUT if len(text) % 5 == 0 else Ending.COMPLETE)
-        assert passed + prose + (leak.text if leak else "") == text
-        outcomes.append(leak)
+        scanner = TextCallScanner(TOOLSET)
+        passed = "".join(map(scanner.feed, wire.pieces(text, size)))
+        prose, text_calls = scanner.finish(StopReason.CUT if len(text) % 5 == 0 else StopReason.COMPLETE)
+        assert passed + prose + (text_calls.text if text_calls else "") == text
+        outcomes.append(text_calls)
     assert outcomes[0] == outcomes[1]
-    judge(Draft(leak=outcomes[0]), Case(OFFER, POLICY))
+    judge(ModelReply(text_calls=outcomes[0]), JudgeContext(TOOLSET, POLICY))
 
 
 def events(data):
@@ -55,7 +55,7 @@ def truncation(data):
     clearly_succeeded(text, Outcome.OK), read_result(text), retry_after(text)
     shorts = shorten_result(text, limit), shorten_error(text, limit)
     assert all(len(short) <= limit for short in (*shorts, shorten_error(text, limit, "A note. " * (len(data) % 9))))
-    if exact.as_object(text) is not None:
+    if exact_json.as_object(text) is not None:
         assert all(isinstance(json.loads(short), dict) for short in shorts)
 
 

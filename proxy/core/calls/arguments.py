@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from proxy.core import exact
-from proxy.core.calls.syntax import Reader, Unreadable
+from proxy.core import exact_json
+from proxy.core.calls.syntax import JsonReader, Unreadable
 
 WRAPPERS = ("arguments", "parameters", "args", "params", "input", "kwargs", "properties")
 MAX_LAYERS = 4
@@ -23,7 +23,7 @@ def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:
     """Raises Unreadable unless the text has exactly one reading."""
     if text.strip() in ("", "null", "None"):
         return {}
-    reader = Reader(text, _BEFORE.match(text).end())  # type: ignore[union-attr]
+    reader = JsonReader(text, _BEFORE.match(text).end())  # type: ignore[union-attr]
     if reader.peek() not in ("{", "[", '"', "'"):
         raise Unreadable("the arguments are not a JSON object")
     value = reader.value()
@@ -67,6 +67,6 @@ def guessed(text: str) -> dict[str, Any] | None:
     import json_repair
 
     try:
-        return exact.as_object(json_repair.repair_json(text)) or None
-    except exact.UNREADABLE:
+        return exact_json.as_object(json_repair.repair_json(text)) or None
+    except exact_json.UNREADABLE:
         return None

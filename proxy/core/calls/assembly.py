@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from proxy.core import exact
-from proxy.core.calls.syntax import Reader, Unreadable
-from proxy.core.model import Ending, ToolCall
+from proxy.core import exact_json
+from proxy.core.calls.syntax import JsonReader, Unreadable
+from proxy.core.values import StopReason, ToolCall
 
 
 @dataclass(slots=True)
@@ -25,7 +25,7 @@ class _Slot:
         joined = "".join(self.fragments)
         self.budget -= len(joined)
         try:
-            Reader(joined).value()
+            JsonReader(joined).value()
         except Unreadable:
             return False
         return True
@@ -62,13 +62,13 @@ class Assembly:
             slot.fragments.append(text)
         slot.extras |= extras
 
-    def calls(self, ending: Ending) -> tuple[ToolCall, ...]:
+    def calls(self, stop: StopReason) -> tuple[ToolCall, ...]:
         """In the order of their indices where each has its own, and else in the order of arrival."""
         indexed = len(self._by_index) == len(self._slots)
         slots = [self._by_index[index] for index in sorted(self._by_index)] if indexed else self._slots
         if len(set(map(id, slots))) < len(slots):
             slots = self._slots
-        return tuple(ToolCall(one.id, one.name, self._arguments(one, ending), one.extras, one.opaque) for one in slots)
+        return tuple(ToolCall(one.id, one.name, self._arguments(one, stop), one.extras, one.opaque) for one in slots)
 
     def _find(self, index: int | None, id: str) -> _Slot | None:
         known = self._by_id.get(id)
@@ -90,14 +90,14 @@ class Assembly:
             return slot.is_whole() or (not slot.fragments and not text)
         return text.lstrip().startswith("{") and slot.is_whole() and slot.fragments != ["{}"]
 
-    def _arguments(self, slot: _Slot, ending: Ending) -> str:
+    def _arguments(self, slot: _Slot, stop: StopReason) -> str:
         joined = "".join(slot.fragments)
-        if len(slot.fragments) < 2 or slot.opaque or ending is Ending.CUT or exact.as_object(joined) is not None:
+        if len(slot.fragments) < 2 or slot.opaque or stop is StopReason.CUT or exact_json.as_object(joined) is not None:
             return joined
         pieces = slot.fragments[1:] if slot.fragments[0] == "{}" else slot.fragments
         last = pieces[-1]
         snapshots = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
-        if (snapshots or last.startswith("".join(pieces[:-1]))) and exact.as_object(last) is not None:
+        if (snapshots or last.startswith("".join(pieces[:-1]))) and exact_json.as_object(last) is not None:
             self.irregular = True
             return last
         return joined

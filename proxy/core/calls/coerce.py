@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.core.calls.shape import ANY, Shape
-from proxy.core.calls.syntax import MAX_DEPTH, Reader, Unreadable, number
+from proxy.core.calls.syntax import MAX_DEPTH, JsonReader, Unreadable, number
 
 _FLAGS = {"true": True, "false": False}
 
@@ -37,7 +37,7 @@ def _decoded(text: str, types: frozenset[str]) -> Any:
     if "null" in types and word in ("null", "None"):
         return None
     if {"[": "array", "{": "object"}.get(word[:1]) in types:
-        reader = Reader(word)
+        reader = JsonReader(word)
         try:
             value = reader.value()
         except Unreadable:

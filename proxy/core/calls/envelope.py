@@ -1,12 +1,12 @@
 """What a reply's list of calls amounts to, before any one call is judged."""
 
-from proxy.core import exact, ids
+from proxy.core import exact_json, ids
 from proxy.core.calls import names
 from proxy.core.calls.arguments import read_arguments
-from proxy.core.calls.bodies import as_calls
-from proxy.core.calls.gate import read_text
 from proxy.core.calls.syntax import Unreadable
-from proxy.core.model import Action, Ending, Offer, ToolCall
+from proxy.core.text_calls.bodies import as_calls
+from proxy.core.text_calls.scanner import read_text
+from proxy.core.values import Action, StopReason, ToolCall, ToolSet
 
 _BATCH_NAMES = ("multi_tool_use.parallel", "parallel")
 _EMPTY = ("", "{}")
@@ -14,17 +14,17 @@ _EMPTY = ("", "{}")
 _AROUND_NAME = (("<tool_call>", "</tool_call>"), ("<function=", "</function>"))
 
 
-def unpacked(calls: tuple[ToolCall, ...], offer: Offer, actions: list[Action]) -> list[ToolCall]:
+def unpacked(calls: tuple[ToolCall, ...], toolset: ToolSet, actions: list[Action]) -> list[ToolCall]:
     found = []
     for call in calls:
-        if call.opaque or call.name in offer.tools:
+        if call.opaque or call.name in toolset.tools:
             found.append(call)
         elif not call.name.strip() and call.arguments.strip() in _EMPTY:
             actions.append(Action("repair", "blank_call"))
         elif inner := _batch(call):
             actions.append(Action("repair", "parallel_wrapper"))
             found += [inner[0]._replace(id=call.id, source=call.source), *inner[1:]]
-        elif inner := _call_in_name(call, offer):
+        elif inner := _call_in_name(call, toolset):
             actions.append(Action("repair", "call_in_name"))
             found.append(inner[0]._replace(id=call.id, source=call.source))
         else:
@@ -51,11 +51,13 @@ def _batch(call: ToolCall) -> list[ToolCall]:
         return []
 
 
-def _call_in_name(call: ToolCall, offer: Offer) -> list[ToolCall]:
-    if call.arguments.strip() not in _EMPTY and exact.as_object(call.arguments) != {}:
+def _call_in_name(call: ToolCall, toolset: ToolSet) -> list[ToolCall]:
+    if call.arguments.strip() not in _EMPTY and exact_json.as_object(call.arguments) != {}:
         return []
     for before, after in _AROUND_NAME:
-        leak = read_text(before + call.name + after, Ending.COMPLETE, offer._replace(allowed=None), lift=True)
-        if leak and len(leak.calls) == 1 and not leak.fault and leak.calls[0].name != call.name:
-            return list(leak.calls)
+        text_calls = read_text(
+            before + call.name + after, StopReason.COMPLETE, toolset._replace(allowed=None), lift=True
+        )
+        if text_calls and len(text_calls.calls) == 1 and not text_calls.fault and text_calls.calls[0].name != call.name:
+            return list(text_calls.calls)
     return []

@@ -1,8 +1,8 @@
 """What the model is told about a reply that was rejected."""
 
-from proxy.core import exact, ids
+from proxy.core import exact_json, ids
 from proxy.core.history.heal import legal_name
-from proxy.core.model import Entry, Message, Problem, Reject, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, Message, Problem, Reject, ToolCall, ToolResult, Turn
 
 EXHAUSTED = "I could not make a valid tool call for this step, so the call was not made."
 NOT_RUN = "Not run, because another call in the same reply was rejected. Make it again with the others."
@@ -32,7 +32,7 @@ def feedback(rejected: Reject, turn: Turn) -> list[Entry]:
 
 def _acceptable(call: ToolCall) -> ToolCall:
     """A provider that parses past arguments would refuse broken ones, and the model would copy them."""
-    readable = call.opaque or exact.as_object(call.arguments) is not None
+    readable = call.opaque or exact_json.as_object(call.arguments) is not None
     arguments = call.arguments if readable else "{}"
     return call._replace(id=call.id or ids.fresh(), name=legal_name(call.name), arguments=arguments)
 

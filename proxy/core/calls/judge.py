@@ -5,78 +5,80 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from proxy.core import exact
+from proxy.core import exact_json
 from proxy.core.calls import envelope, names
 from proxy.core.calls.arguments import guessed, read_arguments, unwrapped
 from proxy.core.calls.coerce import coerced
-from proxy.core.calls.leaks import CUT_OFF, MAX_CALLS
 from proxy.core.calls.schema import Schema
 from proxy.core.calls.syntax import CutOff, Unreadable
 from proxy.core.history.keys import OpenKey, keyed, placeholder
-from proxy.core.model import Accept, Action, Draft, Ending, Offer, Problem, Reject, ToolCall, Verdict
-from proxy.core.settings import Policy
+from proxy.core.policy.settings import Policy
+from proxy.core.text_calls.recognise import CUT_OFF, MAX_CALLS
+from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, StopReason, ToolCall, ToolSet, Verdict
 
 MAX_ARGUMENT_CHARS = 8_000_000
 
 
-class Case(NamedTuple):
+class JudgeContext(NamedTuple):
     """What a reply is judged against."""
 
-    offer: Offer
+    toolset: ToolSet
     policy: Policy
     masked: frozenset[str] = frozenset()
     keys: Mapping[str, OpenKey] = {}
 
 
-def judge(draft: Draft, case: Case) -> Verdict:
-    actions = [Action("repair", rule) for rule in draft.mended]
-    calls = envelope.unpacked(draft.calls, case.offer, actions)
-    leak = None if calls else draft.leak
-    if leak:
-        if leak.fault:
-            return Reject((), (Problem("cut_off" if leak.fault == CUT_OFF else "syntax", "", leak.fault),))
-        case = case._replace(offer=case.offer._replace(partial=False))  # only a tool that we can see is lifted
-        calls = envelope.unpacked(leak.calls, case.offer, actions)
+def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
+    actions = [Action("repair", rule) for rule in reply.mended]
+    calls = envelope.unpacked(reply.calls, context.toolset, actions)
+    text_calls = None if calls else reply.text_calls
+    if text_calls:
+        if text_calls.fault:
+            return Reject((), (Problem("cut_off" if text_calls.fault == CUT_OFF else "syntax", "", text_calls.fault),))
+        context = context._replace(
+            toolset=context.toolset._replace(partial=False)
+        )  # only a tool that we can see is lifted
+        calls = envelope.unpacked(text_calls.calls, context.toolset, actions)
     if not calls:
-        if (draft.announced or draft.calls or leak) and draft.ending is not Ending.REFUSED:
+        if (reply.announced or reply.calls or text_calls) and reply.stop is not StopReason.REFUSED:
             return Reject((), (Problem("no_call", "", "the reply held no readable call"),))
         return Accept((), tuple(actions))
     if len(calls) > MAX_CALLS:
         return Reject((), (Problem("too_many_calls", "", f"a reply may hold at most {MAX_CALLS} calls"),))
     numbered = envelope.with_ids(calls)
-    if not leak and numbered != calls:
+    if not text_calls and numbered != calls:
         actions.append(Action("repair", "id"))
-    keys = dict(case.keys)
-    judged = [_judge_call(call, draft.ending, case, keys, actions) for call in numbered]
+    keys = dict(context.keys)
+    judged = [_judge_call(call, reply.stop, context, keys, actions) for call in numbered]
     sound = tuple(one for one in judged if isinstance(one, ToolCall))
     if len(sound) < len(judged):
-        if draft.ending is Ending.REFUSED:
+        if reply.stop is StopReason.REFUSED:
             return Accept((), (Action("repair", "filtered_call"),))
         return Reject(tuple(numbered), tuple(one if isinstance(one, Problem) else None for one in judged))
-    if leak:
-        actions += [Action("lift", leak.family, call.name) for call in sound]
-    elif not draft.announced and draft.ending is not Ending.REFUSED:
+    if text_calls:
+        actions += [Action("lift", text_calls.family, call.name) for call in sound]
+    elif not reply.announced and reply.stop is not StopReason.REFUSED:
         actions.append(Action("repair", "finish_reason"))
-    return Accept(sound, tuple(actions), lifted=bool(leak))
+    return Accept(sound, tuple(actions), lifted=bool(text_calls))
 
 
 def _judge_call(
-    call: ToolCall, ending: Ending, case: Case, keys: dict[str, OpenKey], actions: list[Action]
+    call: ToolCall, stop: StopReason, context: JudgeContext, keys: dict[str, OpenKey], actions: list[Action]
 ) -> ToolCall | Problem:
-    offer = case.offer
-    unseen = call.opaque or (offer.tools.get(call.name) is None and (offer.partial or call.name in offer.tools))
-    if unseen and ending is not Ending.COMPLETE and exact.as_object(call.arguments) is None:
-        return Problem("cut_off", call.name if call.name in offer.tools else "", CUT_OFF)
-    if call.opaque and call.name not in case.masked:
+    toolset = context.toolset
+    unseen = call.opaque or (toolset.tools.get(call.name) is None and (toolset.partial or call.name in toolset.tools))
+    if unseen and stop is not StopReason.COMPLETE and exact_json.as_object(call.arguments) is None:
+        return Problem("cut_off", call.name if call.name in toolset.tools else "", CUT_OFF)
+    if call.opaque and call.name not in context.masked:
         return call
-    name = call.name if offer.partial else names.resolve(call.name, offer.tools)
+    name = call.name if toolset.partial else names.resolve(call.name, toolset.tools)
     if name is None:
         return Problem("unknown_tool", "", f"there is no tool named {call.name[:64]!r}")
-    if name in case.masked:
-        return Problem("masked_tool", name, f"{name} is unavailable for now. {case.policy.rules(name).hint}".strip())
-    if offer.allowed is not None and name in offer.tools and name not in offer.allowed:
+    if name in context.masked:
+        return Problem("masked_tool", name, f"{name} is unavailable for now. {context.policy.rules(name).hint}".strip())
+    if toolset.allowed is not None and name in toolset.tools and name not in toolset.allowed:
         return Problem("not_allowed", name, f"{name} may not be called in this turn")
-    schema = offer.tools.get(name)
+    schema = toolset.tools.get(name)
     if schema is None:
         return call._replace(name=name)
     if len(call.arguments) > MAX_ARGUMENT_CHARS:
@@ -84,7 +86,7 @@ def _judge_call(
     if name != call.name:
         actions.append(Action("repair", "name", name))
     try:
-        arguments = _arguments(call.arguments, name, schema, ending, case.policy, keys, actions)
+        arguments = _arguments(call.arguments, name, schema, stop, context.policy, keys, actions)
     except Unreadable as fault:
         cut = isinstance(fault, CutOff)
         return Problem("cut_off" if cut else "syntax", name, str(fault))
@@ -97,7 +99,7 @@ def _arguments(
     text: str,
     tool: str,
     schema: Schema,
-    ending: Ending,
+    stop: StopReason,
     policy: Policy,
     keys: dict[str, OpenKey],
     actions: list[Action],
@@ -108,16 +110,16 @@ def _arguments(
         rules.idempotency_arg if rules.idempotency_arg and rules.idempotency_arg in schema.shape.declared else None
     )
     as_sent = _object_in(text)
-    if as_sent is not None and ending is Ending.COMPLETE and not key_name and schema.accepts(as_sent):
+    if as_sent is not None and stop is StopReason.COMPLETE and not key_name and schema.accepts(as_sent):
         return text
     done = []
     try:
         value = read_arguments(text)
     except Unreadable:
-        if not (rules.lenient and ending is Ending.COMPLETE and (guess := guessed(text))):
+        if not (rules.lenient and stop is StopReason.COMPLETE and (guess := guessed(text))):
             raise
         value, done = guess, ["lenient"]
-    if not value and ending is not Ending.COMPLETE:
+    if not value and stop is not StopReason.COMPLETE:
         raise CutOff
     if as_sent is None and not done:
         done.append("syntax")
@@ -132,7 +134,7 @@ def _arguments(
     if key_name:
         value, reused = keyed(tool, value, key_name, keys)
         actions.append(Action("key", "reused" if reused else "new", tool))
-    return exact.dumps(value) if done or key_name else text
+    return exact_json.dumps(value) if done or key_name else text
 
 
 def _object_in(text: str) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from proxy.core.settings import MAX_NAME
+from proxy.core.policy.settings import MAX_NAME
 
 MAX_SPELLINGS = 16
 _NAMESPACE = re.compile(r"(?:to=)?(?:functions?|default_api|tools?)[.:/]", re.IGNORECASE)

@@ -49,7 +49,7 @@ def number(word: str) -> int | Decimal | None:
     return Decimal(word) if found[1] or found[2] else int(word)
 
 
-class Reader:
+class JsonReader:
     def __init__(self, text: str, at: int = 0, python: bool = False) -> None:
         self.text, self.at, self._python = text, at, python
         self._tokens = 0

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from proxy.core import exact, ids
+from proxy.core import exact_json, ids
 from proxy.core.calls.arguments import read_arguments
 from proxy.core.calls.syntax import Unreadable
-from proxy.core.model import Entry, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
 NO_RESULT = "No result was recorded for this call. Whether it ran is unknown."
 ORPHAN = "A tool returned this earlier:\n"
@@ -155,9 +155,9 @@ def _orphaned(result: ToolResult, rules: list[str]) -> ToolResult:
 
 
 def _readable(call: ToolCall) -> ToolCall:
-    if call.opaque or exact.as_object(call.arguments) is not None:
+    if call.opaque or exact_json.as_object(call.arguments) is not None:
         return call
     try:
-        return call._replace(arguments=exact.dumps(read_arguments(call.arguments)))
+        return call._replace(arguments=exact_json.dumps(read_arguments(call.arguments)))
     except Unreadable:
-        return call._replace(arguments=exact.dumps({UNREADABLE: call.arguments}))
+        return call._replace(arguments=exact_json.dumps({UNREADABLE: call.arguments}))

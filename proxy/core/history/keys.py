@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from proxy.core import exact, ids
-from proxy.core.model import ToolCall
+from proxy.core import exact_json, ids
+from proxy.core.values import ToolCall
 
 _PLACEHOLDER = str(uuid.UUID(int=0, version=4))
 
@@ -29,7 +29,7 @@ def keyed(tool: str, arguments: dict[str, Any], name: str, keys: dict[str, OpenK
     return arguments | {name: keys.setdefault(same, OpenKey(str(uuid.uuid4()), "")).key}, reused
 
 
-class Book:
+class OpenKeys:
     """The open keys, kept up while a history is read."""
 
     def __init__(self, earlier: Mapping[str, OpenKey]) -> None:
@@ -37,7 +37,7 @@ class Book:
         self._by_call = {one.call_id: same for same, one in earlier.items()}
 
     def note_call(self, call: ToolCall, name: str) -> None:
-        arguments = exact.as_object(call.arguments)
+        arguments = exact_json.as_object(call.arguments)
         self._by_call.pop(call.id, None)  # servers reuse ids from turn to turn
         if arguments and arguments.get(name) and isinstance(arguments[name], str):
             same = self._by_call[call.id] = _fingerprint(call.name, arguments, name)

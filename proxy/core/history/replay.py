@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from proxy.core import ids
-from proxy.core.backoff import backoff
-from proxy.core.history.review import Run
-from proxy.core.model import Entry, Outcome, ToolCall, ToolResult, Turn
+from proxy.core.history.review import AnsweredCall
+from proxy.core.policy.settings import Policy
+from proxy.core.resilience.backoff import backoff
 from proxy.core.results.outcomes import retry_after
-from proxy.core.settings import Policy
+from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
 
 
 class Replay(NamedTuple):
@@ -16,7 +16,7 @@ class Replay(NamedTuple):
     wait: float
 
 
-def replay(fresh: Sequence[Run], usable: Collection[str], policy: Policy, jitter: float) -> Replay | None:
+def replay(fresh: Sequence[AnsweredCall], usable: Collection[str], policy: Policy, jitter: float) -> Replay | None:
     calls, wait = [], 0.0
     for call, result, outcome, _ in fresh:
         rules, attempt = policy.rules(call.name), ids.attempt(call.id)

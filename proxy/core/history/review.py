@@ -8,11 +8,11 @@ row the tool's budget is spent. It is restored when the user speaks after an ans
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from proxy.core.history.keys import Book, OpenKey
+from proxy.core.history.keys import OpenKey, OpenKeys
 from proxy.core.ids import REPLAY_PREFIX
-from proxy.core.model import Entry, Outcome, ToolCall, ToolResult, Turn
+from proxy.core.policy.settings import Policy
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
-from proxy.core.settings import Policy
+from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
 
 REST_TURNS = 5
 
@@ -23,7 +23,7 @@ class Streak(NamedTuple):
     last_turn: int = 0
 
 
-class Past(NamedTuple):
+class HistorySummary(NamedTuple):
     """All that a later request needs to know of a conversation's earlier turns."""
 
     turns: int = 0
@@ -33,39 +33,39 @@ class Past(NamedTuple):
     keys: Mapping[str, OpenKey] = {}
 
 
-class Run(NamedTuple):
+class AnsweredCall(NamedTuple):
     call: ToolCall
     result: ToolResult
     outcome: Outcome
     at: int  # in the history
 
 
-class Review(NamedTuple):
-    past: Past
-    fresh: list[Run]  # the results after the model's last turn
-    notable: list[Run]  # all results that failed or are over their limit
+class HistoryReview(NamedTuple):
+    summary: HistorySummary
+    fresh: list[AnsweredCall]  # the results after the model's last turn
+    notable: list[AnsweredCall]  # all results that failed or are over their limit
     replayed: bool  # some of the calls are replays
 
 
-def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
-    turns, answered = past.turns, past.answered
-    waiting, streaks = dict(past.waiting), dict(past.streaks)
-    rules_of, book = policy.rules, Book(past.keys) if policy.has_keys else None
-    fresh: list[Run] = []
-    notable: list[Run] = []
+def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary) -> HistoryReview:
+    turns, answered = summary.turns, summary.answered
+    waiting, streaks = dict(summary.waiting), dict(summary.streaks)
+    rules_of, open_keys = policy.rules, OpenKeys(summary.keys) if policy.has_keys else None
+    fresh: list[AnsweredCall] = []
+    notable: list[AnsweredCall] = []
     failed = replayed = False
     for at, entry in enumerate(history):
         if isinstance(entry, ToolResult):
             call = waiting.pop(entry.call_id, None) or ToolCall(entry.call_id, "", "")
             rules = rules_of(call.name)
-            run = Run(call, entry, outcome_of(entry, call.name, rules), at)
+            run = AnsweredCall(call, entry, outcome_of(entry, call.name, rules), at)
             if run.outcome is not Outcome.OK or len(entry.text) > rules.results.max_chars:
                 notable.append(run)
                 failed = True
             if call.name and entry.source is not None:
                 fresh.append(run)
-                if book and rules.idempotency_arg and clearly_succeeded(entry.text, run.outcome):
-                    book.note_success(call.id)
+                if open_keys and rules.idempotency_arg and clearly_succeeded(entry.text, run.outcome):
+                    open_keys.note_success(call.id)
         elif isinstance(entry, Turn):
             if failed or streaks:
                 _close_turn(fresh, streaks, turns, policy)
@@ -73,16 +73,18 @@ def review(history: Sequence[Entry], policy: Policy, past: Past) -> Review:
             for call in entry.calls:
                 waiting[call.id] = call
                 replayed = replayed or call.id.startswith(REPLAY_PREFIX)
-                if book and (name := rules_of(call.name).idempotency_arg):
-                    book.note_call(call, name)
+                if open_keys and (name := rules_of(call.name).idempotency_arg):
+                    open_keys.note_call(call, name)
         elif entry.role == "user" and answered and streaks:
             streaks, answered = {tool: streak._replace(spent=0) for tool, streak in streaks.items()}, False
     if failed or streaks:
         _close_turn(fresh, streaks, turns, policy)
-    return Review(Past(turns, answered, waiting, streaks, book.open if book else {}), fresh, notable, replayed)
+    return HistoryReview(
+        HistorySummary(turns, answered, waiting, streaks, open_keys.open if open_keys else {}), fresh, notable, replayed
+    )
 
 
-def by_tool(runs: Sequence[Run]) -> dict[str, Outcome]:
+def by_tool(runs: Sequence[AnsweredCall]) -> dict[str, Outcome]:
     """One outcome for each tool of a batch: a success if any call succeeded."""
     outcomes: dict[str, Outcome] = {}
     for run in runs:
@@ -92,15 +94,15 @@ def by_tool(runs: Sequence[Run]) -> dict[str, Outcome]:
     return outcomes
 
 
-def over_budget(past: Past, policy: Policy) -> list[str]:
-    return [tool for tool, streak in past.streaks.items() if _spent(streak, tool, past.turns, policy)]
+def over_budget(summary: HistorySummary, policy: Policy) -> list[str]:
+    return [tool for tool, streak in summary.streaks.items() if _spent(streak, tool, summary.turns, policy)]
 
 
 def _spent(streak: Streak, tool: str, turn: int, policy: Policy) -> bool:
     return streak.spent >= policy.rules(tool).max_failures and turn - streak.last_turn < REST_TURNS
 
 
-def _close_turn(runs: list[Run], streaks: dict[str, Streak], turn: int, policy: Policy) -> None:
+def _close_turn(runs: list[AnsweredCall], streaks: dict[str, Streak], turn: int, policy: Policy) -> None:
     for tool, outcome in by_tool(runs).items():
         before = streaks.pop(tool, Streak())
         if outcome is not Outcome.OK:

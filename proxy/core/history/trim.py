@@ -1,19 +1,19 @@
 """Keeping each result of a history within its tool's limits."""
 
-from proxy.core.history.review import Review, Run
+from proxy.core.history.review import AnsweredCall, HistoryReview
 from proxy.core.memo import Memo
-from proxy.core.model import Action, Entry, Outcome, ToolResult
-from proxy.core.results import wording
+from proxy.core.policy.settings import Policy, ToolRules
+from proxy.core.results import error_patterns
 from proxy.core.results.outcomes import EDGE
 from proxy.core.results.truncate import shorten_error, shorten_result
-from proxy.core.settings import Policy, ToolRules
+from proxy.core.values import Action, Entry, Outcome, ToolResult
 
 MAY_HAVE_HAPPENED = "The action may have happened all the same. Check before you repeat it."
 
 _shortened: Memo[tuple[str, int, str | None], str] = Memo(8_000_000)
 
 
-def trim(history: list[Entry], seen: Review, policy: Policy) -> tuple[list[Entry], list[Action], int]:
+def trim(history: list[Entry], seen: HistoryReview, policy: Policy) -> tuple[list[Entry], list[Action], int]:
     """The history, what was done to its fresh results, and how many characters all of it lost."""
     changed: dict[int, ToolResult] = {}
     fresh = {run.at for run in seen.fresh}
@@ -30,7 +30,7 @@ def trim(history: list[Entry], seen: Review, policy: Policy) -> tuple[list[Entry
     return [changed.get(at, entry) for at, entry in enumerate(history)] if changed else history, actions, saved
 
 
-def _short(run: Run, rules: ToolRules) -> str:
+def _short(run: AnsweredCall, rules: ToolRules) -> str:
     text = run.result.text
     if run.outcome is Outcome.OK:
         limit, note = rules.results.max_chars, None
@@ -45,9 +45,9 @@ def _short(run: Run, rules: ToolRules) -> str:
     return short
 
 
-def _note(run: Run, rules: ToolRules) -> str:
+def _note(run: AnsweredCall, rules: ToolRules) -> str:
     if run.outcome is not Outcome.TOOL_FAILURE:
         return ""
     text = run.result.text
-    unsure = rules.effect == "write" and wording.MAY_HAVE_RUN.search(text[:EDGE] + text[-EDGE:])
+    unsure = rules.effect == "write" and error_patterns.MAY_HAVE_RUN.search(text[:EDGE] + text[-EDGE:])
     return f"{MAY_HAVE_HAPPENED} {rules.hint}".strip() if unsure else rules.hint

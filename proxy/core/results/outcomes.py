@@ -8,15 +8,15 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from proxy.core.calls.syntax import Reader, Unreadable
-from proxy.core.model import Outcome, Reading, ToolResult
-from proxy.core.results import wording
-from proxy.core.settings import MAX_NAME, ToolRules
+from proxy.core.calls.syntax import JsonReader, Unreadable
+from proxy.core.policy.settings import MAX_NAME, ToolRules
+from proxy.core.results import error_patterns
+from proxy.core.values import Outcome, ResultReading, ToolResult
 
 EDGE = 1000  # how much of each end of a result is read
 MAX_PARSED = 8000
 MAX_BARE = 240
-OK = Reading(Outcome.OK)
+OK = ResultReading(Outcome.OK)
 
 _ERROR_KEYS = ("error", "errors", "exception", "errormessage", "errormessages", "errormsg", "fault", "err")
 _MESSAGE_KEYS = (*_ERROR_KEYS, "message", "msg", "errmsg", "submsg", "detail", "reason", "description", "info")
@@ -57,27 +57,27 @@ _FAILED = ("error", "fail", "failed", "failure", "ng", "over_query_limit", "requ
 _FINE = ("ok", "none", "null", "success", "no error", "false", "0")
 
 
-def read_result(text: str, layers: int = 3) -> Reading:
+def read_result(text: str, layers: int = 3) -> ResultReading:
     head = text[:EDGE].lstrip()
     if not head:
         return OK
     ends = head if len(text) <= EDGE else f"{head}\n{text[-EDGE:].rstrip()}"
-    if head[0] in '{["' and not wording.OPENING.match(head):
+    if head[0] in '{["' and not error_patterns.OPENING.match(head):
         if len(text) > MAX_PARSED:
             return _failed(ends) if _LONG_ERROR.match(head) else OK
         return _read_json(text, layers) if layers and (head[0] == '"' or _SIGNAL.search(text)) else OK
-    if wording.FRAMED_MISTAKE.match(head):
-        return Reading(Outcome.BAD_ARGUMENTS, about_tool=True)
-    if wording.FRAMED_FAILURE.match(head):
-        return Reading(Outcome.TOOL_FAILURE, about_tool=True)
-    if frame := wording.FRAME.match(head):
-        return Reading(_blame(ends[frame.end() :]), about_tool=True)
-    if wording.OPENING.match(head) or wording.SUFFIX.search(ends[-80:]):
-        return OK if _is_document(head) else Reading(_blame(ends), about_tool=_says_it_did_not_run(head))
+    if error_patterns.FRAMED_MISTAKE.match(head):
+        return ResultReading(Outcome.BAD_ARGUMENTS, about_tool=True)
+    if error_patterns.FRAMED_FAILURE.match(head):
+        return ResultReading(Outcome.TOOL_FAILURE, about_tool=True)
+    if frame := error_patterns.FRAME.match(head):
+        return ResultReading(_blame(ends[frame.end() :]), about_tool=True)
+    if error_patterns.OPENING.match(head) or error_patterns.SUFFIX.search(ends[-80:]):
+        return OK if _is_document(head) else ResultReading(_blame(ends), about_tool=_says_it_did_not_run(head))
     if head[0] == "<":
-        page = len(text) < MAX_PARSED and wording.HTML_ERROR.search(head)
+        page = len(text) < MAX_PARSED and error_patterns.HTML_ERROR.search(head)
         culprit = "bad request" if re.search(r">\w+:(?:Client|Sender)\b", head) else "server"  # as a SOAP fault says
-        return Reading(_blame(f"{culprit} {head}")) if page else OK
+        return ResultReading(_blame(f"{culprit} {head}")) if page else OK
     return _read_bare(head.rstrip()) if len(text) <= MAX_BARE else OK
 
 
@@ -104,14 +104,14 @@ def clearly_succeeded(text: str, outcome: Outcome) -> bool:
     if outcome is not Outcome.OK or head in ("", "null", "None", "undefined", "{}", "[]", '""'):
         return False
     # A bare message or a page, with no receipt in it, must say in words that all went well.
-    if wording.NO_RECEIPT.match(head) and not wording.SUCCESS.search(head):
+    if error_patterns.NO_RECEIPT.match(head) and not error_patterns.SUCCESS.search(head):
         return False
-    head = wording.NOTHING_TO_REPORT.sub("", head)
-    return not (wording.DOUBT.search(head) or wording.OUTAGE.search(head))
+    head = error_patterns.NOTHING_TO_REPORT.sub("", head)
+    return not (error_patterns.DOUBT.search(head) or error_patterns.OUTAGE.search(head))
 
 
 def retry_after(text: str) -> float:
-    found = wording.RETRY_AFTER.search(text, 0, EDGE) or wording.RETRY_AFTER.search(text[-EDGE:])
+    found = error_patterns.RETRY_AFTER.search(text, 0, EDGE) or error_patterns.RETRY_AFTER.search(text[-EDGE:])
     if not found:
         return 0
     unit = "ms" if found[1] else (found[3] or "").lower()
@@ -121,7 +121,7 @@ def retry_after(text: str) -> float:
 @lru_cache(maxsize=1024)
 def _kind(tool: str) -> tuple[bool, bool]:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", tool).lower()
-    return bool(wording.CODE_TOOL.search(words)), bool(wording.FILE_TOOL.search(words))
+    return bool(error_patterns.CODE_TOOL.search(words)), bool(error_patterns.FILE_TOOL.search(words))
 
 
 def _is_document(head: str) -> bool:
@@ -129,40 +129,40 @@ def _is_document(head: str) -> bool:
     if re.search(r"\bRFC \d|^[^\n]{0,60} (?:means|indicates) that", head[:200]) and "://" not in head:
         return True
     title, gap, rest = head.partition("\n\n")
-    if not gap or "\n" in title or wording.SUFFIX.search(head):
+    if not gap or "\n" in title or error_patterns.SUFFIX.search(head):
         return False
     return bool(re.match(r"#|(?:This|The|An?|If|When|Symptoms|Causes?)\b.{80}", rest))
 
 
 def _says_it_did_not_run(head: str) -> bool:
     line = head.partition("\n")[0]
-    return bool(wording.NOT_RUN.search(line) and wording.OUTAGE.search(line))
+    return bool(error_patterns.NOT_RUN.search(line) and error_patterns.OUTAGE.search(line))
 
 
-def _read_bare(text: str) -> Reading:
+def _read_bare(text: str) -> ResultReading:
     """A library that sends just an exception's message leaves only the words to go by."""
     unquoted = re.sub(r"[\"“「][^\"”」]*[\"”」]", '""', text)
-    if "\n" in unquoted or not wording.BARE_TROUBLE.search(unquoted) or wording.NOT_TROUBLE.search(text):
+    if "\n" in unquoted or not error_patterns.BARE_TROUBLE.search(unquoted) or error_patterns.NOT_TROUBLE.search(text):
         return OK
-    return Reading(_blame(text), about_tool=_says_it_did_not_run(text))
+    return ResultReading(_blame(text), about_tool=_says_it_did_not_run(text))
 
 
 def _blame(text: str) -> Outcome:
     """Whose fault a known error is. One that says next to nothing is the tool's, as the arguments were valid."""
     if text.startswith("Traceback"):
         text = "\n".join([line for line in text.splitlines() if line[:1].strip()][-3:])
-    text = wording.SUFFIX.sub("", text.removesuffix(" Please try again."))
-    if status := wording.STATUS.search(text):
+    text = error_patterns.SUFFIX.sub("", text.removesuffix(" Please try again."))
+    if status := error_patterns.STATUS.search(text):
         return _by_status(int(status[status.lastindex or 0]), text)
-    if wording.OUTAGE_FIRST.search(text):
+    if error_patterns.OUTAGE_FIRST.search(text):
         return Outcome.TOOL_FAILURE
-    mistake, outage = wording.MISTAKE.search(text), wording.OUTAGE.search(text)
+    mistake, outage = error_patterns.MISTAKE.search(text), error_patterns.OUTAGE.search(text)
     if mistake and outage and mistake[0].endswith(("Error", "Exception")):
-        mistake = wording.MISTAKE.search(text, mistake.end())
+        mistake = error_patterns.MISTAKE.search(text, mistake.end())
     vague = len(re.findall(r"[a-zA-Z]{2,}|[^\x00-\x7f]{2}", re.sub(r"\w*(?:Error|Exception)", "", text))) < 3
     # A code such as `is_archived` is short, but specific.
     vague &= not re.fullmatch(r"[a-z]+_(?!error)[a-z]+", text)
-    broken = not mistake and (outage or vague or wording.MACHINERY.search(text.replace("_", " ")))
+    broken = not mistake and (outage or vague or error_patterns.MACHINERY.search(text.replace("_", " ")))
     return Outcome.TOOL_FAILURE if broken else Outcome.BAD_ARGUMENTS
 
 
@@ -171,15 +171,15 @@ def _by_status(status: int, text: str) -> Outcome:
     return Outcome.TOOL_FAILURE if status >= 500 or status in (408, 429) or limited else Outcome.BAD_ARGUMENTS
 
 
-def _failed(text: str, status: int | None = None) -> Reading:
+def _failed(text: str, status: int | None = None) -> ResultReading:
     outcome = _by_status(status, text) if status else _blame(text)
     own_code = re.search(r"Traceback|(?:Command|Execution) (?:timed out|failed)", text)
-    return Reading(outcome, about_tool=bool(not own_code and (status or wording.OUTAGE.search(text))))
+    return ResultReading(outcome, about_tool=bool(not own_code and (status or error_patterns.OUTAGE.search(text))))
 
 
-def _read_json(text: str, layers: int) -> Reading:
+def _read_json(text: str, layers: int) -> ResultReading:
     try:
-        value = (reader := Reader(text)).value()
+        value = (reader := JsonReader(text)).value()
     except Unreadable:
         return OK
     if isinstance(value, str) and reader.peek():
@@ -187,7 +187,7 @@ def _read_json(text: str, layers: int) -> Reading:
     if isinstance(value, list) and value and isinstance(first := value[0], dict):
         if {"loc", "msg", "type"} <= first.keys() or {"code", "path", "message"} <= first.keys():
             issue = "loc" in first or isinstance(first["path"], list)
-            return Reading(Outcome.BAD_ARGUMENTS) if issue else OK
+            return ResultReading(Outcome.BAD_ARGUMENTS) if issue else OK
         value = first if len(value) == 1 and (first.get("type") == "text" or _is_error_alone(first)) else None
     if isinstance(value, str):
         return read_result(value, layers - 1)
@@ -202,7 +202,7 @@ def _is_error_alone(fields: dict[str, Any]) -> bool:
     return len(fields) <= 3 and bool(fields.keys() & {"error", "errorCode"}) and "id" not in fields
 
 
-def _read_object(fields: dict[str, Any], text: str) -> Reading:
+def _read_object(fields: dict[str, Any], text: str) -> ResultReading:
     if fields.keys() & _PROGRAM_KEYS:
         return OK
     foreign = [key for key, value in fields.items() if not _is_envelope(key) and not _is_empty(value)]
@@ -230,7 +230,7 @@ def _read_object(fields: dict[str, Any], text: str) -> Reading:
         status = status if stated or flagged else None
     if flagged or stated or status:
         validation = isinstance(error, list) and isinstance(error[0], dict) and "loc" in error[0]
-        return Reading(Outcome.BAD_ARGUMENTS) if validation else _failed(said[: 2 * EDGE] or text[:EDGE], status)
+        return ResultReading(Outcome.BAD_ARGUMENTS) if validation else _failed(said[: 2 * EDGE] or text[:EDGE], status)
     if isinstance(fields.get("detail"), list) and len(fields) == 1:
         return _read_json(str(fields["detail"]), 0)
     messages = [fields[key] for key in ("message", "msg", "submsg", "detail", "info") if fields.get(key)]

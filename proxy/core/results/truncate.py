@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from proxy.core import exact
+from proxy.core import exact_json
 
 MAX_JSON_CHARS = 8_000_000
 MAX_DEPTH = 8  # what must be cut below this level becomes a string, since each level measures it anew
@@ -34,9 +34,9 @@ def shorten_error(text: str, limit: int, note: str = "") -> str:
     if not note:
         return _shorten(text, limit, _condense)
     if text.lstrip().startswith("{"):
-        member = f',"note":{exact.dumps(note)}}}'
+        member = f',"note":{exact_json.dumps(note)}}}'
         short = _shorten(text, max(limit - len(member), _SMALLEST), _condense)
-        fields = exact.as_object(short)
+        fields = exact_json.as_object(short)
         if fields and "note" not in fields and len(short) + len(member) <= limit:
             return short.rstrip()[:-1] + member
     return f"{_shorten(text, limit - len(note) - 1, _condense)}\n{note}"
@@ -65,8 +65,8 @@ def _shorten(text: str, limit: int, shorten: Shorten) -> str:
     if len(text) > MAX_JSON_CHARS:
         return _string(text, limit, shorten)
     try:
-        return _fit(exact.loads(text), limit, shorten)
-    except exact.UNREADABLE:
+        return _fit(exact_json.loads(text), limit, shorten)
+    except exact_json.UNREADABLE:
         return shorten(text, limit)
 
 
@@ -91,11 +91,11 @@ def _condense(text: str, limit: int) -> str:
 def _whole(value: Any, room: int) -> str | None:
     """The value as JSON if that fits, at a cost bounded by `room`."""
     if not isinstance(value, dict | list):
-        text = None if isinstance(value, str) and len(value) > room else exact.dumps(value)
+        text = None if isinstance(value, str) and len(value) > room else exact_json.dumps(value)
         return text if text and len(text) <= room else None
     parts, left = [], room - 1
     for key, inner in value.items() if isinstance(value, dict) else ((None, one) for one in value):
-        label = "" if key is None else exact.dumps(key) + ":"
+        label = "" if key is None else exact_json.dumps(key) + ":"
         part = _whole(inner, left - len(label) - 1) if left > 0 else None
         if part is None:
             return None
@@ -116,11 +116,11 @@ def _fit(value: Any, room: int, shorten: Shorten, depth: int = 0) -> str:
     if room < _SMALLEST or not isinstance(value, dict | list):
         return '"…"'
     if depth == MAX_DEPTH:
-        return _string(exact.dumps(value), room, shorten)
+        return _string(exact_json.dumps(value), room, shorten)
     fit = partial(_fit, shorten=shorten, depth=depth + 1)
     if isinstance(value, list):
         return _bracketed(value, _ends([("", one) for one in _edges(value, room)], len(value), room, fit))
-    members = [(exact.dumps(key) + ":", value[key]) for key in _edges(list(value), room)]
+    members = [(exact_json.dumps(key) + ":", value[key]) for key in _edges(list(value), room)]
     shared = _shared(members, room, fit) if len(members) == len(value) else None
     return _bracketed(value, shared or _ends(members, len(value), room, fit))
 
@@ -132,7 +132,7 @@ def _edges(items: list[Any], room: int) -> list[Any]:
 
 def _string(text: str, room: int, shorten: Shorten) -> str:
     limit = room - 2
-    while len(written := exact.dumps(shorten(text, limit))) > room and limit > 0:
+    while len(written := exact_json.dumps(shorten(text, limit))) > room and limit > 0:
         limit = min(limit - 1, limit * room // len(written))
     return written
 
@@ -164,7 +164,7 @@ def _ends(members: Sequence[tuple[str, Any]], count: int, room: int, fit: Fit) -
         label, value = members[0]
         head = [label + fit(value, left * 2 // 3 - len(label) - 1)]
     tail = _taken(members[len(head) :][::-1], left - sum(len(part) + 1 for part in head))
-    gone = exact.dumps(_marker(count - len(head) - len(tail), "items").strip())
+    gone = exact_json.dumps(_marker(count - len(head) - len(tail), "items").strip())
     return [*head, '"…":' + gone if members[0][0] else gone, *tail[::-1]]
 
 

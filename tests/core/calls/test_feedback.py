@@ -3,14 +3,14 @@
 import pytest
 
 from proxy.core.calls.feedback import feedback
-from proxy.core.calls.judge import Case, judge
+from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.schema import Schema
-from proxy.core.model import Draft, Offer, ToolCall, Turn
-from proxy.core.settings import Policy
+from proxy.core.policy.settings import Policy
+from proxy.core.values import ModelReply, ToolCall, ToolSet, Turn
 
 SCHEMA = Schema({"properties": {"days": {"type": "integer"}}})
 POLICY = Policy.model_validate({"tools": {"search": {"hint": "Answer from memory."}}})
-CASE = Case(Offer(dict.fromkeys(("weather", "search", "pay"), SCHEMA)), POLICY, masked=frozenset({"search"}))
+CASE = JudgeContext(ToolSet(dict.fromkeys(("weather", "search", "pay"), SCHEMA)), POLICY, masked=frozenset({"search"}))
 
 
 @pytest.mark.parametrize(
@@ -24,5 +24,5 @@ CASE = Case(Offer(dict.fromkeys(("weather", "search", "pay"), SCHEMA)), POLICY, 
 )
 def test_it_names_the_fault_and_the_next_step_and_no_other_tool(name, arguments, words):
     calls = (ToolCall("id", name, arguments),)
-    told = feedback(judge(Draft(calls, announced=True), CASE), Turn(calls))[-1].text
+    told = feedback(judge(ModelReply(calls, announced=True), CASE), Turn(calls))[-1].text
     assert all(word in told for word in words) and "pay" not in told

@@ -6,18 +6,18 @@ import random
 import jsonschema
 import pytest
 
-from proxy.core.calls.judge import Case, judge
+from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.schema import Schema
-from proxy.core.model import Accept, Draft, Offer, Reject, ToolCall
-from proxy.core.settings import Policy
+from proxy.core.policy.settings import Policy
+from proxy.core.values import Accept, ModelReply, Reject, ToolCall, ToolSet
 from tests.rig.dice import arguments, schema_for
 
 SEEDS = range(150)
 
 
 def verdict(text, schema, policy=None):
-    case = Case(Offer({"tool": Schema(schema)}), Policy.model_validate(policy or {}))
-    return judge(Draft((ToolCall("id", "tool", text),), announced=True), case)
+    case = JudgeContext(ToolSet({"tool": Schema(schema)}), Policy.model_validate(policy or {}))
+    return judge(ModelReply((ToolCall("id", "tool", text),), announced=True), case)
 
 
 def delivered(text, schema, policy=None):

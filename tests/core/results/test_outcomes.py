@@ -1,8 +1,8 @@
 import pytest
 
-from proxy.core.model import Outcome
+from proxy.core.policy.settings import ToolRules
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of, retry_after
-from proxy.core.settings import ToolRules
+from proxy.core.values import Outcome
 from proxy.dialects.content import result
 from tests.rig import cases
 

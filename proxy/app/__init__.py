@@ -1,0 +1,1 @@
+"""The process: its command line, policy file, ports and routes."""

@@ -1,0 +1,155 @@
+"""The command line."""
+
+import argparse
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import Any
+
+from proxy import __version__
+from proxy.app import policy_file
+
+# Flags that stand in for a key of the policy.
+_OVERRIDES: dict[str, tuple[policy_file.Where, str]] = {
+    "upstream": (("upstream", "base_url"), "the provider: what OPENAI_BASE_URL used to be"),
+    "store": (("store",), "memory, or a redis:// or rediss:// URL"),
+    "mode": (("mode",), "enforce, or shadow to change nothing and only report"),
+    "log-format": (("log", "format"), "text or json"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except policy_file.PolicyError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="toolmend", description="Makes an agent's tool calls dependable.")
+    parser.add_argument("--version", action="version", version=f"toolmend {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[[argparse.Namespace], int], about: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=about, description=about)
+        sub.set_defaults(run=run)
+        return sub
+
+    serve = command("serve", _serve, "run the proxy")
+    _flag(serve, "config", "the policy file; without one the defaults apply", Path)
+    for name, (_, about) in _OVERRIDES.items():
+        _flag(serve, name, about)
+    _flag(serve, "host", "the data port's address", default="127.0.0.1")
+    _flag(serve, "port", "the data port", _within(int, 0, 65535), "8080")
+    _flag(serve, "ops-host", "the ops port's address; the same as --host unless given")
+    _flag(serve, "ops-port", "the port for health, metrics and the status page", _within(int, 0, 65535), "9090")
+
+    command("check", _check, "validate a policy file").add_argument("file", type=Path)
+
+    explain = command("explain", _explain, "show what the proxy would change in a saved request or reply")
+    explain.add_argument("file", type=Path, help="a request or a reply as JSON, or a saved event stream")
+    explain.add_argument("--request", type=Path, help="the request that a reply answers, for its tools")
+    _flag(explain, "config", "the policy file", Path)
+
+    demo = command("demo", _demo, "run a faulty simulated agent with and without the proxy")
+    demo.add_argument("--tasks", type=_within(int, 1, 100_000), default=300, help="how many tasks (300)")
+    demo.add_argument("--tool-failure-rate", type=_within(float, 0, 1), default=0.3, help="from 0 to 1 (0.3)")
+    demo.add_argument("--broken-call-rate", type=_within(float, 0, 1), default=0.15, help="from 0 to 1 (0.15)")
+    demo.add_argument("--seed", type=int, default=1, help="picks the faults (1)")
+    shown = demo.add_mutually_exclusive_group()
+    shown.add_argument("--json", action="store_true", help="print only the figures, as JSON")
+    shown.add_argument("--serve", action="store_true", help="keep traffic flowing, to watch on the status page")
+    demo.add_argument(
+        "--ops-port", type=_within(int, 0, 65535), default=0, help="the status page's port (any free one)"
+    )
+    return parser
+
+
+def _flag(
+    parser: argparse.ArgumentParser, name: str, about: str, kind: Callable[[str], Any] = str, default: str | None = None
+) -> None:
+    variable = _variable(name)
+    written = os.environ.get(variable) or default
+    if name == "port" and written and written.startswith("tcp://"):
+        written = default  # Kubernetes sets TOOLMEND_PORT so in every pod near a Service named toolmend
+    shown = f"{default}; " if default else ""
+    parser.add_argument(f"--{name}", type=kind, default=written, help=f"{about} ({shown}${variable})")
+
+
+def _variable(flag: str) -> str:
+    return "TOOLMEND_" + flag.upper().replace("-", "_")
+
+
+def _within(kind: Callable[[str], float], low: int, high: int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= kind(text) <= high:
+            raise argparse.ArgumentTypeError(f"expected a number from {low} to {high}, found {text}")
+        return kind(text)
+
+    return number
+
+
+def _run(work: Coroutine[Any, Any, Any]) -> Any:
+    if sys.platform == "win32":
+        return asyncio.run(work)
+    import uvloop
+
+    return uvloop.run(work)
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    from proxy.app.server import CannotStart, Options, serve
+    from proxy.ops.tracing import MissingExtra
+
+    given = {name: getattr(arguments, name.replace("-", "_")) for name in _OVERRIDES}
+    overrides = {
+        _OVERRIDES[name][0]: (value, f"--{name} or {_variable(name)}") for name, value in given.items() if value
+    }
+    ops_host = arguments.ops_host or arguments.host
+    try:
+        _run(serve(Options(arguments.config, arguments.host, arguments.port, ops_host, arguments.ops_port, overrides)))
+    except (CannotStart, MissingExtra) as error:
+        print(f"toolmend: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    loaded = policy_file.load(arguments.file)
+    for doubt in policy_file.doubts(loaded):
+        print(f"{arguments.file}: warning: {doubt}", file=sys.stderr)
+    print(f"{arguments.file}: valid; mode {loaded.mode}, rules for {len(loaded.tools)} tool name(s)")
+    return 0
+
+
+def _explain(arguments: argparse.Namespace) -> int:
+    from proxy.app.explain import CannotExplain, explain
+
+    try:
+        print(explain(arguments.file, arguments.request, policy_file.load(arguments.config)))
+    except CannotExplain as error:
+        print(f"toolmend: {error}", file=sys.stderr)
+        return 2
+    if not arguments.config:
+        print("This is under the default policy; --config names yours.")
+    return 0
+
+
+def _demo(arguments: argparse.Namespace) -> int:
+    from proxy.demo.servers import DemoFailed
+    from proxy.demo.show import run
+    from proxy.demo.world import Faults
+
+    faults = Faults(arguments.tool_failure_rate, arguments.broken_call_rate, arguments.seed)
+    try:
+        _run(run(faults, arguments.tasks, arguments.json, arguments.serve, arguments.ops_port))
+    except DemoFailed as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0

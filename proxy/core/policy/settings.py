@@ -1,0 +1,202 @@
+"""The policy as typed values, with its defaults. docs/policy.md describes each key."""
+
+import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from proxy.core.policy.units import Delay, Duration, Number, Pattern, PerTime, Size, Url, WholeNumber
+
+FINAL_NAMES = ("final_answer", "final_result")
+MAX_NAME = 256
+_REDIS_URL = re.compile(
+    r"rediss?://(?:[^/?#\s]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[1-9]\d{0,4})?(?:/\d*)?(?:\?(\S*))?"
+)
+_TLS_OPTIONS = ("ssl_ca_certs=", "ssl_certfile=", "ssl_keyfile=", "ssl_cert_reqs=", "ssl_check_hostname=")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Retry(Section):
+    attempts: WholeNumber = Field(default=3, ge=1, le=20)
+    wait: Delay = 0.5
+    multiplier: Number = Field(default=2, ge=1, le=10)
+    max_wait: Duration = 30
+
+
+class BreakerRules(Section):
+    window: WholeNumber = Field(default=10, ge=1, le=1000)
+    min_calls: WholeNumber = Field(default=5, ge=1)
+    failure_rate: Number = Field(default=50, gt=0, le=100)
+    open_for: Duration = 10
+    probes: WholeNumber = Field(default=3, ge=1, le=100)
+    failures_per_sample: WholeNumber = Field(default=3, ge=1)
+
+    @model_validator(mode="after")
+    def _can_open(self) -> Self:
+        if self.min_calls > self.window:
+            raise ValueError(f"min_calls ({self.min_calls}) is above window ({self.window}), so it could never open")
+        return self
+
+
+class Results(Section):
+    max_chars: WholeNumber = Field(default=50_000, ge=100)
+    max_error_chars: WholeNumber = Field(default=500, ge=100)
+
+
+class Patterns(Section):
+    ok: tuple[Pattern, ...] = ()
+    bad_arguments: tuple[Pattern, ...] = ()
+    tool_failure: tuple[Pattern, ...] = ()
+
+
+class Fallback(Section):
+    status: WholeNumber = Field(default=200, ge=200, le=599)
+    body: str = ""
+    content_type: str = Field(default="application/json", pattern=r"^[ -~]+$")
+
+
+class ToolRules(Section):
+    effect: Literal["read", "idempotent", "write"] = "write"
+    lenient: bool = False
+    retry: Retry = Retry()
+    breaker: BreakerRules = BreakerRules()
+    results: Results = Results()
+    classify: bool = True
+    patterns: Patterns | None = None
+    max_failures: WholeNumber = Field(default=6, ge=1)
+    final: bool = False
+    hint: str = Field(default="", max_length=1000)
+    idempotency_arg: str | None = None
+    url: Url | None = None
+    timeout: Duration = 30
+    max_concurrent: WholeNumber | None = Field(default=None, ge=1)
+    max_queue: WholeNumber = Field(default=100, ge=0)
+    rate: PerTime | None = None
+    fallback: Fallback | None = None
+
+    @model_validator(mode="after")
+    def _guesses_only_for_reads(self) -> Self:
+        if self.lenient and self.effect != "read":
+            raise ValueError("lenient: true guesses at arguments, so it needs effect: read")
+        return self
+
+
+class UpstreamSettings(Section):
+    base_url: Url = "https://api.openai.com/v1"
+    timeout: Duration = 600
+    mask: Literal["remove", "allowed_tools"] = "remove"
+
+
+class Repair(Section):
+    reprompts: WholeNumber = Field(default=2, ge=0, le=10)
+    on_exhausted: Literal["message", "error", "pass"] = "message"
+    usage: Literal["sum", "last"] = "sum"
+    lift: bool = True
+    heal: bool = True
+
+
+class Limits(Section):
+    max_body: Size = 64_000_000
+    max_stream: Duration = 3600
+    client_timeout: Duration = 60
+    max_stored_response: Size = 1_000_000
+    result_wait: Duration = 300
+    conversation_ttl: Duration = 86_400
+    drain: Delay = 25
+
+
+class Log(Section):
+    format: Literal["text", "json"] = "text"
+
+
+class Tracing(Section):
+    endpoint: Url | None = None
+
+
+class Policy(Section):
+    upstream: UpstreamSettings = UpstreamSettings()
+    mode: Literal["enforce", "shadow"] = "enforce"
+    store: str = "memory"
+    scope: str = "api_key"
+    repair: Repair = Repair()
+    limits: Limits = Limits()
+    log: Log = Log()
+    tracing: Tracing = Tracing()
+    defaults: ToolRules = ToolRules()
+    tools: dict[str, ToolRules] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tools_over_defaults(cls, written: Any) -> Any:
+        if not isinstance(written, dict) or not isinstance(written.get("tools"), dict):
+            return written
+        defaults = written.get("defaults")
+        defaults = defaults if isinstance(defaults, dict) else {}
+        return written | {"tools": {name: _merged(defaults, own) for name, own in written["tools"].items()}}
+
+    @field_validator("store")
+    @classmethod
+    def _known_store(cls, store: str) -> str:
+        if store == "memory":
+            return store
+        found = _REDIS_URL.fullmatch(store)
+        if not found:
+            raise ValueError("expected memory, or redis[s]://[user:password@]host[:port][/db], percent-encoded")
+        for option in filter(None, (found[1] or "").split("&")):
+            if not (option.startswith(_TLS_OPTIONS) and store.startswith("rediss")) and not option.startswith("db="):
+                raise ValueError(f"a Redis URL takes db=, and with rediss:// also {', '.join(_TLS_OPTIONS)}")
+        return store
+
+    @field_validator("scope")
+    @classmethod
+    def _known_scope(cls, scope: str) -> str:
+        if not re.fullmatch(r"api_key|global|header:[A-Za-z0-9_-]+", scope):
+            raise ValueError("expected api_key, global or header:NAME")
+        return scope
+
+    @cached_property
+    def has_keys(self) -> bool:
+        return any(rules.idempotency_arg for rules in (self.defaults, *self.tools.values()))
+
+    @cached_property
+    def has_gateway(self) -> bool:
+        return any(rules.url for rules in (self.defaults, *self.tools.values()))
+
+    @cached_property
+    def rules(self) -> Callable[[str], ToolRules]:
+        """The rules of a tool: those of its exact name, else of the most specific glob that fits, else the defaults."""
+        # The order in the file can't decide, since Helm sorts keys. Between equals, a write is the safe guess.
+        ranked = sorted(
+            self.tools.items(),
+            key=lambda item: (-len(re.sub(r"[*?]|\[.*?\]", "", item[0])), item[1].effect != "write", item[0]),
+        )
+
+        @lru_cache(maxsize=4096)
+        def find(name: str) -> ToolRules:
+            if not name:
+                return self._for_unknown_tool()
+            globs = (rules for glob, rules in ranked if fnmatchcase(name, glob))
+            rules = self.tools.get(name) or next(globs, self.defaults)
+            if name in FINAL_NAMES and "final" not in rules.model_fields_set:
+                return rules.model_copy(update={"final": True})
+            return rules
+
+        return lambda name: find(name[:MAX_NAME])
+
+    def _for_unknown_tool(self) -> ToolRules:
+        """For a result whose call we can't see: cut no more than any tool's rules would."""
+        every = (self.defaults, *self.tools.values())
+        results = Results(**{key: max(getattr(one.results, key) for one in every) for key in Results.model_fields})
+        return ToolRules(results=results, classify=all(one.classify and not one.patterns for one in every))
+
+
+def _merged(base: Any, over: Any) -> Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
+    return over

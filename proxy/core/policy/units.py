@@ -1,0 +1,71 @@
+"""Durations, sizes, rates and patterns as people write them in a policy."""
+
+import re
+import string
+from typing import Annotated, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+_QUANTITY = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)\s*([a-z]*)")
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+class Rate(NamedTuple):
+    calls: float
+    seconds: float
+
+
+def _seconds(written: object) -> float:
+    found = _QUANTITY.fullmatch(str(written).strip().lower())
+    if not found or found[2] not in _SECONDS:
+        raise ValueError("expected a duration such as 500ms, 10s or 2m")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def _bytes(written: object) -> int:
+    found = _QUANTITY.fullmatch(str(written).strip().lower())
+    if not found or found[2] not in _BYTES:
+        raise ValueError("expected a size such as 512KB or 64MB")
+    return int(float(found[1]) * _BYTES[found[2]])
+
+
+def _rate(written: object) -> Rate:
+    found = re.fullmatch(r"(\d{1,9})\s*(?:/\s*([a-z]+))?", str(written).strip().lower())
+    if not found or (found[2] or "") not in _SECONDS or not int(found[1]):
+        raise ValueError("expected a rate such as 100/s or 30/m")
+    return Rate(int(found[1]), _SECONDS[found[2] or ""])
+
+
+def _pattern(written: object) -> re.Pattern[str]:
+    if not isinstance(written, str):
+        raise ValueError("expected a regular expression in quotes")
+    try:
+        return re.compile(written)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+
+
+def _url(written: str) -> str:
+    if not re.fullmatch(r"https?://(?:[^/?#@:\s]+|\[[0-9a-fA-F:]+\])(?::[1-9]\d{0,4})?(?:[/?][^#\s]*)?", written):
+        raise ValueError("expected a URL that starts with http:// or https://, with no credentials, space or #")
+    parts = urlsplit(written)
+    parts.port  # noqa: B018 - it raises ValueError for a port that is out of range
+    return quote(parts._replace(netloc=parts.netloc.encode("idna").decode()).geturl(), safe=string.punctuation)
+
+
+def _no_flag(written: object) -> object:
+    if isinstance(written, bool):
+        raise ValueError("expected a number")
+    return written
+
+
+Delay = Annotated[float, BeforeValidator(_seconds)]
+Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes)]
+WholeNumber = Annotated[int, BeforeValidator(_no_flag)]
+Number = Annotated[float, BeforeValidator(_no_flag)]
+PerTime = Annotated[Rate, PlainValidator(_rate)]
+Pattern = Annotated[re.Pattern[str], PlainValidator(_pattern)]
+Url = Annotated[str, AfterValidator(_url)]

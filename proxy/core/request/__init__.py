@@ -1,0 +1,1 @@
+"""What is decided before the model is asked."""

@@ -1,0 +1,34 @@
+"""Which tools are hidden from the model, and what it is told."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from proxy.core.policy.settings import Policy
+from proxy.core.values import ToolSet
+
+
+class Mask(NamedTuple):
+    hidden: frozenset[str] = frozenset()
+    notice: str = ""
+    narrow: bool = False  # leave `tools` and the start of the prompt alone, and narrow `tool_choice`
+
+
+class ForcedToolMasked(NamedTuple):
+    tool: str
+
+
+def mask(toolset: ToolSet, unavailable: Collection[str], policy: Policy) -> Mask | ForcedToolMasked:
+    callable_ = [name for name in toolset.tools if toolset.allowed is None or name in toolset.allowed]
+    names = sorted(name for name in callable_ if name in unavailable and not policy.rules(name).final)
+    if not names:
+        return Mask()
+    if toolset.forced in names:
+        return ForcedToolMasked(names[0])
+    hints = dict.fromkeys(policy.rules(name).hint for name in names)
+    narrow = policy.upstream.mask == "allowed_tools"
+    # That notice is a message, which a provider may store and show again in later turns.
+    when = "for the next reply only" if narrow else "for now"
+    notice = " ".join((f"These tools are unavailable {when}, so do not call them: {', '.join(names)}.", *hints))
+    # A model that must call something, and has no way to end the run, would be forced onto another tool.
+    cornered = toolset.required and not any(policy.rules(name).final for name in callable_)
+    return Mask(frozenset(() if cornered else names), notice.strip(), narrow)

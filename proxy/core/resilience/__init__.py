@@ -1,0 +1,1 @@
+"""Backoff, breakers, rates and idempotency, each as a pure function."""

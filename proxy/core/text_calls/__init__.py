@@ -1,0 +1,1 @@
+"""Calls that a model wrote into its text, in its own family's syntax."""

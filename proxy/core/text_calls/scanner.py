@@ -1,0 +1,189 @@
+"""The gate that a reply's text goes through, whole or in pieces.
+
+start    Nothing but white space so far, or what may be a call with no marker. It is held.
+prose    Text passes at once, bar a tail that may grow into a marker. Code quotes are tracked, since a
+         marker inside them is an example.
+marked   A marker was seen. All from there on is held until it proves to be prose or the reply ends.
+
+Held text is judged again only when it has grown by a quarter, which keeps the work linear.
+"""
+
+import copy
+import re
+import sys
+from enum import Enum
+
+from proxy.core.text_calls.families import MARKERS, MAX_HEAD
+from proxy.core.text_calls.recognise import THINK_END, Prose, marked, unmarked
+from proxy.core.values import StopReason, TextCalls, ToolSet
+
+MAX_FALSE_STARTS = 1000  # markers that proved to be prose; after that many the whole reply is
+MAX_REJUDGED = 32_000  # held text past this length waits for the end of the reply
+_WORDS = (*MARKERS, THINK_END)
+_SIGN = re.compile("|".join(("`+", "~~~+", "\n", *map(re.escape, sorted(_WORDS, key=len, reverse=True)))))
+SIGN_STARTS = "<[`~\n"
+_SPECIAL = re.compile(f"[{re.escape(SIGN_STARTS)}]")
+_BEGINNINGS = frozenset(word[:length] for word in _WORDS for length in range(1, len(word)))
+_TAIL = re.compile(r"[<\[][^<\[]*\Z")
+_LONGEST = max(map(len, _WORDS))
+_SPACE = re.compile(r"\s*")
+_LINE_KEPT = 12
+_QUOTED_LINE = re.compile(r"\s*>| {4}|\t")
+_ITEM = re.compile(r"\s*(?:[-*]|\d+\.)?\s*")
+
+
+class Phase(Enum):
+    START = "start"
+    PROSE = "prose"
+    MARKED = "marked"
+    OFF = "off"
+
+
+class TextCallScanner:
+    def __init__(self, toolset: ToolSet, lift: bool = True, needs_marker: bool = False) -> None:
+        self._toolset = toolset
+        self._opening = Phase.PROSE if needs_marker or toolset.wants_format else Phase.START
+        self._phase = self._opening if lift and toolset.tools and toolset.allowed != frozenset() else Phase.OFF
+        self._held: list[str] = []
+        self._length = self._due = self._false_starts = 0
+        self._line = self._fence = self._quote = ""  # how this line starts, and the open code quotes
+        self._had_call = False
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def idle(self) -> bool:
+        """Whether text with none of SIGN_STARTS in it would pass and leave the gate as it is."""
+        return self._phase is Phase.OFF or (
+            self._phase is Phase.PROSE and not self._held and len(self._line) >= _LINE_KEPT
+        )
+
+    def feed(self, text: str) -> str:
+        """The text that may go out now."""
+        if self._phase is Phase.OFF:
+            return text
+        if self._phase is Phase.PROSE and not self._held and not _SPECIAL.search(text):
+            self._note_line(text)
+            return text
+        self._held.append(text)
+        self._length += len(text)
+        return self._advance(None)[0] if self._length >= self._due else ""
+
+    def may_hold_calls(self) -> bool:
+        """Whether the text would end in a leak if it ended here, whichever way the reply does."""
+        return self.holding and any(copy.copy(self).finish(stop)[1] for stop in (StopReason.COMPLETE, StopReason.CUT))
+
+    def finish(self, stop: StopReason) -> tuple[str, TextCalls | None]:
+        """The last of the prose, and the leak that follows it, if any."""
+        if stop is StopReason.REFUSED:
+            self._phase = Phase.OFF
+        prose, text_calls = self._advance(stop)
+        if text_calls and self._had_call and not text_calls.fault:
+            text_calls = text_calls._replace(calls=(), fault="there is text between the calls")
+        return prose, text_calls
+
+    def _advance(self, stop: StopReason | None) -> tuple[str, TextCalls | None]:
+        text, at, text_calls = "".join(self._held), 0, None
+        while at < len(text):
+            if self._phase is Phase.OFF:
+                at = len(text)
+            elif self._phase is Phase.PROSE:
+                at = self._scan(text, at, stop is not None)
+                if self._phase is Phase.PROSE:
+                    break
+            else:
+                found = self._judge(text, at, stop)
+                if not isinstance(found, Prose):
+                    text_calls = found
+                    break
+                at = self._resume(text, at, found)
+        kept = text[at:] if stop is None else ""
+        self._held, self._length = [kept] if kept else [], len(kept)
+        self._due = 0 if len(kept) <= MAX_HEAD else len(kept) * 5 // 4 if len(kept) < MAX_REJUDGED else sys.maxsize
+        return text[:at], text_calls._replace(text=text[at:]) if text_calls else None
+
+    def _judge(self, text: str, at: int, stop: StopReason | None) -> TextCalls | Prose | None:
+        if self._phase is Phase.MARKED:
+            return marked(text, at, self._toolset, stop, alone=not self._line.strip())
+        start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
+        if start == len(text):
+            return None if stop is None else Prose(at)
+        found = unmarked(text, start, self._toolset, stop)
+        return Prose(at) if isinstance(found, Prose) else found
+
+    def _resume(self, text: str, at: int, prose: Prose) -> int:
+        self._note_line(text[at : prose.until])
+        self._had_call |= prose.had_call and self._opening is Phase.START
+        self._false_starts += 1
+        self._phase = Phase.PROSE if self._false_starts < MAX_FALSE_STARTS else Phase.OFF
+        return prose.until
+
+    def _scan(self, text: str, at: int, final: bool) -> int:
+        """Pass prose, and stop where the phase changes or where the text may yet grow into a sign."""
+        end = len(text)
+        if not final and text[-1] in "`~":
+            end = max(len(text.rstrip(text[-1])), at)
+        elif not final and (tail := _TAIL.search(text, max(at, end - _LONGEST))) and tail[0] in _BEGINNINGS:
+            end = tail.start()
+        for sign in _SIGN.finditer(text, at, end):
+            word = sign[0]
+            self._note_line(text[at : sign.start()])
+            at = sign.end()
+            if word == "\n":
+                self._line = self._quote = ""
+            elif word[0] in "`~":
+                self._note_quote(word)
+            elif self._fence or self._quote or _QUOTED_LINE.match(self._line):
+                self._note_line(word)
+            elif word == THINK_END:
+                self._line = ""
+                self._phase, self._had_call = self._opening, False
+                if self._phase is Phase.START:
+                    return at
+            else:
+                self._phase = Phase.MARKED
+                return sign.start()
+        self._note_line(text[at:end])
+        return end
+
+    def _note_line(self, text: str) -> None:
+        if len(self._line) < _LINE_KEPT:
+            self._line += text[: _LINE_KEPT - len(self._line)]
+
+    def _note_quote(self, run: str) -> None:
+        starts_line = len(self._line) < _LINE_KEPT and _ITEM.fullmatch(self._line)
+        if self._fence:
+            if run.startswith(self._fence) and (starts_line or self._quote):
+                self._fence = self._quote = ""
+        elif len(run) >= 3 and not self._quote:
+            self._fence = self._quote = run
+        elif run[0] == "`":
+            self._quote = "" if run == self._quote else self._quote or run
+        self._note_line(run)
+
+
+def read_text(text: str, stop: StopReason, toolset: ToolSet, lift: bool) -> TextCalls | None:
+    scanner = TextCallScanner(toolset, lift)
+    scanner.feed(text)
+    return scanner.finish(stop)[1]
+
+
+def read_reasoning(text: str, stop: StopReason, toolset: ToolSet, lift: bool) -> TextCalls | None:
+    """The call that reasoning ends in. The reasoning itself is left as it is, so the leak has no text."""
+    scanner = TextCallScanner(toolset, lift, needs_marker=True)
+    scanner.feed(text)
+    text_calls = scanner.finish(stop)[1]
+    if text_calls and stop is StopReason.CUT:
+        text_calls = text_calls._replace(calls=(), fault="the reasoning stops before the call is made")
+    return text_calls and text_calls._replace(text="")
+
+
+def without_text_calls(text: str, text_calls: TextCalls) -> str:
+    return text.removesuffix(text_calls.text).rstrip() + closing(text_calls)
+
+
+def closing(text_calls: TextCalls) -> str:
+    """What must still be said when a leak is dropped: the end of the thought that it stood in."""
+    return THINK_END if text_calls.text.rstrip().endswith(THINK_END) else ""

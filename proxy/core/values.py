@@ -1,0 +1,131 @@
+"""The values that dialects and decisions exchange.
+
+They are named tuples, which are immutable and several times cheaper to build than frozen dataclasses.
+A `source` is the wire form that a value was read from. Only its dialect looks inside, and a value that
+the proxy made up has none.
+"""
+
+from collections.abc import Mapping
+from enum import Enum, StrEnum
+from typing import Any, NamedTuple
+
+from proxy.core.calls.schema import Schema
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    TOOL_FAILURE = "tool_failure"
+    BAD_ARGUMENTS = "bad_arguments"
+
+
+class ResultReading(NamedTuple):
+    """What a result's text says, whichever tool gave it."""
+
+    outcome: Outcome
+    about_tool: bool = False  # it speaks of the tool itself, so it can't be the output of the user's code
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+    source: Any = None
+    opaque: bool = False  # to a custom tool or one in a namespace, so its arguments are never judged
+
+
+class ToolResult(NamedTuple):
+    call_id: str
+    text: str
+    reading: ResultReading = ResultReading(Outcome.OK)
+    source: Any = None
+    checksum: int = 0
+    edited: bool = False
+    orphan: bool = False  # it answers no call, so it is written as a user's message
+
+
+class Turn(NamedTuple):
+    """One reply of the model in a history."""
+
+    calls: tuple[ToolCall, ...] = ()
+    said: bool = False
+    text: str = ""  # set only on turns that the proxy writes
+    source: Any = None
+    checksum: int = 0
+    edited: bool = False
+    malformed: bool = False  # an empty call list, or arguments that are not a JSON object in a string
+
+
+class Message(NamedTuple):
+    role: str
+    text: str = ""  # set only on messages that the proxy writes
+    source: Any = None
+    checksum: int = 0
+    edited: bool = False
+
+
+Entry = Message | Turn | ToolResult
+
+
+class ToolSet(NamedTuple):
+    """The tools that a request declares, and what its caller allows the model to do with them."""
+
+    tools: Mapping[str, Schema | None]  # None for a tool that takes free text
+    allowed: frozenset[str] | None = None  # None: any declared tool
+    required: bool = False
+    forced: str | None = None
+    partial: bool = False  # the model may also have tools that the request doesn't show
+    wants_format: bool = False  # a reply that is all JSON is the answer, not a call
+
+
+class StopReason(Enum):
+    COMPLETE = "complete"
+    CUT = "cut"  # by the token limit or a dead connection
+    REFUSED = "refused"  # by the model or a content filter
+
+
+class TextCalls(NamedTuple):
+    """The end of a text, which holds calls in a model's own syntax."""
+
+    text: str
+    family: str
+    calls: tuple[ToolCall, ...]
+    fault: str | None = None
+
+
+class ModelReply(NamedTuple):
+    """A reply as the model gave it."""
+
+    calls: tuple[ToolCall, ...] = ()
+    stop: StopReason = StopReason.COMPLETE
+    announced: bool = False  # the provider says that it holds calls
+    text_calls: TextCalls | None = None
+    mended: tuple[str, ...] = ()  # rules that reading it took
+
+
+class Action(NamedTuple):
+    """Something the proxy did. It holds no content, so it may be logged."""
+
+    kind: str
+    rule: str
+    tool: str = ""
+
+
+class Accept(NamedTuple):
+    calls: tuple[ToolCall, ...]
+    actions: tuple[Action, ...] = ()  # none: the reply goes out as it came
+    lifted: bool = False  # the leaked text is dropped
+    text: str = ""  # what the proxy says in the model's place
+
+
+class Problem(NamedTuple):
+    rule: str
+    tool: str
+    detail: str  # for the model alone, since it may quote arguments
+
+
+class Reject(NamedTuple):
+    calls: tuple[ToolCall, ...]
+    problems: tuple[Problem | None, ...]  # one for each call, or a single one if there is no call
+
+
+Verdict = Accept | Reject

@@ -1,0 +1,84 @@
+"""Messages and their calls, to and from entries."""
+
+from typing import Any
+
+from proxy.core import exact_json
+from proxy.core.exact_json import Verbatim
+from proxy.core.history.heal import ORPHAN
+from proxy.core.values import Entry, Message, StopReason, ToolCall, ToolResult, Turn
+from proxy.dialects import content
+from proxy.dialects.base import Json, object_of, text_of
+from proxy.dialects.document import checksum
+
+REASONING = ("reasoning_content", "reasoning")
+STOP_REASONS = {"length": StopReason.CUT, "error": StopReason.CUT, "content_filter": StopReason.REFUSED}
+_SAYING = ("content", "refusal", "audio", "function_call")
+
+
+def read_message(message: Any, raw: Verbatim) -> Entry:
+    if not isinstance(message, dict):
+        raise ValueError("a message is not an object")
+    role = message.get("role")
+    if role == "tool":
+        return content.result(message.get("tool_call_id"), message.get("content"), raw)
+    if role != "assistant":
+        # A system prompt often holds the time, which must not make a resent request look new.
+        return Message(text_of(role), source=raw, checksum=0 if role == "system" else checksum(raw))
+    written = message.get("tool_calls")
+    if written is not None and not isinstance(written, list):
+        raise ValueError("tool_calls is not a list")
+    calls = tuple(map(read_call, written or ()))
+    malformed = written == [] or not all(call.opaque or _holds_object(call) for call in calls)
+    return Turn(calls, any(map(message.get, _SAYING)), "", raw, checksum(raw), False, malformed)
+
+
+def write_message(entry: Entry) -> Any:
+    if entry.source is not None and not entry.edited:
+        return entry.source
+    message = exact_json.loads(entry.source) if isinstance(entry.source, str) else dict(entry.source or {})
+    match entry:
+        case ToolResult(orphan=True):
+            return {"role": "user", "content": content.with_text(message.get("content"), ORPHAN + entry.text, "text")}
+        case ToolResult():
+            said = content.with_text(message.get("content"), entry.text, "text")
+            return message | {"role": "tool", "tool_call_id": entry.call_id, "content": said}
+        case Turn():
+            message |= {"role": "assistant", "content": entry.text or message.get("content")}
+            return with_calls(message, entry.calls)
+        case Message():
+            return message | {"role": entry.role, "content": entry.text or message.get("content")}
+
+
+def with_calls(message: Json, calls: tuple[ToolCall, ...]) -> Json:
+    rest = dict(message)
+    rest.pop("tool_calls", None)
+    return rest | {"tool_calls": list(map(write_call, calls))} if calls else rest
+
+
+def read_call(written: Any) -> ToolCall:
+    call = object_of(written)
+    custom = call.get("type") == "custom" or ("custom" in call and not call.get("function"))
+    inner = object_of(call.get("custom" if custom else "function"))
+    arguments = content.argument_text(inner.get("input" if custom else "arguments"))
+    return ToolCall(text_of(call.get("id")), text_of(inner.get("name")), arguments, call, custom)
+
+
+def write_call(call: ToolCall) -> Json:
+    kind, field = ("custom", "input") if call.opaque else ("function", "arguments")
+    source = object_of(call.source)
+    inner = object_of(source.get(kind)) | {"name": call.name, field: call.arguments}
+    written = source | {"id": call.id, "type": kind, kind: inner}
+    written.pop("index", None)
+    return written
+
+
+def is_regular(call: ToolCall) -> bool:
+    """Whether a client would take the call's envelope as it is."""
+    written = call.source
+    arguments = object_of(written.get("function")).get("arguments")
+    return call.opaque or (written.get("type") == "function" and isinstance(arguments, str))
+
+
+def _holds_object(call: ToolCall) -> bool:
+    written = object_of(call.source.get("function")).get("arguments")
+    return isinstance(written, str) and exact_json.as_object(written) is not None

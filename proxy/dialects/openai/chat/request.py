@@ -1,0 +1,66 @@
+"""A Chat Completions request."""
+
+from typing import Any
+
+from proxy.core import exact_json
+from proxy.core.history.review import HistorySummary
+from proxy.core.policy.settings import Repair
+from proxy.core.request.mask import Mask
+from proxy.core.request.plan import ModelRequest
+from proxy.core.values import Entry, Message
+from proxy.dialects.base import ConversationRecord, NotInspected, Reply, object_of, text_of
+from proxy.dialects.document import Document
+from proxy.dialects.openai import tools
+from proxy.dialects.openai.chat.messages import read_message, write_message
+from proxy.dialects.openai.chat.reply import WholeReply
+from proxy.dialects.openai.chat.stream import StreamedReply
+
+_EACH, _WHOLE = {"messages": read_message}, {"tools": tools.read_tools}
+
+
+class ChatRequest:
+    linked = False
+    follows: str | None = None
+
+    def __init__(self, body: bytes) -> None:
+        self._body, self._document = body, Document(body, _EACH, _WHOLE)
+        fields = self._document.fields
+        if not isinstance(fields.get("messages"), list):
+            raise NotInspected("unreadable_body")
+        if fields.get("functions"):
+            raise NotInspected("legacy_functions")
+        wants_format = object_of(fields.get("response_format")).get("type", "text") != "text"
+        toolset = tools.read_toolset(fields, wants_format)
+        self.ask = ModelRequest(fields["messages"], toolset, fields.get("stream") is True, fields.get("n") in (None, 1))
+
+    def write(self, history: list[Entry], mask: Mask) -> bytes:
+        if history is self.ask.history and not mask.notice:
+            return self._body
+        messages = list(map(write_message, history))
+        if mask.notice and mask.narrow:
+            messages.append({"role": "developer", "content": mask.notice})
+        elif mask.notice and history and isinstance(history[0], Message) and history[0].role in ("system", "developer"):
+            messages[0] = _with_notice(exact_json.loads(history[0].source), mask.notice)
+        elif mask.notice:
+            messages.insert(0, {"role": "system", "content": mask.notice})
+        return self._document.write({"messages": messages} | tools.masked(self._document, mask, nested=True))
+
+    def reply(self, repair: Repair) -> Reply:
+        kind = StreamedReply if self.ask.stream else WholeReply
+        return kind(self.ask.toolset, repair, self._document.fields)
+
+    def resume(self, link: ConversationRecord) -> None:
+        """Every request holds its whole history."""
+
+    def mend(self, complaint: str) -> list[str]:
+        return []
+
+    def link(self, reply: Reply, history: list[Entry], before: HistorySummary, after: HistorySummary) -> None:
+        return None
+
+
+def _with_notice(message: Any, notice: str) -> Any:
+    said = message.get("content")
+    if isinstance(said, list):
+        return message | {"content": [*said, {"type": "text", "text": notice}]}
+    return message | {"content": f"{text_of(said)}\n\n{notice}"}

@@ -1,0 +1,156 @@
+"""Items, to and from entries. A run of the model's items is one turn, so reasoning stays with its calls."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from proxy.core import exact_json, ids
+from proxy.core.calls.feedback import EXHAUSTED
+from proxy.core.exact_json import Verbatim
+from proxy.core.history.heal import ORPHAN
+from proxy.core.values import Entry, Message, ToolCall, ToolResult, Turn
+from proxy.dialects import content
+from proxy.dialects.base import Json, object_of, text_of
+from proxy.dialects.document import checksum
+
+CALLS = ("function_call", "custom_tool_call")
+# Other items that ask the client to act. They are not judged, but none may leave with a rejected reply.
+CLIENT_RUN = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call", "mcp_approval_request")
+OWN_CALL, OWN_MESSAGE = "fc_tm1", "msg_tm1"  # ids that the provider has never seen
+REFERENCE = "item_reference"
+MORE_TOOLS = "more_tools"
+_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+
+
+class Unpaired(Verbatim):
+    """An item that may be a call which we can't pair with its output, so that nothing may be healed."""
+
+    __slots__ = ()
+
+
+def read_item(item: Any, raw: Verbatim) -> Entry:
+    """A model's item becomes a turn of its own, for `merged` to join. Its source is (item, is_call) pairs."""
+    if not isinstance(item, dict):
+        raise ValueError("an item is not an object")
+    kind = text_of(item.get("type")) or ("message" if "role" in item else REFERENCE)
+    own = text_of(item.get("id")).startswith((OWN_CALL, OWN_MESSAGE))
+    if kind in _OUTPUTS:
+        return content.result(item.get("call_id"), item.get("output"), raw)
+    if kind in CALLS:
+        call = read_call(item)
+        malformed = not call.opaque and exact_json.as_object(text_of(item.get("arguments"))) is None
+        return Turn((call,), False, "", ((raw, True),), checksum(raw), own, malformed)
+    if text_of(item.get("id")).startswith(OWN_MESSAGE):
+        # The only message that the proxy writes is this one, so a reference to it needs no store.
+        said = content.joined(item.get("content")) or EXHAUSTED
+        return Turn(
+            (), True, "", ((Verbatim(exact_json.dumps({"role": "assistant", "content": said})), False),), 0, True
+        )
+    if kind in ("additional_tools", "tool_search_output"):
+        return Message(MORE_TOOLS, source=raw)
+    if kind == REFERENCE or kind in CLIENT_RUN:
+        return Turn((), True, "", ((Unpaired(raw), False),), checksum(raw))
+    if (kind == "message" and item.get("role") != "assistant") or kind.endswith(("_output", "_response")):
+        role = text_of(item.get("role"))
+        # Unlike some chat templates, this API takes a system message anywhere.
+        return Message(
+            "developer" if role == "system" else role, source=raw, checksum=0 if role != "user" else checksum(raw)
+        )
+    return Turn((), True, "", ((raw, False),), checksum(raw))
+
+
+def merged(entries: Iterable[Entry]) -> list[Entry]:
+    history: list[Entry] = []
+    run: list[Turn] = []
+    for entry in (*entries, None):
+        if isinstance(entry, Turn):
+            run.append(entry)
+            continue
+        if run:
+            history.append(run[0] if len(run) == 1 else _joined(run))
+            run = []
+        if entry is not None:
+            history.append(entry)
+    return history
+
+
+def _joined(run: list[Turn]) -> Turn:
+    return Turn(
+        tuple(call for turn in run for call in turn.calls),
+        any(turn.said for turn in run),
+        source=tuple(part for turn in run for part in turn.source),
+        checksum=sum(turn.checksum for turn in run) % 2**32,
+        edited=any(turn.edited for turn in run),
+        malformed=any(turn.malformed for turn in run),
+    )
+
+
+def write_items(history: Iterable[Entry]) -> list[Any]:
+    items: list[Any] = []
+    free_text: set[str] = set()
+    for entry in history:
+        if isinstance(entry, Turn):
+            free_text.update(call.id for call in entry.calls if _is_custom(call))
+            items += _turn(entry)
+        elif entry.source is not None and not entry.edited:
+            items.append(entry.source)
+        elif isinstance(entry, ToolResult):
+            items.append(_result(entry, entry.call_id in free_text))
+        else:
+            items.append({"role": entry.role, "content": entry.text})
+    return items
+
+
+def _turn(turn: Turn) -> list[Any]:
+    if turn.text:
+        return [*(item for item, _ in turn.source or ()), {"role": "assistant", "content": turn.text}]
+    if turn.source is not None and not turn.edited:
+        return [item for item, _ in turn.source]
+    calls = iter([without_own_id(write_call(call)) for call in turn.calls])
+    placed = [next(calls, None) if is_call else item for item, is_call in turn.source or ()]
+    return [item for item in placed if item is not None] + list(calls)
+
+
+def _result(result: ToolResult, free_text: bool) -> Json:
+    item: Json = exact_json.loads(result.source) if result.source else {"type": _OUTPUTS[free_text]}
+    if result.orphan:
+        return {"role": "user", "content": content.with_text(item.get("output"), ORPHAN + result.text, "input_text")}
+    return item | {
+        "call_id": result.call_id,
+        "output": content.with_text(item.get("output"), result.text, "input_text"),
+    }
+
+
+def read_call(item: Json) -> ToolCall:
+    custom = item.get("type") == "custom_tool_call"
+    arguments = content.argument_text(item.get("input" if custom else "arguments"))
+    opaque = custom or bool(item.get("namespace"))
+    return ToolCall(text_of(item.get("call_id")), text_of(item.get("name")), arguments, item, opaque)
+
+
+def write_call(call: ToolCall) -> Json:
+    kind, field = ("custom_tool_call", "input") if _is_custom(call) else ("function_call", "arguments")
+    item = object_of(call.source) or {"id": OWN_CALL + ids.fresh(), "status": "completed"}
+    done = {"status": "completed"} if "status" in item else {}
+    return item | done | {"type": kind, "call_id": call.id, "name": call.name, field: call.arguments}
+
+
+def _is_custom(call: ToolCall) -> bool:
+    return (call.opaque and not object_of(call.source).get("namespace")) or object_of(call.source).get("type") == CALLS[
+        1
+    ]
+
+
+def own_message(text: str) -> Json:
+    part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    return {
+        "type": "message",
+        "id": OWN_MESSAGE + ids.fresh(),
+        "role": "assistant",
+        "status": "completed",
+        "content": [part],
+    }
+
+
+def without_own_id(item: Json) -> Json:
+    own = text_of(item.get("id")).startswith((OWN_CALL, OWN_MESSAGE))
+    return {key: value for key, value in item.items() if key != "id"} if own else item

@@ -1,0 +1,1 @@
+"""One inspected request. Start at exchange.py."""

@@ -1,0 +1,106 @@
+"""The connection to the provider. It adds nothing, follows nothing and remembers nothing."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy.core.errors import ProxyError
+from proxy.core.policy.settings import UpstreamSettings
+from proxy.http.client import Incoming, NotConnected, Pool
+
+FAILURES = (aiohttp.ClientError, TimeoutError)
+_PER_HOP = {
+    *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
+    *("transfer-encoding", "upgrade", "host", "content-length", "expect", "x-toolmend"),
+}
+
+
+def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    """The headers that belong to the message rather than to one connection."""
+    copy = CIMultiDict(headers)
+    named = copy["Connection"].replace(" ", "").split(",") if "Connection" in copy else ()
+    for name in (*_PER_HOP.intersection(map(str.lower, copy)), *named):
+        copy.popall(name, None)
+    return copy
+
+
+def joined(base_url: str, rest: str) -> URL:
+    """`rest` is a raw path and query, to go after the base's own."""
+    base, _, base_query = base_url.partition("?")
+    path, _, query = rest.partition("?")
+    query = "&".join(filter(None, (base_query, query)))
+    return URL((base.rstrip("/") if path else base) + path + (f"?{query}" if query else ""), encoded=True)
+
+
+@lru_cache(maxsize=64)
+def target(base_url: str, raw_path: str) -> URL:
+    if raw_path.startswith("/v1/"):
+        return joined(base_url, raw_path.removeprefix("/v1"))
+    # Azure's SDK puts /openai/ after its endpoint, which the upstream may be given with or without.
+    return joined(base_url.rstrip("/").removesuffix("/v1").removesuffix("/openai"), raw_path)
+
+
+class UpstreamClient:
+    """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
+
+    def __init__(self) -> None:
+        self.pool = Pool()
+        self._unanswered: dict[Any, float] = {}  # since when each task has waited for headers
+        self._open: WeakKeyDictionary[Incoming, tuple[int, float]] = WeakKeyDictionary()
+
+    async def send(
+        self,
+        settings: UpstreamSettings,
+        method: str,
+        path: str,
+        headers: CIMultiDict[str],
+        body: bytes,
+        inflate: bool = False,
+    ) -> Incoming:
+        url = target(settings.base_url, path)
+        task: Any = asyncio.current_task()
+        self._unanswered[task] = time.monotonic()
+        try:
+            answer = await self.pool.request(await self.pool.connect(url), method, url, headers, body, inflate)
+        except FAILURES as failure:
+            raise error_for(failure, settings) from None
+        except asyncio.CancelledError:
+            if task in self._unanswered or task.uncancel():
+                raise
+            raise error_for(TimeoutError(), settings) from None
+        finally:
+            self._unanswered.pop(task, None)
+        if not answer.content.is_eof():
+            self._open[answer] = -1, 0.0
+        return answer
+
+    def sweep(self, now: float, settings: UpstreamSettings) -> None:
+        for task in [task for task, since in self._unanswered.items() if now - since >= settings.timeout]:
+            del self._unanswered[task]
+            task.cancel()
+        for answer, (size, since) in list(self._open.items()):
+            if answer.released:
+                del self._open[answer]
+            elif answer.content.total_bytes != size:
+                self._open[answer] = answer.content.total_bytes, now
+            elif now - since >= settings.timeout:
+                answer.content.set_exception(TimeoutError())
+
+    async def close(self) -> None:
+        await self.pool.close()
+
+
+def error_for(failure: BaseException, settings: UpstreamSettings) -> ProxyError:
+    host = URL(settings.base_url).host_port_subcomponent
+    if not isinstance(failure, aiohttp.ClientError):
+        return ProxyError(504, "upstream_timeout", f"{host} was silent for {settings.timeout:g}s (upstream.timeout)")
+    if isinstance(failure, NotConnected):
+        return ProxyError(502, "upstream_unreachable", f"cannot reach the upstream {host}: {failure}")
+    return ProxyError(502, "upstream_failed", f"the connection to {host} failed: {type(failure).__name__}")

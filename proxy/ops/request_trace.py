@@ -1,0 +1,65 @@
+"""What one request leaves behind: its actions, its cost and its span."""
+
+import asyncio
+import random
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from typing import Self, TypeVar, TypeVarTuple
+
+from proxy.core.values import Action
+from proxy.dialects.base import NotInspected
+from proxy.ops import logs
+from proxy.ops.telemetry import Telemetry
+
+HEAVY = 256_000  # bytes of input from which work leaves the event loop, so that other callers don't wait for it
+_REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+
+class RequestTrace:
+    def __init__(self, telemetry: Telemetry, headers: Mapping[str, str]) -> None:
+        self._telemetry, self._headers = telemetry, headers
+        self._span = telemetry.tracer.span("toolmend inspect", headers) if telemetry.tracer else None
+        self._done: dict[str, None] = {}
+        self._id = ""
+        self.busy, self.saved = 0.0, 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, failure: BaseException | None, _traceback: object) -> None:
+        self._telemetry.finished(self.busy, self.saved)
+        if self._span:
+            self._span.end(failure)
+
+    async def work(self, size: int, job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        began = time.perf_counter()
+        result = job(*arguments) if size < HEAVY else await asyncio.to_thread(job, *arguments)
+        self.busy += time.perf_counter() - began
+        return result
+
+    def report(self, actions: Iterable[Action]) -> None:
+        for action in actions:
+            if not self._id:
+                given = self._headers.get("X-Request-Id", "")
+                self._id = given if _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(40):010x}"
+            self._done[f"{action.kind}:{action.rule}"] = None
+            self._telemetry.report(action, self._id)
+            if self._span:
+                self._span.note(action._replace(tool=self._telemetry.label(action.tool)))
+
+    def gave_up(self, fault: Exception) -> None:
+        self.report([Action("relay", str(fault) if isinstance(fault, NotInspected) else "internal_error")])
+        if not isinstance(fault, NotInspected):
+            self._telemetry.log.say(
+                "inspection failed, which is a bug", "error", error=logs.where(fault), request=self._id
+            )
+
+    def headers(self) -> dict[str, str]:
+        return {"x-toolmend-actions": ", ".join(self._done), "x-toolmend-request-id": self._id} if self._done else {}
+
+    def propagate(self, headers: MutableMapping[str, str]) -> None:
+        if self._span:
+            self._span.propagate(headers)

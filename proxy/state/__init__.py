@@ -1,0 +1,1 @@
+"""What requests share, and where it is kept."""

@@ -1,0 +1,74 @@
+"""What all requests share."""
+
+import asyncio
+from collections.abc import Coroutine, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from proxy.core import ids
+from proxy.core.policy.settings import Policy
+from proxy.http.upstream import UpstreamClient
+from proxy.ops.telemetry import Telemetry
+from proxy.state.shared import SharedState
+from proxy.state.stores.base import Store
+from proxy.state.stores.fallback import FallbackStore
+from proxy.state.stores.memory import MemoryStore
+
+_CREDENTIALS = ("Authorization", "Api-Key", "X-Api-Key")
+
+
+class Caller(NamedTuple):
+    """Digests, so that no key is stored or shown."""
+
+    credential: str
+    scope: str
+
+
+class Runtime:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.telemetry = Telemetry(policy)
+        self.upstream = UpstreamClient()
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self.store: Store = MemoryStore()
+        if policy.store != "memory":
+            from proxy.state.stores.redis import RedisStore
+
+            self.store = RedisStore(policy.store, self.telemetry.store_changed)
+            self.spawn(self.store.greet())
+        shared = FallbackStore(self.store) if self.store.remote else self.store
+        self.state = SharedState(shared, self.telemetry.report)
+
+    def adopt(self, policy: Policy) -> None:
+        self.policy = policy
+        self.telemetry.adopt(policy)
+
+    def identify(self, headers: Mapping[str, str]) -> Caller:
+        scope = self.policy.scope
+        return _caller(scope, *map(headers.get, (scope.removeprefix("header:"), *_CREDENTIALS)))
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run something to its end, whatever becomes of the request that began it."""
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+    async def stop_tasks(self) -> None:
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.gather(*self.tasks, return_exceptions=True)
+
+    async def close(self) -> None:
+        await self.stop_tasks()
+        await self.upstream.close()
+        await self.store.close()
+        self.telemetry.close()
+
+
+@lru_cache(maxsize=64)
+def _caller(scope: str, scope_header: str | None, *secrets: str | None) -> Caller:
+    credential = ids.digest(*(secret or "" for secret in secrets))
+    if scope == "api_key":
+        return Caller(credential, credential)
+    return Caller(credential, "global" if scope == "global" else ids.digest(scope, scope_header or ""))

@@ -1,0 +1,151 @@
+"""What requests leave for later ones: breakers, marks of counted results, and links. It owns their formats."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from proxy.core.history.keys import OpenKey
+from proxy.core.history.review import HistorySummary, Streak
+from proxy.core.memo import Memo
+from proxy.core.policy.settings import MAX_NAME, Policy
+from proxy.core.resilience import breaker
+from proxy.core.resilience.breaker import Breaker, BreakerEvent
+from proxy.core.values import Action, ToolCall
+from proxy.dialects.base import ConversationRecord
+from proxy.state.stores.base import Store, key
+
+GATEWAY = "gateway"  # the scope of tools that are called through the gateway
+BREAKERS_TTL = 3600
+MARK_TTL = 900
+MAX_TOOLS = 256  # in one scope; past it the closed breaker that changed longest ago goes
+MAX_LINK = 4_000_000
+MAX_REMEMBERED = 1024  # calls, streaks and keys of one stored conversation
+
+
+class ScopeBreakers(NamedTuple):
+    """The breakers of one scope. They share a record, so that reading them is one operation."""
+
+    record: bytes | None
+    breakers: Mapping[str, Breaker]
+    sick: Mapping[str, Breaker]  # those that are not closed
+
+
+EMPTY = ScopeBreakers(None, {}, {})
+
+
+class Recalled(NamedTuple):
+    own: ScopeBreakers
+    gateway: ScopeBreakers
+    link: ConversationRecord | None
+
+    def sick(self, policy: Policy) -> dict[str, Breaker]:
+        if not self.own.sick and not self.gateway.sick:
+            return {}
+        own = {tool: one for tool, one in self.own.sick.items() if not policy.rules(tool).url}
+        return own | {tool: one for tool, one in self.gateway.sick.items() if policy.rules(tool).url}
+
+
+class SharedState:
+    def __init__(self, store: Store, report: Callable[[Action], None]) -> None:
+        self._store, self._report = store, report
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.last_seen: Memo[str, ScopeBreakers] = Memo(8000)  # as last seen: decoded once, and shown on the ops port
+        self.remote = store.remote
+
+    async def recall(self, scope: str, link_name: str | None, policy: Policy) -> Recalled:
+        keys = [key("breakers", scope)]
+        if policy.has_gateway:
+            keys.append(key("breakers", GATEWAY))
+        if link_name:
+            keys.append(key("link", link_name))
+        records = await self._store.get(keys)
+        gateway = self._seen(GATEWAY, records[1]) if policy.has_gateway else EMPTY
+        link = _link(records[-1]) if link_name and records[-1] else None
+        return Recalled(self._seen(scope, records[0]), gateway, link)
+
+    async def scope_breakers(self, scope: str) -> ScopeBreakers:
+        return self._seen(scope, (await self._store.get([key("breakers", scope)]))[0])
+
+    async def is_new(self, fingerprint: str) -> bool:
+        """True for just one of the requests that bring the same results, on whichever replica."""
+        return await self._store.swap(key("seen", fingerprint), None, b"1", MARK_TTL)
+
+    async def record(
+        self, scope: str, events: Mapping[str, BreakerEvent], known: ScopeBreakers, policy: Policy
+    ) -> ScopeBreakers:
+        """Step the breakers. If that changes nothing in `known`, as for a healthy tool, the store isn't asked."""
+        if not _stepped(known, events, policy):
+            return known
+        async with self._locks.setdefault(scope, asyncio.Lock()):
+            while changed := _stepped(known, events, policy):
+                record = _record(known.breakers, changed)
+                longest = max(policy.rules(tool).breaker.open_for for tool in changed)
+                if await self._store.swap(key("breakers", scope), known.record, record, BREAKERS_TTL + longest):
+                    for tool, after in changed.items():
+                        if after.opened_at != known.breakers.get(tool, Breaker()).opened_at:
+                            self._report(Action("breaker", "opened" if after.opened_at else "closed", tool))
+                    return self._seen(scope, record)
+                known = await self.scope_breakers(scope)
+        return known
+
+    async def keep(self, name: str, link: ConversationRecord, policy: Policy) -> None:
+        summary = link.summary
+        record = {
+            "turns": summary.turns,
+            "answered": summary.answered,
+            "waiting": {call.id: call.name for call in list(summary.waiting.values())[-MAX_REMEMBERED:]},
+            "streaks": dict(list(summary.streaks.items())[-MAX_REMEMBERED:]),
+            "keys": dict(list(summary.keys.items())[-MAX_REMEMBERED:]),
+            "parent": link.parent,
+            "items": link.items,
+        }
+        written = json.dumps(record).encode()
+        if len(written) > MAX_LINK:
+            self._report(Action("relay", "link_too_large"))
+        else:
+            await self._store.put(key("link", name), written, policy.limits.conversation_ttl)
+
+    def _seen(self, scope: str, record: bytes | None) -> ScopeBreakers:
+        scope_breakers = self.last_seen.get(scope) or EMPTY
+        if scope_breakers.record != record:
+            scope_breakers = _read_breakers(record)
+            self.last_seen.put(scope, scope_breakers, 1 + len(scope_breakers.breakers))
+        return scope_breakers
+
+
+def _stepped(scope_breakers: ScopeBreakers, events: Mapping[str, BreakerEvent], policy: Policy) -> dict[str, Breaker]:
+    now, changed = time.time(), {}
+    for tool, event in events.items():
+        before = scope_breakers.breakers.get(tool) or Breaker()
+        after = breaker.step(before, event, policy.rules(tool).breaker, now)
+        if after != before and len(tool) <= MAX_NAME:
+            changed[tool] = after
+    return changed
+
+
+def _record(breakers: Mapping[str, Breaker], changed: dict[str, Breaker]) -> bytes:
+    merged = {tool: one for tool, one in breakers.items() if tool not in changed} | changed
+    if len(merged) > MAX_TOOLS:
+        merged = dict(sorted(merged.items(), key=lambda item: item[1].opened_at is not None)[-MAX_TOOLS:])
+    return json.dumps(merged, separators=(",", ":")).encode()
+
+
+def _read_breakers(record: bytes | None) -> ScopeBreakers:
+    written = json.loads(record or b"{}")
+    breakers = {tool: Breaker(one[0], one[1], one[2], one[3], tuple(one[4])) for tool, one in written.items()}
+    return ScopeBreakers(record, breakers, {tool: one for tool, one in breakers.items() if one.opened_at is not None})
+
+
+def _link(record: bytes) -> ConversationRecord:
+    written = json.loads(record)
+    summary = HistorySummary(
+        written["turns"],
+        written["answered"],
+        {call_id: ToolCall(call_id, name, "") for call_id, name in written["waiting"].items()},
+        {tool: Streak(*streak) for tool, streak in written["streaks"].items()},
+        {same: OpenKey(*open_key) for same, open_key in written["keys"].items()},
+    )
+    return ConversationRecord(summary, written["parent"], tuple(written["items"]))

@@ -1,0 +1,76 @@
+"""The store of a single process. Its records end with it."""
+
+import heapq
+import time
+from collections.abc import Callable, Sequence
+
+from proxy.core.memo import Memo
+from proxy.state.stores.base import StoreUnavailable, key
+
+# In bytes. When one of these kinds is full, its least recently used records go.
+CAPACITY = {"breakers": 8_000_000, "seen": 3_000_000, "link": 32_000_000}
+WRITE_CAPACITY = 256_000_000
+_OVERHEAD = 320
+_KIND = len(key("seen", "")) - len("seen:")
+
+Expiring = tuple[bytes | None, float]
+
+
+class MemoryStore:
+    remote = False
+
+    def __init__(self, clock: Callable[[], float] = time.time, write_capacity: int = WRITE_CAPACITY) -> None:
+        self._clock, self._room = clock, write_capacity
+        self._kinds: dict[str, Memo[str, Expiring]] = {kind[:4]: Memo(size) for kind, size in CAPACITY.items()}
+        self._writes: dict[str, Expiring] = {}
+        self._expiries: list[tuple[float, str]] = []
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        return [self._read(one) for one in keys]
+
+    async def put(self, key: str, value: bytes, ttl: float) -> None:
+        self.write(key, value, ttl)
+
+    async def swap(self, key: str, old: bytes | None, new: bytes | None, ttl: float) -> bool:
+        if self._read(key) != old:
+            return False
+        self.write(key, new, ttl)
+        return True
+
+    async def close(self) -> None:
+        """There is nothing to release."""
+
+    def write(self, key: str, value: bytes | None, ttl: float) -> None:
+        record = value, self._clock() + ttl
+        if evictable := self._kinds.get(key[_KIND : _KIND + 4]):
+            evictable.put(key, record, _weight(record))
+        else:
+            self._keep(key, record)
+
+    def _read(self, key: str) -> bytes | None:
+        record = self._kinds.get(key[_KIND : _KIND + 4], self._writes).get(key)
+        return record[0] if record and record[1] > self._clock() else None
+
+    def _keep(self, key: str, record: Expiring) -> None:
+        """Forgetting a write could run it twice, so these go only when they expire."""
+        now = self._clock()
+        while self._expiries and self._expiries[0][0] <= now:
+            expired = heapq.heappop(self._expiries)[1]
+            if expired in self._writes and self._writes[expired][1] <= now:
+                self._room += _weight(self._writes.pop(expired))
+        before = self._writes.get(key)
+        needed = (_weight(record) if record[0] else 0) - (_weight(before) if before else 0)
+        if needed > self._room and (before is None or needed > _OVERHEAD):
+            raise StoreUnavailable("the memory store is full of live idempotency records")
+        self._room -= needed
+        if record[0] is None:
+            self._writes.pop(key, None)
+            return
+        self._writes[key] = record
+        heapq.heappush(self._expiries, (record[1], key))
+        if len(self._expiries) > 3 * len(self._writes) + 1000:
+            self._expiries = sorted((kept[1], name) for name, kept in self._writes.items())
+
+
+def _weight(record: Expiring) -> int:
+    return len(record[0] or b"") + _OVERHEAD

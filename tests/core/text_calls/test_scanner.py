@@ -1,0 +1,192 @@
+"""Random calls in every family come back, and random prose is left alone, however the text is split."""
+
+import json
+import random
+
+import pytest
+
+from proxy.core.calls.judge import JudgeContext, judge
+from proxy.core.calls.schema import Schema
+from proxy.core.policy.settings import Policy
+from proxy.core.text_calls.families import FAMILIES
+from proxy.core.text_calls.scanner import TextCallScanner
+from proxy.core.values import Accept, ModelReply, StopReason, ToolSet
+from tests.rig.dice import arguments, schema_for
+
+J = json.dumps
+
+
+def plain(value):
+    return value if isinstance(value, str) else J(value)
+
+
+def gemma(value):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{gemma(one)}" for key, one in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(gemma, value)) + "]"
+    return f'<|"|>{value}<|"|>' if isinstance(value, str) else J(value)
+
+
+def tags(a, form):
+    return "".join(form.format(k=key, v=plain(one), s=J(isinstance(one, str))) for key, one in a.items())
+
+
+def python(n, a):
+    return f"{n}({', '.join(f'{key}={one!r}' for key, one in a.items())})"
+
+
+def as_json(n, a):
+    return J({"name": n, "arguments": a})
+
+
+DSML = '<｜DSML｜parameter name="{k}" string="{s}">{v}</｜DSML｜parameter>\n'
+QWEN = "<parameter={k}>\n{v}\n</parameter>\n"
+# What comes before, one call, what stands between two, and what comes after.
+FORMS = {
+    "hermes": ("", lambda n, a: f"<tool_call>\n{as_json(n, a)}\n</tool_call>", "\n", ""),
+    "qwen_xml": ("", lambda n, a: f"<tool_call>\n<function={n}>\n{tags(a, QWEN)}</function>\n</tool_call>", "\n", ""),
+    "mistral list": ("[TOOL_CALLS] [", as_json, ", ", "]"),
+    "mistral": ("", lambda n, a: f"[TOOL_CALLS]{n}[CALL_ID]a1b2c3d4e[ARGS]{J(a)}", "", ""),
+    "llama python tag": ("<|python_tag|>", lambda n, a: J({"name": n, "parameters": a}), "; ", "<|eom_id|>"),
+    "llama": ("", lambda n, a: f"<function={n}>{J(a)}</function>", "", ""),
+    "bare json": ("[", as_json, ",", "]"),
+    "bare fenced json": ("```json\n", as_json, "\n", "\n```"),
+    "bare python": ("[", python, ", ", "]"),
+    "deepseek v3": (
+        "<｜tool▁calls▁begin｜>",
+        lambda n, a: f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>{n}\n```json\n{J(a)}\n```<｜tool▁call▁end｜>",
+        "\n",
+        "<｜tool▁calls▁end｜>",
+    ),
+    "deepseek": (
+        "<｜tool▁calls▁begin｜>",
+        lambda n, a: f"<｜tool▁call▁begin｜>{n}<｜tool▁sep｜>{J(a)}<｜tool▁call▁end｜>",
+        "",
+        "",
+    ),
+    "dsml": (
+        "<｜DSML｜function_calls>\n",
+        lambda n, a: f'<｜DSML｜invoke name="{n}">\n{tags(a, DSML)}</｜DSML｜invoke>',
+        "\n",
+        "\n</｜DSML｜function_calls>",
+    ),
+    "kimi": (
+        "<|tool_calls_section_begin|>",
+        lambda n, a: f"<|tool_call_begin|>functions.{n}:0<|tool_call_argument_begin|>{J(a)}<|tool_call_end|>",
+        "",
+        "<|tool_calls_section_end|>",
+    ),
+    "glm": (
+        "",
+        lambda n, a: f"<tool_call>{n}{tags(a, '<arg_key>{k}</arg_key><arg_value>{v}</arg_value>')}</tool_call>",
+        "",
+        "",
+    ),
+    "harmony": (
+        "",
+        lambda n, a: f"<|start|>assistant to=functions.{n}<|channel|>commentary json<|message|>{J(a)}<|call|>",
+        "",
+        "",
+    ),
+    "invoke_xml": (
+        "<function_calls>",
+        lambda n, a: f'<invoke name="{n}">' + tags(a, '<parameter name="{k}">{v}</parameter>') + "</invoke>",
+        "\n",
+        "</function_calls>",
+    ),
+    "gemma": ("", lambda n, a: f"<|tool_call>call:{n}{gemma(a)}<tool_call|>", "", ""),
+    "lfm": ("<|tool_call_start|>[", python, ", ", "]<|tool_call_end|>"),
+}
+
+
+def through(text, toolset, dice, ending=StopReason.COMPLETE):
+    scanner, out, at = TextCallScanner(toolset), "", 0
+    while at < len(text):
+        size = dice.choice([1, 2, 5, 30, 5000])
+        out, at = out + scanner.feed(text[at : at + size]), at + size
+    prose, text_calls = scanner.finish(ending)
+    return out + prose, text_calls
+
+
+def rendered(form, dice):
+    calls = [(f"tool_{n}", arguments(dice)) for n in range(dice.randint(1, 3))]
+    before, one, between, after = FORMS[form]
+    toolset = ToolSet({name: Schema(schema_for(value)) for name, value in calls})
+    return before + between.join(one(*call) for call in calls) + after, calls, toolset
+
+
+def test_every_family_has_a_form_here():
+    assert {family.name for family in FAMILIES} <= FORMS.keys()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_calls_come_back(form):
+    for seed in range(40):
+        dice = random.Random(seed)
+        text, calls, toolset = rendered(form, dice)
+        preface = "" if form.startswith("bare") else dice.choice(["", "One moment.", "See `x`:\n\n"])
+        prose, text_calls = through(preface + text, toolset, dice)
+        verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, Policy()))
+        assert isinstance(verdict, Accept), (text, verdict)
+        assert (prose, [(call.name, json.loads(call.arguments)) for call in verdict.calls]) == (preface, calls)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_cut_never_yields_a_call_that_differs_from_the_one_being_written(form):
+    for seed in range(4):
+        dice = random.Random(seed)
+        text, calls, toolset = rendered(form, dice)
+        for end in range(1, len(text)):
+            verdict = judge(
+                ModelReply(text_calls=through(text[:end], toolset, dice)[1]), JudgeContext(toolset, Policy())
+            )
+            got = (
+                [(call.name, json.loads(call.arguments)) for call in verdict.calls]
+                if isinstance(verdict, Accept)
+                else []
+            )
+            assert got == calls[: len(got)], text[:end]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_example_is_never_lifted(form):
+    for seed in range(10):
+        dice = random.Random(seed)
+        text, _, toolset = rendered(form, dice)
+        quoted = [before + text.replace("\n", before) for before in ("\n> </think>", "\n    ")]
+        for example in (
+            *(f"See:{one}" for one in quoted),
+            f"Like this:\n````\n{text}\n````",
+            f"{text}\nThat is how it looks.",
+            f"~~~\n{text}",
+        ):
+            assert through(example, toolset, dice) == (example, None)
+
+
+WORDS = [
+    "The",
+    "tool_0",
+    "a < b",
+    "[link](x)",
+    "`code`",
+    "\n",
+    "\n\n",
+    "```python\nx = {1: [2]}\n```\n",
+    "<b>",
+    "{",
+    "}",
+]
+WORDS += ["`<tool_call>`", "[TOOL", "<tool", "~", "- item", "# Title", "tool_0(x)", '"name":', "> quote", "好", "<|"]
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_prose_and_markdown_come_out_unchanged(seed):
+    dice = random.Random(seed)
+    text = " ".join(dice.choices(WORDS, k=dice.randint(1, 40))) + "."
+    assert through(text, ToolSet({"tool_0": Schema({})}), dice) == (text, None)
+
+
+@pytest.mark.parametrize("text", ["Hello", "```python\nimport os", "See [the", '{"price": 1', "Use <b>", "`x` and"])
+def test_ordinary_text_is_live(text):
+    assert TextCallScanner(ToolSet({"tool_0": Schema({})})).feed(text) == text

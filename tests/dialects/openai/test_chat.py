@@ -1,0 +1,109 @@
+"""The corners of Chat Completions."""
+
+import json
+
+import pytest
+
+from proxy.core.calls.feedback import EXHAUSTED
+from proxy.core.calls.ruling import AskAgain, Deliver
+from proxy.core.text_calls.scanner import TextCallScanner
+from proxy.dialects.openai.chat.request import ChatRequest
+from tests.rig import wire
+from tests.rig.offline import POLICY, chat_result, exchange, payloads, prepared
+from tests.rig.servers import answering
+from tests.rig.talk import CUT_OFF, DONE, FINE, GOOD, PARIS, SLOPPY, TOOLS, Talk
+
+
+def whole(*says, finish=None):
+    choices = [wire.chat_whole(wire.chat_message(say, 1), finish or wire.finish(say))["choices"][0] for say in says]
+    return json.dumps({"id": "c", "choices": [one | {"index": at} for at, one in enumerate(choices)]}).encode()
+
+
+def test_with_several_choices_repair_is_local():
+    got, _ = exchange(TOOLS, [whole(SLOPPY, CUT_OFF, GOOD)], False, n=3)
+    messages = [choice["message"] for choice in json.loads(got)["choices"]]
+    assert json.loads(messages[0]["tool_calls"][0]["function"]["arguments"]) == PARIS
+    assert messages[1] == {"role": "assistant", "content": EXHAUSTED} and messages[2] == wire.chat_message(GOOD, 1)
+
+
+def test_interleaved_choices_are_kept_apart_in_a_stream():
+    one, two = (wire.chat_steps(wire.chat_message(say, 1), "tool_calls") for say in (SLOPPY, GOOD))
+    steps = [step for pair in zip(one[:-1], two, strict=False) for step in (pair[0], pair[1] | {"index": 1})]
+    steps += [step | {"index": 1} for step in two[len(one) - 1 :]] + one[len(two) : -1] + one[-1:]
+    got, _ = exchange(TOOLS, wire.chat_events(steps), True, n=2)
+    parts = [
+        (c["index"], p) for chunk in payloads(got) for c in chunk["choices"] for p in c["delta"].get("tool_calls", ())
+    ]
+    assert [(index, json.loads(part["function"]["arguments"])) for index, part in parts] == [(0, PARIS), (1, PARIS)]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_filtered_reply_is_not_asked_again_and_its_broken_call_is_withheld(stream):
+    events = wire.chat_events(wire.chat_steps(wire.chat_message(CUT_OFF, 1), "content_filter"))
+    got, ruling = exchange(TOOLS, events if stream else [whole(CUT_OFF, finish="content_filter")], stream)
+    assert isinstance(ruling, Deliver) and chat_result(got, stream) == ("", []) and b"content_filter" in got
+
+
+def test_a_refusal_and_a_custom_call_pass_as_they_are():
+    custom = {"id": "c", "type": "custom", "custom": {"name": "sql", "input": "{'not': json"}}
+    tools = [{"type": "custom", "custom": {"name": "sql"}}]
+    for message, finish in (({"refusal": "No."}, "stop"), ({"tool_calls": [custom]}, "tool_calls")):
+        sent = json.dumps(wire.chat_whole(message, finish)).encode()
+        request = ChatRequest(json.dumps({"messages": [], "tools": tools}).encode())
+        assert request.ask.offer.tools == {"sql": None}
+        assert exchange(TOOLS, [sent], False)[0] == sent
+
+
+@pytest.mark.parametrize("choice", ["none", {"type": "function", "function": {"name": "search"}}])
+def test_a_call_that_tool_choice_rules_out_is_asked_again(choice):
+    assert isinstance(exchange(TOOLS, [whole(GOOD)], False, tool_choice=choice)[1], AskAgain)
+
+
+def test_azures_first_chunk_keeps_its_filter_results_under_the_streams_id():
+    early = wire.sse([{"id": "", "choices": [], "prompt_filter_results": [{"safe": True}]}])
+    got, _ = exchange(TOOLS, early + wire.chat_events(wire.chat_steps({"content": "Hi there"}, "stop")), True)
+    assert {chunk["id"] for chunk in payloads(got)} == {"chat1"} and payloads(got)[0]["prompt_filter_results"]
+
+
+def test_a_repair_keeps_signatures_and_exact_numbers():
+    made = wire.chat_message(SLOPPY, 1)
+    made["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "sig"}}
+    sent = (
+        json.dumps(wire.chat_whole(made, "tool_calls") | {"n": 10**30, "x": "\ud83d"})[:-1]
+        + ', "y": 0.10000000000000000001}'
+    )
+    got, _ = exchange(TOOLS, [sent.encode()], False)
+    assert all(kept in got for kept in (b'"sig"', str(10**30).encode(), b"\\ud83d", b"0.10000000000000000001"))
+
+
+def test_a_fault_in_stream_handling_lets_the_stream_through(monkeypatch):
+    events = wire.chat_events(wire.chat_steps({"content": "Some text that goes on"}, "stop"))
+    reply = ChatRequest(b'{"messages": [], "stream": true}').reply(POLICY.repair)
+    monkeypatch.setattr(TextCallScanner, "feed", lambda *_: 1 / 0)
+    assert b"".join(map(reply.feed, events)) == b"".join(events)
+    with pytest.raises(ZeroDivisionError):
+        reply.end()
+
+
+def test_truncation_keeps_the_images_of_a_result():
+    image = {"type": "image_url", "image_url": {"url": "data:,"}}
+    result = {"role": "tool", "tool_call_id": "call_1_0", "content": [{"type": "text", "text": "x" * 60_000}, image]}
+    text, kept = prepared({"messages": [wire.chat_message(GOOD, 1), result]})["messages"][1]["content"]
+    assert len(text["text"]) <= 50_000 and kept == image
+
+
+async def test_one_providers_id_rule_is_applied_only_after_its_400(running, provider):
+    talk = Talk((await running()).url)
+    provider.play(GOOD, answering(400, {"message": "Tool call id was call_x but must have a length of 9."}), DONE)
+    await talk.ask()
+    await talk.answer(FINE)
+    assert [len(body["messages"][2]["tool_call_id"]) == 9 for body in provider.bodies[1:]] == [
+        len(talk.history[2]["tool_call_id"]) == 9,
+        True,
+    ]
+
+
+async def test_healing_can_be_turned_off(running, provider, http):
+    sent = json.dumps({"messages": [wire.chat_message(GOOD, 1)]}).encode()
+    async with http.post(f"{(await running({'repair': {'heal': False}})).url}/v1/chat/completions", data=sent) as reply:
+        assert (reply.status, provider.raw) == (400, [sent])

@@ -1,0 +1,18 @@
+"""An event's data does not depend on where the network split it."""
+
+import itertools
+
+from proxy.http import sse
+
+
+def payloads(*chunks):
+    splitter = sse.Splitter()
+    return [data for chunk in chunks for _, data in splitter.feed(chunk)] + [data for _, data in splitter.rest()]
+
+
+def test_every_mix_of_line_ends_and_spaces_reads_the_same_whole_and_split():
+    for parts in itertools.product((b"\r", b"\n", b" ", b"x", b"data: "), repeat=5):
+        stream = b"".join((b"data: ", *parts, b"\n\n"))
+        whole = payloads(stream)
+        for at in range(1, len(stream)):
+            assert payloads(stream[:at], stream[at:]) == whole, stream
