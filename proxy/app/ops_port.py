@@ -12,6 +12,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from proxy import __version__
 from proxy.core.errors import ProxyError
 from proxy.core.resilience import breaker
+from proxy.dialects.openai.errors import error_body
 from proxy.ops.metrics import Metrics
 from proxy.ops.wording import in_words
 from proxy.state.runtime import Runtime
@@ -51,7 +52,8 @@ class OpsPort:
                 name, kind = _PAGE[path]
                 body = resources.files("proxy.ops").joinpath("page", name).read_bytes()
                 return web.Response(body=body, content_type=kind, charset="utf-8", headers=_PAGE_HEADERS)
-        return ProxyError(404, "not_found", f"this is the ops port; agents use {self.base_url}").response()
+        error = ProxyError(404, "not_found", f"this is the ops port; agents use {self.base_url}")
+        return web.json_response(error_body(error), status=error.status)
 
     def _breakers(self) -> list[dict[str, Any]]:
         policy, now, label = self._runtime.policy, time.time(), self._telemetry.label

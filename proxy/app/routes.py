@@ -6,6 +6,7 @@ from aiohttp import web
 
 from proxy.core.errors import ProxyError
 from proxy.dialects.openai.chat.request import ChatRequest
+from proxy.dialects.openai.errors import error_body
 from proxy.dialects.openai.responses.request import ResponsesRequest
 from proxy.exchange.exchange import inspect
 from proxy.exchange.prepare import Dialect
@@ -31,7 +32,7 @@ class Routes:
             return await self._route(request)
         except ProxyError as error:
             self._runtime.telemetry.refused(error)
-            return error.response()
+            return web.json_response(error_body(error), status=error.status, headers=error.headers)
         except ConnectionError:
             return web.Response(status=499)  # the client has left, so this goes nowhere
         finally:

@@ -8,26 +8,30 @@ rewritten by joining the parts' own texts, so nothing that we don't edit can cha
 import re
 import zlib
 from collections.abc import Callable, Mapping
-from json.decoder import scanstring  # type: ignore[attr-defined]
+from operator import itemgetter
+from threading import Lock
 from typing import Any
+
+from cachetools import FIFOCache
 
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
-from proxy.core.memo import Memo
 from proxy.dialects.base import Json, NotInspected
 
 MAX_FIELDS = 1000
 MAX_ENTRIES = 100_000
 MAX_STRUCTURE = 4_000_000  # characters outside strings, which cost far more to parse than those inside
-CACHE_BYTES = 8_000_000
+CACHE_BYTES = 6_000_000
 _KEY_CHARS = 128
 
 _FIELD = re.compile(r'[ \t\r\n]*([{,])[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
 _MARK = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
-_scan = exact_json.DECODER.scan_once  # type: ignore[attr-defined]
+_scan = exact_json.DECODER.raw_decode
 
 Read = Callable[[Any, Verbatim], Any]
-_read_before: Memo[tuple[Read, str], tuple[Verbatim, Any]] = Memo(CACHE_BYTES)
+# A lookup leaves a FIFO cache as it is, so only writers take the lock.
+_read_before: FIFOCache[tuple[Read, str], tuple[Verbatim, Any, int]] = FIFOCache(CACHE_BYTES, itemgetter(2))
+_writing = Lock()
 
 
 class Document:
@@ -38,7 +42,7 @@ class Document:
         try:
             self._text = bounded(body.decode())
             self._read(each, whole)
-        except (*exact_json.UNREADABLE, StopIteration):
+        except exact_json.UNREADABLE:
             raise NotInspected("unreadable_body") from None
 
     def raw(self, name: str) -> Verbatim:
@@ -87,7 +91,7 @@ def bounded(text: str) -> str:
         structure += (quote if quote >= 0 else len(text)) - at + 2
         if structure > MAX_STRUCTURE:
             raise ValueError("too many values")
-        at = scanstring(text, quote + 1)[1] if quote >= 0 else len(text)
+        at = _scan(text, quote)[1] if quote >= 0 else len(text)
     return text
 
 
@@ -111,14 +115,20 @@ def _items(text: str, start: int, read: Read) -> tuple[list[Any], int]:
 
 def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     key = read, text[start : start + _KEY_CHARS].partition("}")[0]
-    known = _read_before.get(key)
-    if known and text.startswith(known[0], start):
-        return known[1], start + len(known[0])
+    try:
+        raw, part, _ = _read_before[key]
+        if text.startswith(raw, start):
+            return part, start + len(raw)
+    except KeyError:
+        pass
     value, end = _scan(text, start)
     if not isinstance(value, dict | list):
         raise ValueError("not a JSON object")
     raw = Verbatim(text[start:end])
     part = read(value, raw)
     # A parsed schema takes about eight times its text, and a message twice.
-    _read_before.put(key, (raw, part), len(raw) * (8 if isinstance(value, list) else 2) + 1000)
+    weight = len(raw) * (8 if isinstance(value, list) else 2) + 1000
+    if weight <= CACHE_BYTES // 2:
+        with _writing:
+            _read_before[key] = raw, part, weight
     return part, end

@@ -16,6 +16,7 @@ from proxy.core.request.mask import ForcedToolMasked
 from proxy.core.request.plan import actions_of, mask_of
 from proxy.core.values import Accept, Action, Entry, ModelReply, ToolCall
 from proxy.dialects.base import text_of
+from proxy.dialects.openai.errors import error_body
 from proxy.dialects.provider_errors import drafts_behind
 from proxy.exchange import receive
 from proxy.exchange.prepare import Dialect, PreparedRequest, brief, note_calls, note_link
@@ -89,7 +90,7 @@ class Exchange:
             return response
         except ProxyError as error:
             if self._outlet.is_open:
-                return await self._outlet.finish(self._reply.fail(error.error()))
+                return await self._outlet.finish(self._reply.fail(error_body(error)["error"]))
             error.headers |= self._trace.headers()
             raise
 

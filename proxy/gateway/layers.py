@@ -8,11 +8,11 @@ import time
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
+from cachetools import LRUCache
 from multidict import CIMultiDict
 
 from proxy.core import exact_json
 from proxy.core.errors import ProxyError
-from proxy.core.memo import Memo
 from proxy.core.resilience import breaker
 from proxy.core.resilience.backoff import backoff
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
@@ -45,18 +45,18 @@ def with_breaker(inner: Next, state: SharedState) -> Next:
 
     async def admitted(call: Call) -> bool:
         async with asking:
-            scope_breakers = await state.scope_breakers(GATEWAY)
+            scope_breakers = await state.breakers_of(GATEWAY)
             if not breaker.admits(scope_breakers.breakers.get(call.tool, Breaker()), call.rules.breaker, time.time()):
                 return False
             await state.record(GATEWAY, {call.tool: BreakerEvent.PROBE}, scope_breakers, call.policy)
             return True
 
     async def layer(call: Call) -> Ending:
-        if call.tool in (await state.scope_breakers(GATEWAY)).sick and not await admitted(call):
+        if call.tool in (await state.breakers_of(GATEWAY)).sick and not await admitted(call):
             why = f"{call.tool} keeps failing, so its breaker is open; nothing was sent"
             return Declined(ProxyError(503, "breaker_open", why, _retry_in(call.rules.breaker.open_for)))
         ending = await inner(call)
-        await state.record(GATEWAY, {call.tool: _sample(ending)}, await state.scope_breakers(GATEWAY), call.policy)
+        await state.record(GATEWAY, {call.tool: _sample(ending)}, await state.breakers_of(GATEWAY), call.policy)
         return ending
 
     return layer
@@ -82,7 +82,7 @@ def with_retries(inner: Next) -> Next:
 
 
 def with_rate_limit(inner: Next) -> Next:
-    buckets: Memo[str, Bucket] = Memo(MAX_TOOLS)
+    buckets: LRUCache[str, Bucket] = LRUCache(MAX_TOOLS)
 
     async def layer(call: Call) -> Ending:
         if call.rules.rate:
@@ -90,7 +90,7 @@ def with_rate_limit(inner: Next) -> Next:
             if wait:
                 why = f"{call.tool} is over its rate; nothing was sent"
                 return Declined(ProxyError(429, "rate_limited", why, _retry_in(wait)))
-            buckets.put(call.tool, bucket)
+            buckets[call.tool] = bucket
         return await inner(call)
 
     return layer

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from cachetools import FIFOCache
+
 from proxy.core.history.keys import OpenKey
 from proxy.core.history.review import HistorySummary, Streak
-from proxy.core.memo import Memo
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
@@ -52,7 +53,9 @@ class SharedState:
     def __init__(self, store: Store, report: Callable[[Action], None]) -> None:
         self._store, self._report = store, report
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self.last_seen: Memo[str, ScopeBreakers] = Memo(8000)  # as last seen: decoded once, and shown on the ops port
+        self.last_seen: FIFOCache[str, ScopeBreakers] = FIFOCache(
+            8000, lambda one: 1 + len(one.breakers)
+        )  # as last seen: decoded once, and shown on the ops port
         self.remote = store.remote
 
     async def recall(self, scope: str, link_name: str | None, policy: Policy) -> Recalled:
@@ -66,7 +69,7 @@ class SharedState:
         link = _link(records[-1]) if link_name and records[-1] else None
         return Recalled(self._seen(scope, records[0]), gateway, link)
 
-    async def scope_breakers(self, scope: str) -> ScopeBreakers:
+    async def breakers_of(self, scope: str) -> ScopeBreakers:
         return self._seen(scope, (await self._store.get([key("breakers", scope)]))[0])
 
     async def is_new(self, fingerprint: str) -> bool:
@@ -88,7 +91,7 @@ class SharedState:
                         if after.opened_at != known.breakers.get(tool, Breaker()).opened_at:
                             self._report(Action("breaker", "opened" if after.opened_at else "closed", tool))
                     return self._seen(scope, record)
-                known = await self.scope_breakers(scope)
+                known = await self.breakers_of(scope)
         return known
 
     async def keep(self, name: str, link: ConversationRecord, policy: Policy) -> None:
@@ -112,7 +115,7 @@ class SharedState:
         scope_breakers = self.last_seen.get(scope) or EMPTY
         if scope_breakers.record != record:
             scope_breakers = _read_breakers(record)
-            self.last_seen.put(scope, scope_breakers, 1 + len(scope_breakers.breakers))
+            self.last_seen[scope] = scope_breakers
         return scope_breakers
 
 

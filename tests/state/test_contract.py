@@ -62,7 +62,7 @@ async def test_concurrent_updates_from_several_replicas_lose_nothing(store):
     await asyncio.gather(
         *(one.record("s", {"t": BreakerEvent.FAILURE}, EMPTY, policy) for one in replicas for _ in range(25))
     )
-    assert (await replicas[0].board("s")).breakers["t"].run == 100
+    assert (await replicas[0].breakers_of("s")).breakers["t"].run == 100
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """Keeping each result of a history within its tool's limits."""
 
+from threading import Lock
+
+from cachetools import LRUCache, cached
+
 from proxy.core.history.review import AnsweredCall, HistoryReview
-from proxy.core.memo import Memo
 from proxy.core.policy.settings import Policy, ToolRules
 from proxy.core.results import error_patterns
 from proxy.core.results.outcomes import EDGE
@@ -10,7 +13,7 @@ from proxy.core.values import Action, Entry, Outcome, ToolResult
 
 MAY_HAVE_HAPPENED = "The action may have happened all the same. Check before you repeat it."
 
-_shortened: Memo[tuple[str, int, str | None], str] = Memo(8_000_000)
+CACHE_CHARS = 8_000_000
 
 
 def trim(history: list[Entry], seen: HistoryReview, policy: Policy) -> tuple[list[Entry], list[Action], int]:
@@ -38,11 +41,14 @@ def _short(run: AnsweredCall, rules: ToolRules) -> str:
         limit, note = rules.results.max_error_chars, _note(run, rules)
     if len(text) <= limit and (not note or note[:40] in text):  # a stored conversation resends what we wrote
         return text
-    short = _shortened.get((text, limit, note))
-    if short is None:
-        short = shorten_result(text, limit) if note is None else shorten_error(text, limit, note)
-        _shortened.put((text, limit, note), short, len(text) + len(short) + 200)
-    return short
+    return _shortened(text, limit, note)[0]
+
+
+@cached(LRUCache(CACHE_CHARS, getsizeof=lambda entry: entry[1]), lock=Lock())
+def _shortened(text: str, limit: int, note: str | None) -> tuple[str, int]:
+    """The short form, and what it costs to remember. Every later turn of the conversation asks for it again."""
+    short = shorten_result(text, limit) if note is None else shorten_error(text, limit, note)
+    return short, len(text) + len(short) + 200
 
 
 def _note(run: AnsweredCall, rules: ToolRules) -> str:

@@ -4,7 +4,8 @@ import heapq
 import time
 from collections.abc import Callable, Sequence
 
-from proxy.core.memo import Memo
+from cachetools import LRUCache
+
 from proxy.state.stores.base import StoreUnavailable, key
 
 # In bytes. When one of these kinds is full, its least recently used records go.
@@ -21,7 +22,9 @@ class MemoryStore:
 
     def __init__(self, clock: Callable[[], float] = time.time, write_capacity: int = WRITE_CAPACITY) -> None:
         self._clock, self._room = clock, write_capacity
-        self._kinds: dict[str, Memo[str, Expiring]] = {kind[:4]: Memo(size) for kind, size in CAPACITY.items()}
+        self._kinds: dict[str, LRUCache[str, Expiring]] = {
+            kind[:4]: LRUCache(size, _weight) for kind, size in CAPACITY.items()
+        }
         self._writes: dict[str, Expiring] = {}
         self._expiries: list[tuple[float, str]] = []
 
@@ -42,8 +45,8 @@ class MemoryStore:
 
     def write(self, key: str, value: bytes | None, ttl: float) -> None:
         record = value, self._clock() + ttl
-        if evictable := self._kinds.get(key[_KIND : _KIND + 4]):
-            evictable.put(key, record, _weight(record))
+        if (evictable := self._kinds.get(key[_KIND : _KIND + 4])) is not None:
+            evictable[key] = record
         else:
             self._keep(key, record)
 

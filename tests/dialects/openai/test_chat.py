@@ -50,7 +50,7 @@ def test_a_refusal_and_a_custom_call_pass_as_they_are():
     for message, finish in (({"refusal": "No."}, "stop"), ({"tool_calls": [custom]}, "tool_calls")):
         sent = json.dumps(wire.chat_whole(message, finish)).encode()
         request = ChatRequest(json.dumps({"messages": [], "tools": tools}).encode())
-        assert request.ask.offer.tools == {"sql": None}
+        assert request.ask.toolset.tools == {"sql": None}
         assert exchange(TOOLS, [sent], False)[0] == sent
 
 
