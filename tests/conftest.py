@@ -3,9 +3,21 @@ import json
 
 import aiohttp
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.rig.servers import Provider, Proxy, Redis
 from tests.rig.talk import DONE
+
+# The same examples in each run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

@@ -1,23 +1,22 @@
 """Seeded properties of the repairer and the judge, with jsonschema as the oracle."""
 
 import json
-import random
 
 import jsonschema
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
 from proxy.core.values import Accept, ModelReply, Reject, ToolCall, ToolSet
-from tests.rig.dice import arguments, schema_for
-
-SEEDS = range(150)
+from tests.rig.strategies import arguments, schema_for
 
 
 def verdict(text, schema, policy=None):
-    case = JudgeContext(ToolSet({"tool": Schema(schema)}), Policy.model_validate(policy or {}))
-    return judge(ModelReply((ToolCall("id", "tool", text),), announced=True), case)
+    context = JudgeContext(ToolSet({"tool": Schema(schema)}), Policy.model_validate(policy or {}))
+    return judge(ModelReply((ToolCall("id", "tool", text),), announced=True), context)
 
 
 def delivered(text, schema, policy=None):
@@ -25,24 +24,20 @@ def delivered(text, schema, policy=None):
     return found.calls[0].arguments if isinstance(found, Accept) else None
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_valid_arguments_come_back_byte_for_byte(seed):
-    dice = random.Random(seed)
-    value = arguments(dice)
-    text = json.dumps(value, indent=dice.choice([None, 1, "\t"]), ensure_ascii=dice.random() < 0.5)
+@given(arguments, st.sampled_from([None, 1, "\t"]), st.booleans())
+def test_valid_arguments_come_back_byte_for_byte(value, indent, escaped):
+    text = json.dumps(value, indent=indent, ensure_ascii=escaped)
     assert verdict(text, schema_for(value)) == Accept((ToolCall("id", "tool", text),))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_no_proper_prefix_of_an_object_is_accepted(seed):
-    value = arguments(random.Random(seed))
+@given(arguments)
+def test_no_proper_prefix_of_an_object_is_accepted(value):
     for text in (json.dumps(value, ensure_ascii=False), repr(value)):
         assert [end for end in range(1, len(text)) if not isinstance(verdict(text[:end], {}), Reject)] == []
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_sloppy_forms_are_repaired_to_the_same_value(seed):
-    value = arguments(random.Random(seed))
+@given(arguments)
+def test_sloppy_forms_are_repaired_to_the_same_value(value):
     text, schema = json.dumps(value), schema_for(value)
     stringified = {key: one if isinstance(one, str | None) else json.dumps(one) for key, one in value.items()}
     forms = [repr(value), f"```json\n{text}\n```", json.dumps(text), text[:-1] + ",}", text * 2, f"[{text}]"]
@@ -50,14 +45,12 @@ def test_sloppy_forms_are_repaired_to_the_same_value(seed):
         assert json.loads(delivered(form, schema)) == value, form
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_whatever_is_delivered_satisfies_the_oracle(seed):
-    dice = random.Random(seed)
-    value = arguments(dice)
+@given(arguments, st.integers(0, 10**6), st.integers(0, 2))
+def test_whatever_is_delivered_satisfies_the_oracle(value, start, cut):
     schema, text = schema_for(value), json.dumps(value)
-    for _ in range(30):
-        at = dice.randrange(len(text))
-        damaged = text[:at] + dice.choice(["", '"', "'", ",", "}", "\\", "0", "\n"]) + text[at + dice.randint(0, 2) :]
+    for step, put in enumerate(["", '"', "'", ",", "}", "\\", "0", "\n"] * 4):
+        at = (start + step * 7919) % len(text)  # a prime stride spreads the damage over a text of any length
+        damaged = text[:at] + put + text[at + (cut + step) % 3 :]
         if (found := delivered(damaged, schema)) is not None:
             jsonschema.validate(json.loads(found), schema)
     assert delivered(text, schema) == text
@@ -88,6 +81,8 @@ def of(**properties):
         ('{"a": 1}, "b": 2}', {}, None),
         ('{"a": "x" "b": "y"}', {}, None),
         ('{"a": "it\\\'s"}', {}, None),
+        (repr({"a": "\N{NO-BREAK SPACE}"}), {}, None),
+        (repr({"a": "\U000e0067"}), {}, None),
         ('{"a": 1}', {"type": "dict"}, '{"a": 1}'),
         ('{"a": 1}', {"$ref": "http://127.0.0.1:9/schema"}, '{"a": 1}'),
     ],

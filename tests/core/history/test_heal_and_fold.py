@@ -1,34 +1,39 @@
+import itertools
 import json
-import random
 
-import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from proxy.core import ids
 from tests.rig import wire
 from tests.rig.offline import prepared
 
+CALL_IDS = st.lists(st.sampled_from(["a", "b", "c", "", "long" * 20]), max_size=3)
+NAMES = st.sampled_from(["f", "a.b", ""])
+ARGUMENTS = st.sampled_from(["{}", '{"a": 1}', "", '{"a": "cut', "[1]"])
 
-def random_history(dice):
-    """Rounds, some of them replayed, and then damaged. Returns it with what users and tools last said."""
-    messages, numbers = [], iter(range(10**6))
+
+@st.composite
+def histories(draw):
+    """Rounds, some of them replayed, and then damaged. Each user and tool says something of its own."""
+    messages, numbers = [], itertools.count()
 
     def round_of(call_ids):
-        arguments = ["{}", '{"a": 1}', "", '{"a": "cut', "[1]"]
-        calls = [(dice.choice(["f", "f", "a.b", ""]), dice.choice(arguments), one) for one in call_ids]
+        calls = [(draw(NAMES), draw(ARGUMENTS), one) for one in call_ids]
         messages.append(wire.chat_message(wire.Say(calls=calls), 0))
         messages.extend({"role": "tool", "tool_call_id": one, "content": f"<{next(numbers)}>"} for one in call_ids)
 
-    for _ in range(dice.randint(1, 6)):
-        messages.append({"role": dice.choice(["user", "user", "system"]), "content": f"<{next(numbers)}>"})
-        call_ids = dice.choices(["a", "b", "c", "", "long" * 20], k=dice.randint(0, 3))
-        round_of(call_ids)
-        while call_ids and dice.random() < 0.4:
-            round_of(call_ids := [ids.replay_of(one) for one in dice.sample(call_ids, dice.randint(1, len(call_ids)))])
-    for _ in range(dice.randint(0, 3)):
-        at = dice.randrange(len(messages))
-        moved = messages.pop(at) if dice.random() < 0.7 and len(messages) > 1 else messages[at]
-        if dice.random() < 0.6:
-            messages.insert(dice.randint(0, len(messages)), moved)
+    for _ in range(draw(st.integers(1, 6))):
+        messages.append({"role": draw(st.sampled_from(["user", "system"])), "content": f"<{next(numbers)}>"})
+        round_of(call_ids := draw(CALL_IDS))
+        while call_ids and draw(st.booleans()):
+            again = draw(st.permutations(call_ids))[: draw(st.integers(1, len(call_ids)))]
+            round_of(call_ids := [ids.replay_of(one) for one in again])
+    for damage in draw(st.lists(st.sampled_from(["move", "drop", "copy"]), max_size=3)):
+        at = draw(st.integers(0, len(messages) - 1))
+        message = messages.pop(at) if damage != "copy" and len(messages) > 1 else messages[at]
+        if damage != "drop":
+            messages.insert(draw(st.integers(0, len(messages))), message)
     return messages
 
 
@@ -42,9 +47,9 @@ def as_items(messages):
             yield {"type": "function_call", "call_id": one["id"], **one["function"]}
 
 
-@pytest.mark.parametrize("seed", range(400))
-def test_a_strict_provider_accepts_the_outcome_and_a_second_pass_changes_nothing(seed):
-    messages = random_history(random.Random(seed))
+@settings(max_examples=400)
+@given(histories())
+def test_a_strict_provider_accepts_the_outcome_and_a_second_pass_changes_nothing(messages):
     chat = prepared({"messages": messages}, complaint="")
     assert wire.chat_refusal(chat) is None and prepared(chat, complaint="") == chat
     responses = prepared({"input": list(as_items(messages))})

@@ -1,10 +1,11 @@
 import json
-import random
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from proxy.core.results.truncate import shorten_error, shorten_result
-from tests.rig.dice import text, value
+from tests.rig.strategies import texts, values
 
 JAVA = (
     "a.ApiException: lookup failed\n"
@@ -14,14 +15,17 @@ JAVA = (
 PYTHON = "Traceback (most recent call last):\n" + '  File "a.py", line 1, in f\n    f()\n' * 900 + "OSError: HTTP 503"
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_json_stays_json_within_the_limit(seed):
-    dice = random.Random(seed)
-    big = [value(dice) for _ in range(dice.randint(0, 200))]
-    whole = json.dumps(
-        dice.choice([big, {"rows": big, "log": text(dice) * 500}, dict(enumerate(big)), [[big]], str(big)])
-    )
-    limit = dice.choice([100, 150, 500, 3000])
+@st.composite
+def documents(draw):
+    some = draw(st.lists(values, min_size=1, max_size=12))
+    rows = (some * 200)[: draw(st.integers(0, 200))]
+    shapes = [rows, {"rows": rows, "log": draw(texts) * 500}, dict(enumerate(rows)), [[rows]], str(rows)]
+    return json.dumps(shapes[draw(st.integers(0, len(shapes) - 1))])
+
+
+@settings(max_examples=200)
+@given(documents(), st.sampled_from([100, 150, 500, 3000]) | st.integers(100, 3000))
+def test_json_stays_json_within_the_limit(whole, limit):
     for short in (shorten_result(whole, limit), shorten_error(whole, limit)):
         assert len(short) <= limit and type(json.loads(short)) is type(json.loads(whole))
         assert shorten_result(short, limit) == short

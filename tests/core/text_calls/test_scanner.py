@@ -1,9 +1,11 @@
 """Random calls in every family come back, and random prose is left alone, however the text is split."""
 
+import itertools
 import json
-import random
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.schema import Schema
@@ -11,7 +13,7 @@ from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.families import FAMILIES
 from proxy.core.text_calls.scanner import TextCallScanner
 from proxy.core.values import Accept, ModelReply, StopReason, ToolSet
-from tests.rig.dice import arguments, schema_for
+from tests.rig.strategies import arguments, piece_sizes, schema_for
 
 J = json.dumps
 
@@ -100,60 +102,59 @@ FORMS = {
 }
 
 
-def through(text, toolset, dice, ending=StopReason.COMPLETE):
-    scanner, out, at = TextCallScanner(toolset), "", 0
+BATCHES = st.lists(arguments, min_size=1, max_size=3)
+
+
+def through(text, toolset, sizes):
+    scanner, out, at, sizes = TextCallScanner(toolset), "", 0, itertools.cycle(sizes)
     while at < len(text):
-        size = dice.choice([1, 2, 5, 30, 5000])
+        size = next(sizes)
         out, at = out + scanner.feed(text[at : at + size]), at + size
-    prose, text_calls = scanner.finish(ending)
+    prose, text_calls = scanner.finish(StopReason.COMPLETE)
     return out + prose, text_calls
 
 
-def rendered(form, dice):
-    calls = [(f"tool_{n}", arguments(dice)) for n in range(dice.randint(1, 3))]
+def rendered(form, batch):
+    calls = [(f"tool_{n}", one) for n, one in enumerate(batch)]
     before, one, between, after = FORMS[form]
     toolset = ToolSet({name: Schema(schema_for(value)) for name, value in calls})
     return before + between.join(one(*call) for call in calls) + after, calls, toolset
+
+
+def accepted(text_calls, toolset):
+    verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, Policy()))
+    return [(call.name, json.loads(call.arguments)) for call in verdict.calls] if isinstance(verdict, Accept) else []
 
 
 def test_every_family_has_a_form_here():
     assert {family.name for family in FAMILIES} <= FORMS.keys()
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_calls_come_back(form):
-    for seed in range(40):
-        dice = random.Random(seed)
-        text, calls, toolset = rendered(form, dice)
-        preface = "" if form.startswith("bare") else dice.choice(["", "One moment.", "See `x`:\n\n"])
-        prose, text_calls = through(preface + text, toolset, dice)
-        verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, Policy()))
-        assert isinstance(verdict, Accept), (text, verdict)
-        assert (prose, [(call.name, json.loads(call.arguments)) for call in verdict.calls]) == (preface, calls)
+@settings(max_examples=60)
+@given(BATCHES, st.sampled_from(["", "One moment.", "See `x`:\n\n"]), piece_sizes)
+def test_calls_come_back(batch, preface, sizes):
+    for form in FORMS:
+        text, calls, toolset = rendered(form, batch)
+        said = "" if form.startswith("bare") else preface
+        prose, text_calls = through(said + text, toolset, sizes)
+        assert (prose, accepted(text_calls, toolset)) == (said, calls), text
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_cut_never_yields_a_call_that_differs_from_the_one_being_written(form):
-    for seed in range(4):
-        dice = random.Random(seed)
-        text, calls, toolset = rendered(form, dice)
-        for end in range(1, len(text)):
-            verdict = judge(
-                ModelReply(text_calls=through(text[:end], toolset, dice)[1]), JudgeContext(toolset, Policy())
-            )
-            got = (
-                [(call.name, json.loads(call.arguments)) for call in verdict.calls]
-                if isinstance(verdict, Accept)
-                else []
-            )
-            assert got == calls[: len(got)], text[:end]
+@settings(max_examples=6)
+@given(BATCHES, piece_sizes)
+def test_a_cut_never_yields_a_call_that_differs_from_the_one_being_written(form, batch, sizes):
+    text, calls, toolset = rendered(form, batch)
+    for end in range(1, len(text)):
+        got = accepted(through(text[:end], toolset, [*sizes[:6], len(text)])[1], toolset)
+        assert got == calls[: len(got)], text[:end]
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_an_example_is_never_lifted(form):
-    for seed in range(10):
-        dice = random.Random(seed)
-        text, _, toolset = rendered(form, dice)
+@settings(max_examples=20)
+@given(BATCHES, piece_sizes)
+def test_an_example_is_never_lifted(batch, sizes):
+    for form in FORMS:
+        text, _, toolset = rendered(form, batch)
         quoted = [before + text.replace("\n", before) for before in ("\n> </think>", "\n    ")]
         for example in (
             *(f"See:{one}" for one in quoted),
@@ -161,7 +162,7 @@ def test_an_example_is_never_lifted(form):
             f"{text}\nThat is how it looks.",
             f"~~~\n{text}",
         ):
-            assert through(example, toolset, dice) == (example, None)
+            assert through(example, toolset, sizes) == (example, None)
 
 
 WORDS = [
@@ -180,11 +181,11 @@ WORDS = [
 WORDS += ["`<tool_call>`", "[TOOL", "<tool", "~", "- item", "# Title", "tool_0(x)", '"name":', "> quote", "好", "<|"]
 
 
-@pytest.mark.parametrize("seed", range(300))
-def test_prose_and_markdown_come_out_unchanged(seed):
-    dice = random.Random(seed)
-    text = " ".join(dice.choices(WORDS, k=dice.randint(1, 40))) + "."
-    assert through(text, ToolSet({"tool_0": Schema({})}), dice) == (text, None)
+@settings(max_examples=300)
+@given(st.integers(1, 40).flatmap(lambda n: st.lists(st.sampled_from(WORDS), min_size=n, max_size=n)), piece_sizes)
+def test_prose_and_markdown_come_out_unchanged(words, sizes):
+    text = " ".join(words) + "."
+    assert through(text, ToolSet({"tool_0": Schema({})}), sizes) == (text, None)
 
 
 @pytest.mark.parametrize("text", ["Hello", "```python\nimport os", "See [the", '{"price": 1', "Use <b>", "`x` and"])
