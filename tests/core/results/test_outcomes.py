@@ -6,16 +6,21 @@ from proxy.core.values import Outcome
 from proxy.dialects.content import result
 from tests.rig import cases
 
+# What the classifier says in place of the label. A result that it learns to read must leave this table.
+KNOWN_MISSES = {
+    "c-fresh2-openai-agents-exception-02": Outcome.BAD_ARGUMENTS,
+    "c-fresh2-semantic-kernel-01": Outcome.BAD_ARGUMENTS,
+    "c-fresh2-service-json-12": Outcome.OK,
+}
+
 
 def outcome(content, tool="lookup", **rules):
     return outcome_of(result("id", content, ""), tool, ToolRules.model_validate(rules))
 
 
-def test_the_labelled_results():
-    labelled = cases("outcomes")
-    wrong = [case for case in labelled if outcome(case["content"], case["tool"]) != case["outcome"]]
-    assert [case["id"] for case in wrong if case["outcome"] == "ok"] == []
-    assert len(wrong) <= len(labelled) // 100, [case["id"] for case in wrong]
+def test_every_labelled_result_gets_its_label_but_for_the_known_misses():
+    found = [(case, outcome(case["content"], case["tool"])) for case in cases("outcomes")]
+    assert {case["id"]: got for case, got in found if got != case["outcome"]} == KNOWN_MISSES
 
 
 def test_the_policy_overrides_the_classifier():
