@@ -1,18 +1,63 @@
+"""Which layer may import which, and that libraries are used by their public names only."""
+
 import ast
+import importlib.util
+
+import pytest
 
 from tests.rig import ROOT
 
-IO = ("aiohttp", "asyncio", "redis", "socket", "time", "logging", "yaml")
+NETWORK = ("aiohttp", "asyncio", "redis", "socket", "ssl", "subprocess", "urllib.request", "uvloop")
+IO = (*NETWORK, "logging", "pathlib", "yaml")
+BELOW_REQUESTS = ("core", "dialects", "http", "ops", "state")
+# For each layer: what it may import of the package, besides itself, and the libraries that it may not import.
+LAYERS = {
+    "core": ((), (*IO, "time")),
+    "http": (("core",), ()),
+    "dialects": (("core", "http.sse"), IO),
+    "ops": (("core", "dialects.base"), ()),
+    "state": (("core", "dialects", "http", "ops"), ()),
+    "exchange": (BELOW_REQUESTS, ()),
+    "gateway": (BELOW_REQUESTS, ()),
+    "demo": (("core",), ()),
+    "app": ((*BELOW_REQUESTS, "exchange", "gateway", "demo", "__version__"), ()),
+}
 
 
-def test_core_imports_neither_the_rest_of_the_package_nor_io():
-    outward = []
-    for path in (ROOT / "proxy/core").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = (
-                    [node.module or "proxy"] if isinstance(node, ast.ImportFrom) else [one.name for one in node.names]
-                )
-                tops = [name.partition(".")[0] for name in names if not name.startswith("proxy.core")]
-                outward += [(path.name, top) for top in tops if top in ("proxy", *IO)]
-    assert outward == []
+def imports(pattern):
+    """Each file that matches, with the full dotted name of each thing that it imports, also inside functions."""
+    paths = sorted(path.relative_to(ROOT) for path in ROOT.glob(pattern))
+    assert paths, pattern
+    for path in paths:
+        for node in ast.walk(ast.parse((ROOT / path).read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((str(path), one.name) for one in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), ".".join(path.parts[:-1]))
+                yield from ((str(path), f"{module}.{one.name}") for one in node.names)
+
+
+def within(name, modules):
+    return any(f"{name}.".startswith(f"{module}.") for module in modules)
+
+
+def test_every_module_is_in_a_layer_of_the_table():
+    found = {path.relative_to(ROOT).parts[1] for path in ROOT.glob("proxy/**/*.py")}
+    assert found == {*LAYERS, "__init__.py", "__main__.py"}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_what_its_row_allows(layer):
+    below, banned = LAYERS[layer]
+    allowed = [f"proxy.{one}" for one in (layer, *below)]
+    found = imports(f"proxy/{layer}/**/*.py")
+    assert [one for one in found if within(one[1], ("proxy", *banned)) and not within(one[1], allowed)] == []
+
+
+@pytest.mark.parametrize("tree", ["tests"])
+def test_nothing_private_is_imported_from_a_library(tree):
+    def private(name):
+        return any(part.startswith("_") and not part.endswith("__") for part in name.split("."))
+
+    found = imports(f"{tree}/**/*.py")
+    assert [(path, name) for path, name in found if private(name) and not within(name, ("proxy", "tests"))] == []
