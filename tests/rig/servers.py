@@ -119,13 +119,13 @@ def answering(status, body, **headers):
 
 
 class Proxy:
-    def __init__(self, upstream, policy=None, *flags, env=None):
+    def __init__(self, upstream, policy=None, *flags, env=None, command=(sys.executable, "-m", "proxy")):
         self.folder = tempfile.TemporaryDirectory()
         self.config, self.log = Path(self.folder.name, "policies.yaml"), Path(self.folder.name, "log")
         self.config.write_text(json.dumps(policy or {}))
         self.port, self.ops_port = free_port(), free_port()
         self.url, self.ops = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.ops_port}"
-        self.command = [sys.executable, "-m", "proxy", "serve", "--config", self.config, "--upstream", upstream]
+        self.command = [*command, "serve", "--config", self.config, "--upstream", upstream]
         self.command += ["--port", str(self.port), "--ops-port", str(self.ops_port), *flags]
         self.env = env
 
