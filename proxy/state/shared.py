@@ -1,10 +1,10 @@
-"""What requests leave for later ones: breakers, marks of counted results, and links. It owns their formats."""
+"""What requests leave for later ones: breakers, marks of counted results, and conversations. It owns their formats."""
 
 import asyncio
 import json
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Final, NamedTuple
 from weakref import WeakValueDictionary
 
 from cachetools import FIFOCache
@@ -19,10 +19,11 @@ from proxy.dialects.base import ConversationRecord
 from proxy.state.stores.base import Store, key
 
 GATEWAY = "gateway"  # the scope of tools that are called through the gateway
+CONVERSATION: Final = "link"  # the kind of a stored conversation's key, as released
 BREAKERS_TTL = 3600
 MARK_TTL = 900
-MAX_TOOLS = 256  # in one scope; past it the closed breaker that changed longest ago goes
-MAX_LINK = 4_000_000
+MAX_TOOLS = 256  # in one scope; beyond it the closed breaker that changed longest ago goes
+MAX_CONVERSATION_BYTES = 4_000_000
 MAX_REMEMBERED = 1024  # calls, streaks and keys of one stored conversation
 
 
@@ -53,21 +54,20 @@ class SharedState:
     def __init__(self, store: Store, report: Callable[[Action], None]) -> None:
         self._store, self._report = store, report
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self.last_seen: FIFOCache[str, ScopeBreakers] = FIFOCache(
-            8000, lambda one: 1 + len(one.breakers)
-        )  # as last seen: decoded once, and shown on the ops port
+        # Kept so that a record is decoded once, and for the ops port to show.
+        self.last_seen: FIFOCache[str, ScopeBreakers] = FIFOCache(8000, lambda one: 1 + len(one.breakers))
         self.remote = store.remote
 
-    async def recall(self, scope: str, link_name: str | None, policy: Policy) -> Recalled:
+    async def recall(self, scope: str, conversation_name: str | None, policy: Policy) -> Recalled:
         keys = [key("breakers", scope)]
         if policy.has_gateway:
             keys.append(key("breakers", GATEWAY))
-        if link_name:
-            keys.append(key("link", link_name))
+        if conversation_name:
+            keys.append(key(CONVERSATION, conversation_name))
         records = await self._store.get(keys)
         gateway = self._seen(GATEWAY, records[1]) if policy.has_gateway else EMPTY
-        link = _link(records[-1]) if link_name and records[-1] else None
-        return Recalled(self._seen(scope, records[0]), gateway, link)
+        conversation = _read_conversation(records[-1]) if conversation_name and records[-1] else None
+        return Recalled(self._seen(scope, records[0]), gateway, conversation)
 
     async def breakers_of(self, scope: str) -> ScopeBreakers:
         return self._seen(scope, (await self._store.get([key("breakers", scope)]))[0])
@@ -94,35 +94,35 @@ class SharedState:
                 known = await self.breakers_of(scope)
         return known
 
-    async def keep(self, name: str, link: ConversationRecord, policy: Policy) -> None:
-        summary = link.summary
+    async def keep(self, name: str, conversation: ConversationRecord, policy: Policy) -> None:
+        summary = conversation.summary
         record = {
             "turns": summary.turns,
             "answered": summary.answered,
             "waiting": {call.id: call.name for call in list(summary.waiting.values())[-MAX_REMEMBERED:]},
             "streaks": dict(list(summary.streaks.items())[-MAX_REMEMBERED:]),
             "keys": dict(list(summary.keys.items())[-MAX_REMEMBERED:]),
-            "parent": link.parent,
-            "items": link.items,
+            "parent": conversation.parent,
+            "items": conversation.items,
         }
         written = json.dumps(record).encode()
-        if len(written) > MAX_LINK:
+        if len(written) > MAX_CONVERSATION_BYTES:
             self._report(Action("relay", "link_too_large"))
         else:
-            await self._store.put(key("link", name), written, policy.limits.conversation_ttl)
+            await self._store.put(key(CONVERSATION, name), written, policy.limits.conversation_ttl)
 
     def _seen(self, scope: str, record: bytes | None) -> ScopeBreakers:
-        scope_breakers = self.last_seen.get(scope) or EMPTY
-        if scope_breakers.record != record:
-            scope_breakers = _read_breakers(record)
-            self.last_seen[scope] = scope_breakers
-        return scope_breakers
+        known = self.last_seen.get(scope) or EMPTY
+        if known.record != record:
+            known = _read_breakers(record)
+            self.last_seen[scope] = known
+        return known
 
 
-def _stepped(scope_breakers: ScopeBreakers, events: Mapping[str, BreakerEvent], policy: Policy) -> dict[str, Breaker]:
+def _stepped(known: ScopeBreakers, events: Mapping[str, BreakerEvent], policy: Policy) -> dict[str, Breaker]:
     now, changed = time.time(), {}
     for tool, event in events.items():
-        before = scope_breakers.breakers.get(tool) or Breaker()
+        before = known.breakers.get(tool) or Breaker()
         after = breaker.step(before, event, policy.rules(tool).breaker, now)
         if after != before and len(tool) <= MAX_NAME:
             changed[tool] = after
@@ -142,7 +142,7 @@ def _read_breakers(record: bytes | None) -> ScopeBreakers:
     return ScopeBreakers(record, breakers, {tool: one for tool, one in breakers.items() if one.opened_at is not None})
 
 
-def _link(record: bytes) -> ConversationRecord:
+def _read_conversation(record: bytes) -> ConversationRecord:
     written = json.loads(record)
     summary = HistorySummary(
         written["turns"],

@@ -1,4 +1,4 @@
-"""Readers for the shapes that the body of a leaked call can have."""
+"""Readers for the shapes that the body of a call in text can have."""
 
 import re
 from typing import Any

@@ -1,7 +1,7 @@
 """The syntaxes in which models write calls: one entry for each family.
 
-A leak is a run of calls with only wrappers and white space between them. Each call is a `head`, which
-may name the tool, and then a body of one of four shapes. `markers` are the words that can start a leak.
+Calls in text come as a run, with only wrappers and white space between them. Each call is a `head`, which
+may name the tool, and then a body of one of four shapes. `markers` are the words that can start a run.
 """
 
 import re

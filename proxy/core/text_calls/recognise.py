@@ -1,6 +1,6 @@
-"""Whether the text from some point on is a run of leaked calls.
+"""Whether the text from some point on is a run of calls.
 
-Both functions can be asked while the text is still growing (`ending` is None). They then answer Prose
+Both functions can be asked while the text is still growing (`stop` is None). They then answer Prose
 only if no further text could change that, so a stream ends the same way however it was split.
 """
 

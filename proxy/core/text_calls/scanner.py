@@ -1,4 +1,4 @@
-"""The gate that a reply's text goes through, whole or in pieces.
+"""Scans a reply's text, whole or in pieces: prose passes, and a run of calls at its end is held back.
 
 start    Nothing but white space so far, or what may be a call with no marker. It is held.
 prose    Text passes at once, bar a tail that may grow into a marker. Code quotes are tracked, since a
@@ -18,7 +18,7 @@ from proxy.core.text_calls.recognise import THINK_END, Prose, marked, unmarked
 from proxy.core.values import StopReason, TextCalls, ToolSet
 
 MAX_FALSE_STARTS = 1000  # markers that proved to be prose; after that many the whole reply is
-MAX_REJUDGED = 32_000  # held text past this length waits for the end of the reply
+MAX_REJUDGED = 32_000  # held text over this length waits for the end of the reply
 _WORDS = (*MARKERS, THINK_END)
 _SIGN = re.compile("|".join(("`+", "~~~+", "\n", *map(re.escape, sorted(_WORDS, key=len, reverse=True)))))
 SIGN_STARTS = "<[`~\n"
@@ -55,7 +55,7 @@ class TextCallScanner:
 
     @property
     def idle(self) -> bool:
-        """Whether text with none of SIGN_STARTS in it would pass and leave the gate as it is."""
+        """Whether text with none of SIGN_STARTS in it would pass and leave the scanner as it is."""
         return self._phase is Phase.OFF or (
             self._phase is Phase.PROSE and not self._held and len(self._line) >= _LINE_KEPT
         )
@@ -72,11 +72,11 @@ class TextCallScanner:
         return self._advance(None)[0] if self._length >= self._due else ""
 
     def may_hold_calls(self) -> bool:
-        """Whether the text would end in a leak if it ended here, whichever way the reply does."""
+        """Whether the text would end in calls if it ended here, whichever way the reply does."""
         return self.holding and any(copy.copy(self).finish(stop)[1] for stop in (StopReason.COMPLETE, StopReason.CUT))
 
     def finish(self, stop: StopReason) -> tuple[str, TextCalls | None]:
-        """The last of the prose, and the leak that follows it, if any."""
+        """The last of the prose, and the calls that follow it, if any."""
         if stop is StopReason.REFUSED:
             self._phase = Phase.OFF
         prose, text_calls = self._advance(stop)
@@ -171,7 +171,7 @@ def read_text(text: str, stop: StopReason, toolset: ToolSet, lift: bool) -> Text
 
 
 def read_reasoning(text: str, stop: StopReason, toolset: ToolSet, lift: bool) -> TextCalls | None:
-    """The call that reasoning ends in. The reasoning itself is left as it is, so the leak has no text."""
+    """The call that reasoning ends in. The reasoning itself is left as it is, so the result has no text."""
     scanner = TextCallScanner(toolset, lift, needs_marker=True)
     scanner.feed(text)
     text_calls = scanner.finish(stop)[1]
@@ -185,5 +185,5 @@ def without_text_calls(text: str, text_calls: TextCalls) -> str:
 
 
 def closing(text_calls: TextCalls) -> str:
-    """What must still be said when a leak is dropped: the end of the thought that it stood in."""
+    """What must still be said when the calls are dropped: the end of the thought that they stood in."""
     return THINK_END if text_calls.text.rstrip().endswith(THINK_END) else ""
