@@ -1,26 +1,23 @@
 """`toolmend explain`: what the proxy would do with a saved request or reply. It uses no network and no state."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from proxy.core import exact_json
-from proxy.core.calls.feedback import feedback
-from proxy.core.calls.judge import JudgeContext
-from proxy.core.calls.ruling import AskAgain, Deliver, GiveUp, rule
-from proxy.core.history.replay import Replay
-from proxy.core.history.review import HistorySummary
+from proxy.core.loop.rules import next_step
+from proxy.core.loop.steps import AnswerLocally, Deliver, Fail, Send
 from proxy.core.policy.settings import Policy
-from proxy.core.request.plan import actions_of, mask_of, plan, prepare_history
-from proxy.core.values import Action, Message, ModelReply, Outcome, ToolCall, ToolResult
-from proxy.dialects.base import Json, NotInspected, Request, object_of, objects_in
-from proxy.dialects.document import read_json
-from proxy.dialects.openai.chat.request import ChatRequest
-from proxy.dialects.openai.responses.request import ResponsesRequest
-from proxy.dialects.provider_errors import drafts_behind, error_in
+from proxy.core.values import Accept, Action, Message, ModelReply, Outcome, ToolCall, ToolResult
+from proxy.dialects.base import Json, NotInspected, object_of, objects_in
+from proxy.dialects.dialect import Dialect, WireRequest
+from proxy.dialects.registry import CHAT, DIALECTS
+from proxy.exchange.offline import JudgedReply, judge_offline, prepare_offline
 from proxy.ops.wording import in_words
 
 SHOWN = 600
+_UNCHANGED = "Nothing would change: the same bytes would be relayed."
 _UNNAMED = {"type": "function", "name": "(any)"}
 
 
@@ -37,7 +34,7 @@ def explain(path: Path, request_path: Path | None, policy: Policy) -> str:
         raise CannotExplain(f"{request_path}: expected a request (messages or input) after --request")
     try:
         if _is_request(saved):
-            lines = list(_request(_wire(saved), policy))
+            lines = list(_request(saved, policy))
         elif streamed or saved.keys() & {"choices", "output", "error"}:
             lines = list(_reply(content, saved, streamed, request, policy))
         else:
@@ -68,81 +65,84 @@ def _object(content: bytes, path: Path) -> Json:
 
 
 def _is_request(saved: Json) -> bool:
-    return "messages" in saved or ("input" in saved and "output" not in saved)
+    return "output" not in saved and any(dialect.history_field in saved for dialect in DIALECTS.values())
 
 
-def _wire(request: Json) -> Request:
-    dialect = ChatRequest if "messages" in request else ResponsesRequest
-    return dialect(exact_json.encode(exact_json.dumps(request)))
+def _dialect_of(request: Json) -> Dialect:
+    return next(dialect for dialect in DIALECTS.values() if dialect.history_field in request)
 
 
-def _request(wire: Request, policy: Policy) -> Iterator[str]:
-    studied = prepare_history(wire.ask, policy, HistorySummary())
-    chosen = plan(wire.ask, studied.review, {}, policy, 0, jitter=1)
-    yield f"A request that declares {len(wire.ask.toolset.tools)} tool(s). Breakers are taken to be closed."
-    for call, _, outcome, _ in studied.review.fresh:
+def _wire(dialect: Dialect, request: Json) -> WireRequest:
+    return dialect.read_request(exact_json.encode(exact_json.dumps(request)))
+
+
+def _request(saved: Json, policy: Policy) -> Iterator[str]:
+    wire = _wire(_dialect_of(saved), saved)
+    history, context = prepare_offline(wire, policy)
+    step = next_step(context, ())
+    yield f"A request that declares {len(wire.request.toolset.tools)} tool(s). Breakers are taken to be closed."
+    for call, _, outcome, _ in history.review.fresh:
         yield f"result: {call.name} ({call.id}) counts as {outcome}"
         if outcome is Outcome.TOOL_FAILURE and policy.rules(call.name).effect == "write":
             yield "  no replay: the policy does not give it effect: read or idempotent"
-    yield from map(_action, [*studied.actions, *actions_of(chosen)])
-    if studied.review.replayed:
+    yield from map(_action, [*history.actions, *step.actions])
+    if history.review.replayed:
         yield "fold: replayed rounds are hidden from the model"
-    if isinstance(chosen, Replay):
-        yield f"The model would not be asked. After up to {chosen.wait:g}s the agent would get:"
-        yield from map(_call, chosen.calls)
-        return
-    for entry in studied.history:
-        if isinstance(entry, ToolResult) and (entry.edited or entry.source is None):
-            yield f"  the model would see for {entry.call_id or 'a stray result'}: {_short(entry.text)}"
-    if notice := mask_of(chosen).notice:
-        yield f"  the model would be told: {notice}"
-    elif studied.history is wire.ask.history and not actions_of(chosen):
-        yield "Nothing would change: the same bytes would be relayed."
+    match step:
+        case AnswerLocally(calls, wait):
+            yield f"The model would not be asked. After up to {wait:g}s the agent would get:"
+            yield from map(_call, calls)
+        case Send():
+            for entry in step.history:
+                if isinstance(entry, ToolResult) and (entry.edited or entry.source is None):
+                    yield f"  the model would see for {entry.call_id or 'a stray result'}: {_short(entry.text)}"
+            if step.mask.notice:
+                yield f"  the model would be told: {step.mask.notice}"
+            elif step.history is wire.request.history and not step.actions:
+                yield _UNCHANGED
+        case Fail(error) if error:
+            yield f"The agent would get a {error.status}."
 
 
 def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, policy: Policy) -> Iterator[str]:
-    responses = "output" in saved or (streamed and b'"response.' in content)
-    asked = request or {"input" if responses else "messages": [], "tools": objects_in(saved.get("tools")) or [_UNNAMED]}
-    wire = _wire(asked | {"stream": streamed})
-    reply, toolset = wire.reply(policy.repair), wire.ask.toolset
-    reply.feed(content)
-    drafts = reply.end()[1]
-    if reply.error:
-        drafts = drafts_behind(error_in(read_json(content) or reply.error), drafts, wire.ask, policy.repair)
-        if not drafts:
-            yield "An error that is not about a call: it would be relayed."
-            return
-    if not toolset.tools:
+    signed = (dialect for dialect in DIALECTS.values() if re.search(dialect.reply_sign, content))
+    dialect = _dialect_of(request) if request else next(signed, CHAT)
+    tools = request.get("tools") if request else objects_in(saved.get("tools")) or [_UNNAMED]
+    if not tools:
         yield "The request declares no tools, so the reply would be relayed as it is."
         return
-    if _UNNAMED["name"] in toolset.tools:
+
+    def judged_with(tools: list[Json]) -> JudgedReply:
+        wire = _wire(dialect, (request or {dialect.history_field: []}) | {"tools": tools, "stream": streamed})
+        return judge_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, [content])
+
+    judged = judged_with(tools)
+    if not judged.attempt.replies:
+        yield "An error that is not about a call: it would be relayed."
+        return
+    if tools == [_UNNAMED]:
         yield "Without --request, each call is taken to name a tool that accepts any arguments."
-        wire = _wire(asked | {"tools": _any_tools(drafts)})
-    case = JudgeContext(
-        wire.ask.toolset, policy, keys=prepare_history(wire.ask, policy, HistorySummary()).review.summary.keys
-    )
-    ruling = rule(drafts, wire.ask, case, 0)
-    yield from map(_action, ruling.actions)
-    match ruling:
-        case AskAgain(rejected):
-            said = feedback(rejected, reply.reject(rejected.calls)[1])
-            yield from (
-                f"  the model would be told: {one.text}" for one in said if isinstance(one, Message | ToolResult)
-            )
-        case GiveUp():
-            yield "The agent would get a 422."
+        judged = judged_with([*_any_tools(judged.attempt.replies), _UNNAMED])
+    yield from map(_action, judged.step.actions)
+    match judged.step:
+        case Send(hidden=hidden):
+            told = (entry.text for entry in hidden if isinstance(entry, Message | ToolResult))
+            yield from (f"  the model would be told: {text}" for text in told)
+        case Fail(error):
+            yield f"The agent would get a {error.status}." if error else "The agent would get the provider's error."
         case Deliver(verdicts, actions):
-            yield "The agent would get:" if actions else "Nothing would change: the same bytes would be relayed."
-            for verdict in verdicts if actions else ():
-                yield from (
-                    map(_call, verdict.calls)
-                    if verdict and verdict.calls
-                    else [f"  {verdict.text if verdict else 'the reply as it is'}"]
-                )
+            yield "The agent would get:" if actions else _UNCHANGED
+            yield from (line for verdict in verdicts if actions for line in _delivered(verdict))
 
 
-def _any_tools(drafts: list[ModelReply]) -> list[Json]:
-    calls = [call for draft in drafts for call in (*draft.calls, *(draft.text_calls.calls if draft.text_calls else ()))]
+def _delivered(verdict: Accept | None) -> list[str]:
+    if verdict and verdict.calls:
+        return list(map(_call, verdict.calls))
+    return [f"  {verdict.text if verdict else 'the reply as it is'}"]
+
+
+def _any_tools(replies: Sequence[ModelReply]) -> list[Json]:
+    calls = [call for one in replies for call in (*one.calls, *(one.text_calls.calls if one.text_calls else ()))]
     return [{"type": "custom" if call.opaque else "function", "name": call.name} for call in calls]
 
 

@@ -77,6 +77,19 @@ class ToolSet(NamedTuple):
     wants_format: bool = False  # a reply that is all JSON is the answer, not a call
 
 
+class ModelRequest(NamedTuple):
+    """A request, whichever API it came by."""
+
+    history: list[Entry]
+    toolset: ToolSet
+    stream: bool = False
+    one_choice: bool = True
+    self_contained: bool = True  # every call and result that it builds on is in it
+    stored: bool = False  # its earlier turns are with the provider
+    results_adjacent: bool = True  # its API wants each result directly after its call
+    provider_appends: bool = False  # the provider adds every reply to a conversation, so no turn can be hidden
+
+
 class StopReason(Enum):
     COMPLETE = "complete"
     CUT = "cut"  # by the token limit or a dead connection
@@ -100,6 +113,28 @@ class ModelReply(NamedTuple):
     announced: bool = False  # the provider says that it holds calls
     text_calls: TextCalls | None = None
     mended: tuple[str, ...] = ()  # rules that reading it took
+    text: str = ""
+    reasoning: str = ""  # only if the reply ends in it
+    source: Any = None
+
+
+class Remedy(StrEnum):
+    """A change that one provider's 400 calls for. Its value is the rule that is reported."""
+
+    NINE_CHARACTER_IDS = "id_form"
+    USER_AFTER_RESULT = "user_after_result"
+    TOOLS_KEPT = "tools_kept"
+    LONE_REASONING = "lone_reasoning"
+
+
+# These change the body in ways that only its dialect can see.
+WIRE_REMEDIES = frozenset({Remedy.LONE_REASONING})
+
+
+class ProviderError(NamedTuple):
+    status: int  # 200 if it came in place of a reply, or inside a stream
+    remedies: frozenset[Remedy] = frozenset()
+    source: Any = None
 
 
 class Action(NamedTuple):
@@ -113,7 +148,7 @@ class Action(NamedTuple):
 class Accept(NamedTuple):
     calls: tuple[ToolCall, ...]
     actions: tuple[Action, ...] = ()  # none: the reply goes out as it came
-    lifted: bool = False  # the leaked text is dropped
+    lifted: bool = False  # the calls were in the text, and are taken out of it
     text: str = ""  # what the proxy says in the model's place
 
 

@@ -1,120 +1,111 @@
-"""Hearing out one answer of the provider."""
+"""Reading one reply of the provider into an attempt."""
 
 import asyncio
 import time
-from typing import NamedTuple
 
-import aiohttp
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
-from proxy.core.policy.settings import Policy
-from proxy.core.values import ModelReply
-from proxy.dialects.base import Json, Reply
-from proxy.dialects.document import read_json
-from proxy.dialects.provider_errors import error_in
-from proxy.http import upstream
+from proxy.core.loop.steps import Attempt, Send
+from proxy.dialects.attempts import attempt_of
+from proxy.dialects.dialect import ReplyReader, ReplyWriter
+from proxy.dialects.readers import ErrorReader
+from proxy.exchange.inbound import Inbound
+from proxy.exchange.prepare import PreparedRequest
+from proxy.http import sse, upstream
 from proxy.http.client import Incoming
 from proxy.http.client_stream import ClientStream
-from proxy.ops.request_trace import HEAVY, RequestTrace
+from proxy.ops.request_trace import LARGE
 
 _REPLY_WEIGHT = 4  # repairing a byte can cost this many times more than reading one
-_BURST = HEAVY // _REPLY_WEIGHT
+_LONG_LINE = LARGE // _REPLY_WEIGHT
 
 
-class UpstreamReply(NamedTuple):
-    status: int
-    headers: CIMultiDict[str]
-    weight: int  # of the work on it, in bytes of a request
-    drafts: list[ModelReply]
-    error: Json | None = None
-    body: bytes = b""  # of an answer whose status is an error
-    broken: ProxyError | None = None  # why a stream stopped short
-    fault: Exception | None = None  # why it could not be read
+class UpstreamReply:
+    def __init__(self, inbound: Inbound, prepared: PreparedRequest, writer: ReplyWriter, response: Incoming) -> None:
+        self._inbound, self._wire, self.response = inbound, prepared.wire, response
+        self.status, self.streamed = response.status, response.status == 200 and response.content_type == sse.MEDIA_TYPE
+        self.weight = 0  # of the work on it, in bytes of a request
+        self.broken = False  # its stream stopped short
+        self.reader: ReplyReader | None = None  # None if it is not one that can be judged
+        request = self._wire.request
+        if self.status >= 400:
+            self.reader = ErrorReader()
+        elif (
+            self.status == 200 and self.streamed == request.stream and (request.toolset.tools or self._wire.remembered)
+        ):
+            new_reader = inbound.dialect.reply_format(request).reader
+            self.reader = new_reader(writer, request.toolset, inbound.policy.repair.lift)
 
+    def headers(self) -> CIMultiDict[str]:
+        """For its body as we have it, which is decompressed."""
+        headers = upstream.passed_on(self.response.headers)
+        headers.popall("Content-Encoding", None)
+        return headers
 
-def plain_headers(answer: Incoming) -> CIMultiDict[str]:
-    """The headers for a body that we have decompressed."""
-    headers = upstream.passed_on(answer.headers)
-    headers.popall("Content-Encoding", None)
-    return headers
-
-
-async def hear_error(answer: Incoming, policy: Policy) -> UpstreamReply:
-    body = await _whole(answer, policy)
-    return UpstreamReply(
-        answer.status, plain_headers(answer), len(body) * _REPLY_WEIGHT, [], error_in(read_json(body)), body
-    )
-
-
-async def hear_whole(answer: Incoming, reply: Reply, policy: Policy, trace: RequestTrace) -> UpstreamReply:
-    body = await _whole(answer, policy)
-    reply.feed(body)
-    return (await _ended(reply, plain_headers(answer), len(body), None, trace))[1]
-
-
-async def hear_stream(
-    answer: Incoming, reply: Reply, stream: ClientStream, policy: Policy, trace: RequestTrace
-) -> UpstreamReply:
-    # In a task of its own, each chunk resumes one coroutine instead of the request's whole stack.
-    size, broken = await asyncio.create_task(_pump(answer.content, reply, stream, policy, trace))
-    out, heard = await _ended(reply, CIMultiDict(), size, broken, trace)
-    if out:
-        await stream.send(out)
-    return heard
-
-
-async def _pump(
-    content: aiohttp.StreamReader, reply: Reply, stream: ClientStream, policy: Policy, trace: RequestTrace
-) -> tuple[int, ProxyError | None]:
-    size, most, feed, clock = 0, policy.limits.max_body, reply.feed, time.perf_counter
-    line = 0  # bytes since a chunk held a newline
-    while True:
-        try:
-            chunk = await content.readany()
-        except upstream.FAILURES as failure:
-            return size, upstream.error_for(failure, policy.upstream)
-        if not chunk:
-            return size, None
-        size += len(chunk)
-        if size > most:
-            raise _too_large(policy)
-        line += len(chunk)
-        if line < _BURST:
-            began = clock()
-            out = feed(chunk)
-            trace.busy += clock() - began
+    async def receive(self, sent: Send, stream: ClientStream) -> Attempt:
+        assert self.reader
+        if self.streamed:
+            # In a task of its own, each chunk resumes one coroutine instead of the request's whole stack.
+            size = await asyncio.create_task(self._read_stream(self.reader, stream))
         else:
-            out = await trace.work(HEAVY, feed, chunk)
-        line = 0 if 10 in chunk else line
+            size = await self._read_whole(self.reader)
+        self.weight = size * _REPLY_WEIGHT
+        out, attempt = await self._inbound.trace.in_thread_if_large(self.weight, self._end, self.reader, sent)
         if out:
             await stream.send(out)
+        return attempt
 
+    async def rest(self) -> bytes:
+        """The next bytes that have not been read, or none at the end."""
+        try:
+            return await self.response.content.readany()
+        except upstream.FAILURES:
+            return b""
 
-async def _ended(
-    reply: Reply, headers: CIMultiDict[str], size: int, broken: ProxyError | None, trace: RequestTrace
-) -> tuple[bytes, UpstreamReply]:
-    weight = size * _REPLY_WEIGHT
-    try:
-        out, drafts = await trace.work(weight, reply.end)
-    except Exception as fault:
-        return b"", UpstreamReply(200, headers, weight, [], fault=fault)
-    return out, UpstreamReply(200, headers, weight, drafts, reply.error and error_in(reply.error), broken=broken)
+    def _end(self, reader: ReplyReader, sent: Send) -> tuple[bytes, Attempt]:
+        out, received = reader.end()
+        return out, attempt_of(self._wire, sent, self.status, received, self._inbound.policy.repair.lift)
 
+    async def _read_whole(self, reader: ReplyReader) -> int:
+        size, content, policy = 0, self.response.content, self._inbound.policy
+        try:
+            while not content.at_eof():
+                chunk = await content.readany()
+                size += len(chunk)
+                if size > policy.limits.max_body:
+                    raise self._too_large()
+                reader.feed(chunk)
+        except upstream.FAILURES as failure:
+            raise upstream.error_for(failure, policy.upstream) from None
+        return size
 
-async def _whole(answer: Incoming, policy: Policy) -> bytes:
-    chunks, size, content = [], 0, answer.content
-    try:
-        while not content.at_eof():
-            chunks.append(await content.readany())
-            size += len(chunks[-1])
-            if size > policy.limits.max_body:
-                raise _too_large(policy)
-    except upstream.FAILURES as failure:
-        raise upstream.error_for(failure, policy.upstream) from None
-    return b"".join(chunks)
+    async def _read_stream(self, reader: ReplyReader, stream: ClientStream) -> int:
+        content, trace, most = self.response.content, self._inbound.trace, self._inbound.policy.limits.max_body
+        size, feed, clock = 0, reader.feed, time.perf_counter
+        line = 0  # bytes since a chunk held a newline
+        while True:
+            try:
+                chunk = await content.readany()
+            except upstream.FAILURES:
+                self.broken = True
+                return size
+            if not chunk:
+                return size
+            size += len(chunk)
+            if size > most:
+                raise self._too_large()
+            line += len(chunk)
+            if line < _LONG_LINE:
+                began = clock()
+                out = feed(chunk)
+                trace.busy += clock() - began
+            else:
+                out = await trace.in_thread_if_large(LARGE, feed, chunk)
+            line = 0 if 10 in chunk else line
+            if out:
+                await stream.send(out)
 
-
-def _too_large(policy: Policy) -> ProxyError:
-    why = f"the upstream's reply is over limits.max_body ({policy.limits.max_body} bytes)"
-    return ProxyError(413, "reply_too_large", why)
+    def _too_large(self) -> ProxyError:
+        why = f"the upstream's reply is over limits.max_body ({self._inbound.policy.limits.max_body} bytes)"
+        return ProxyError(413, "reply_too_large", why)

@@ -1,32 +1,25 @@
 """Shadow mode: the request and the reply pass as they are, and a copy of the reply is judged."""
 
+import asyncio
 import zlib
 
 from aiohttp import web
 
-from proxy.core.calls.ruling import rule
-from proxy.core.policy.settings import Policy
-from proxy.core.request.plan import ModelRequest
-from proxy.core.values import ModelReply
-from proxy.dialects.base import NotInspected, Reply
-from proxy.dialects.document import read_json
-from proxy.dialects.provider_errors import drafts_behind, error_in
-from proxy.exchange.prepare import PreparedRequest, note_calls, note_link
+from proxy.core.loop.rules import next_step
+from proxy.dialects.base import NotInspected
+from proxy.exchange.boundary import FaultBoundary
+from proxy.exchange.inbound import Inbound
+from proxy.exchange.offline import judge_offline
+from proxy.exchange.prepare import PreparedRequest
+from proxy.exchange.remember import remember_calls, remember_conversation
 from proxy.http import upstream
 from proxy.http.relay import pass_on
-from proxy.ops.request_trace import RequestTrace
-from proxy.state.runtime import Runtime
 
 
-async def shadow(
-    runtime: Runtime,
-    policy: Policy,
-    request: web.BaseRequest,
-    body: bytes,
-    briefed: PreparedRequest,
-    trace: RequestTrace,
-) -> web.StreamResponse:
-    headers, copy = upstream.passed_on(request.headers), bytearray()
+async def shadow(inbound: Inbound, prepared: PreparedRequest) -> web.StreamResponse:
+    runtime, policy, _, http, body, trace = inbound
+    trace.report(next_step(prepared.context, ()).actions)
+    headers, copy = upstream.passed_on(http.headers), bytearray()
     if "Accept-Encoding" in headers:
         headers["Accept-Encoding"] = "gzip" if "gzip" in headers["Accept-Encoding"] else "identity"
 
@@ -34,51 +27,33 @@ async def shadow(
         if len(copy) <= policy.limits.max_body:
             copy.extend(chunk)
 
-    with await runtime.upstream.send(policy.upstream, "POST", request.raw_path, headers, body) as answer:
+    with await runtime.upstream.send(policy.upstream, "POST", http.raw_path, headers, body) as response:
         try:
-            return await pass_on(request, answer, upstream.passed_on(answer.headers), policy, watch)
+            return await pass_on(http, response, upstream.passed_on(response.headers), policy, watch)
         finally:
             # Clients hang up as soon as they have the last event, which would cancel this request's task.
-            if (briefed.wire.ask.toolset.tools or briefed.wire.linked) and (
-                answer.content.is_eof() or b"[DONE]" in copy[-20:]
-            ):
-                zipped = answer.headers.get("Content-Encoding") == "gzip"
-                runtime.spawn(_judge(runtime, policy, briefed, trace, answer.status, bytes(copy), zipped))
+            ended = response.content.is_eof() or b"[DONE]" in copy[-20:]
+            if ended and (prepared.wire.request.toolset.tools or prepared.wire.remembered):
+                zipped = response.headers.get("Content-Encoding") == "gzip"
+                trace.end_after(runtime.spawn(_judge_copy(inbound, prepared, response.status, bytes(copy), zipped)))
 
 
-async def _judge(
-    runtime: Runtime,
-    policy: Policy,
-    briefed: PreparedRequest,
-    trace: RequestTrace,
-    status: int,
-    body: bytes,
-    zipped: bool,
-) -> None:
-    ask, reply = briefed.wire.ask, briefed.wire.reply(policy.repair)
-    try:
+async def _judge_copy(inbound: Inbound, prepared: PreparedRequest, status: int, body: bytes, zipped: bool) -> None:
+    trace, wire, most = inbound.trace, prepared.wire, inbound.policy.limits.max_body
+    with FaultBoundary(trace):
         if zipped:
-            body = await trace.work(
-                len(body) * 1000, zlib.decompressobj(31).decompress, body, policy.limits.max_body + 1
-            )
-        if len(body) > policy.limits.max_body:
+            body = await asyncio.to_thread(zlib.decompressobj(31).decompress, body, most + 1)
+        if len(body) > most:
             raise NotInspected("reply_too_large")
-        if drafts := await trace.work(len(body), _drafts, reply, status, body, ask, policy):
-            trace.report((await trace.work(len(body), rule, drafts, ask, briefed.case(policy), 0)).actions)
-        if drafts and status == 200 and not reply.error:
-            await note_calls(
-                runtime, policy, briefed, [call for call in drafts[0].calls if call.name in ask.toolset.tools]
-            )
-            if briefed.wire.linked:
-                await trace.work(len(body), reply.deliver, [None])
-                await note_link(runtime, policy, briefed, reply, ask.history, drafts[0].calls)
-    except Exception as fault:
-        trace.gave_up(fault)
-
-
-def _drafts(reply: Reply, status: int, body: bytes, ask: ModelRequest, policy: Policy) -> list[ModelReply]:
-    if status != 200:
-        return drafts_behind(error_in(read_json(body)), (), ask, policy.repair)
-    reply.feed(body)
-    drafts = reply.end()[1]
-    return drafts_behind(error_in(reply.error), drafts, ask, policy.repair) if reply.error else drafts
+        size = prepared.size + len(body)
+        judged = await trace.in_thread_if_large(
+            size, judge_offline, inbound.dialect, wire, prepared.context, status, [body]
+        )
+        trace.report(judged.step.actions)
+        if judged.attempt.error:
+            return
+        calls = judged.attempt.replies[0].calls
+        await remember_calls(inbound, prepared, [call for call in calls if call.name in wire.request.toolset.tools])
+        if wire.remembered:
+            await trace.in_thread_if_large(size, judged.writer.deliver, judged.attempt.source, [None], None)
+            await remember_conversation(inbound, prepared, judged.writer, wire.request.history, calls, calls)

@@ -19,7 +19,7 @@ from proxy.gateway.lock import with_lock
 from proxy.gateway.send import Sender
 from proxy.http import upstream
 from proxy.http.bodies import respond
-from proxy.ops.request_trace import HEAVY
+from proxy.ops.request_trace import LARGE
 from proxy.state.runtime import Runtime
 
 _PATH = re.compile(r"/tools/([^/?]*)(.*)", re.DOTALL)
@@ -84,7 +84,7 @@ class Gateway:
         about = argument, rest.partition("?")[2], headers.get("Content-Type", "")
         zipped = "Content-Encoding" in headers
         inside = partial(identify, *about, body, zipped, policy.limits)
-        identity = await asyncio.to_thread(inside) if zipped or len(body) > HEAVY else inside()
+        identity = await asyncio.to_thread(inside) if zipped or len(body) > LARGE else inside()
         key = headers.get("Idempotency-Key") or identity.key
         if key is not None and not _KEY.fullmatch(key):
             raise ProxyError(400, "bad_key", "an idempotency key must be 1 to 255 printable ASCII characters")

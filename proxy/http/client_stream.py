@@ -29,6 +29,9 @@ class ClientStream:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._timer:
             self._timer.cancel()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from proxy.core import exact_json
 
+MEDIA_TYPE = "text/event-stream"
 KEEP_ALIVE = b": keep-alive\n\n"
 _LF, _CR = b"\n\r"
 _END = re.compile(rb"\r?\n\r?\n|\r\r")

@@ -12,7 +12,7 @@ from proxy.dialects.base import NotInspected
 from proxy.ops import logs
 from proxy.ops.telemetry import Telemetry
 
-HEAVY = 256_000  # bytes of input from which work leaves the event loop, so that other callers don't wait for it
+LARGE = 256_000  # bytes of input from which work leaves the event loop, so that other callers don't wait for it
 _REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -24,19 +24,31 @@ class RequestTrace:
         self._span = telemetry.tracer.span("toolmend inspect", headers) if telemetry.tracer else None
         self._done: dict[str, None] = {}
         self._id = ""
+        self._unfinished: asyncio.Task[None] | None = None
         self.busy, self.saved = 0.0, 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, failure: BaseException | None, _traceback: object) -> None:
+        if self._unfinished:
+            self._unfinished.add_done_callback(lambda _: self._end(failure))
+        else:
+            self._end(failure)
+
+    def end_after(self, task: asyncio.Task[None]) -> None:
+        """Stay open for work on the request that goes on after its response."""
+        self._unfinished = task
+
+    def _end(self, failure: BaseException | None) -> None:
         self._telemetry.finished(self.busy, self.saved)
         if self._span:
             self._span.end(failure)
 
-    async def work(self, size: int, job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    async def in_thread_if_large(self, size: int, job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Run the job, and count its time as the request's."""
         began = time.perf_counter()
-        result = job(*arguments) if size < HEAVY else await asyncio.to_thread(job, *arguments)
+        result = job(*arguments) if size < LARGE else await asyncio.to_thread(job, *arguments)
         self.busy += time.perf_counter() - began
         return result
 

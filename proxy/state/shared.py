@@ -41,7 +41,7 @@ EMPTY = ScopeBreakers(None, {}, {})
 class Recalled(NamedTuple):
     own: ScopeBreakers
     gateway: ScopeBreakers
-    link: ConversationRecord | None
+    conversation: ConversationRecord | None
 
     def sick(self, policy: Policy) -> dict[str, Breaker]:
         if not self.own.sick and not self.gateway.sick:

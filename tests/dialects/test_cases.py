@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from proxy.core.calls.ruling import AskAgain
+from proxy.core.loop.steps import Send
 from tests.rig import cases, wire
 from tests.rig.offline import chat_result, exchange, payloads, prepared
 from tests.rig.talk import check_events
@@ -30,8 +30,8 @@ def events_of(case):
     return wire.chat_events(steps, done=case.get("done", True))
 
 
-def check(case, ruling, text, calls):
-    assert isinstance(ruling, AskAgain) == (case["expect"] == "reprompt")
+def check(case, step, text, calls):
+    assert isinstance(step, Send) == (case["expect"] == "reprompt")
     wanted = [] if case["expect"] == "reprompt" else [(one["name"], one["arguments"]) for one in case["calls"]]
     assert [(name, json.loads(arguments)) for name, arguments in calls] == wanted
     if case["expect"] == "repair" and "content" in case:
@@ -41,16 +41,16 @@ def check(case, ruling, text, calls):
 @each(CALLS)
 def test_a_whole_reply(case):
     sent = json.dumps(wire.chat_whole(case["message"], case["finish_reason"])).encode()
-    got, ruling = exchange(case["tools"], [sent], stream=False)
-    check(case, ruling, *(chat_result(got, False) if got else ("", [])))
+    got, step = exchange(case["tools"], [sent], stream=False)
+    check(case, step, *(chat_result(got, False) if got else ("", [])))
     assert case["expect"] != "untouched" or got == sent
 
 
 @each(CALLS + STREAMS)
 def test_a_stream_however_its_bytes_are_split(case):
     events, dice = events_of(case), random.Random(case["id"])
-    got, ruling = exchange(case["tools"], events, stream=True)
-    check(case, ruling, *chat_result(got, True))
+    got, step = exchange(case["tools"], events, stream=True)
+    check(case, step, *chat_result(got, True))
     assert case["expect"] != "untouched" or chat_result(got, True) == chat_result(b"".join(events), True)
     for size in (1, dice.randint(2, 400), 10**6):
         again, _ = exchange(case["tools"], wire.pieces(b"".join(events), size), stream=True)
@@ -61,10 +61,10 @@ def test_a_stream_however_its_bytes_are_split(case):
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_text_on_the_responses_api(case, size):
     say = wire.Say(case["message"]["content"], cut=case["finish_reason"] == "length")
-    got, ruling = exchange(case["tools"], wire.response_events(wire.response(say), size), True, "responses")
-    output = [] if isinstance(ruling, AskAgain) else check_events(payloads(got))["output"]
+    got, step = exchange(case["tools"], wire.response_events(wire.response(say), size), True, "responses")
+    output = [] if isinstance(step, Send) else check_events(payloads(got))["output"]
     text = "".join(part["text"] for item in output for part in item.get("content", ()))
-    check(case, ruling, text, [(item["name"], item["arguments"]) for item in output if "call_id" in item])
+    check(case, step, text, [(item["name"], item["arguments"]) for item in output if "call_id" in item])
     assert case["expect"] != "untouched" or text == say.text
 
 

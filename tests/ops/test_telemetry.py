@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 
+import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -63,7 +64,8 @@ def test_promtool_accepts_the_alert_rules():
     assert checked.returncode == 0, checked
 
 
-async def test_spans_join_the_callers_trace(provider):
+@pytest.mark.parametrize("mode", ["enforce", "shadow"])
+async def test_spans_join_the_callers_trace(provider, mode):
     try:
         from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
     except ImportError:
@@ -76,10 +78,11 @@ async def test_spans_join_the_callers_trace(provider):
 
     provider.backend = collect
     provider.play(SLOPPY)
-    async with Proxy(f"{provider.url}/v1", {"tracing": {"endpoint": f"{provider.url}/backend"}}) as proxy:
+    async with Proxy(f"{provider.url}/v1", {"mode": mode, "tracing": {"endpoint": f"{provider.url}/backend"}}) as proxy:
         await Talk(proxy.url).ask(extra_headers={"traceparent": parent})
         proxy.process.terminate()
         await until(lambda: exported)
     (span,) = exported[0].resource_spans[0].scope_spans[0].spans
     assert (span.parent_span_id.hex(), [event.name for event in span.events]) == ("b" * 16, ["repair", "repair"])
-    assert provider.requests[0].headers["traceparent"] == f"00-{'a' * 32}-{span.span_id.hex()}-01"
+    sent_as = span.span_id.hex() if mode == "enforce" else "b" * 16
+    assert provider.requests[0].headers["traceparent"] == f"00-{'a' * 32}-{sent_as}-01"

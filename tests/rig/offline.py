@@ -2,33 +2,24 @@
 
 import json
 
-from proxy.core.calls.judge import JudgeContext
-from proxy.core.calls.ruling import AskAgain, rule
-from proxy.core.history.heal import heal_for
-from proxy.core.history.review import HistorySummary
+from proxy.core.loop.rules import next_step
+from proxy.core.loop.steps import Deliver, Send
 from proxy.core.policy.settings import Policy
-from proxy.core.request.mask import Mask
-from proxy.core.request.plan import prepare_history
-from proxy.dialects.openai.chat.request import ChatRequest
-from proxy.dialects.openai.responses.request import ResponsesRequest
+from proxy.dialects.registry import CHAT, RESPONSES
+from proxy.exchange.offline import judge_offline, prepare_offline
 
 POLICY = Policy()
 
 
 def exchange(tools, chunks, stream, api="chat", policy=POLICY, **options):
-    """The bytes that the client gets, and the ruling."""
+    """The bytes that the client gets, and the step that follows the reply."""
     if api == "chat":
-        body = {"messages": [], "tools": [{"type": "function", "function": one} for one in tools]}
+        dialect, body = CHAT, {"messages": [], "tools": [{"type": "function", "function": one} for one in tools]}
     else:
-        body = {"input": [], "tools": [{"type": "function"} | one for one in tools]}
-    request = (ChatRequest if api == "chat" else ResponsesRequest)(
-        json.dumps(body | options | {"stream": stream}).encode()
-    )
-    reply = request.reply(policy.repair)
-    out = b"".join(map(reply.feed, chunks))
-    last, drafts = reply.end()
-    ruling = rule(drafts, request.ask, JudgeContext(request.ask.toolset, policy), 0)
-    return out + last + (b"" if isinstance(ruling, AskAgain) else reply.deliver(ruling.verdicts)), ruling
+        dialect, body = RESPONSES, {"input": [], "tools": [{"type": "function"} | one for one in tools]}
+    wire = dialect.read_request(json.dumps(body | options | {"stream": stream}).encode())
+    live, attempt, step, writer = judge_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, chunks)
+    return live + (writer.deliver(attempt.source, step.verdicts, None) if isinstance(step, Deliver) else b""), step
 
 
 def payloads(raw):
@@ -54,6 +45,11 @@ def chat_result(raw, stream):
 
 def prepared(body, complaint=None, policy=POLICY):
     """The body that the provider gets: at first, or after it has answered 400 with `complaint`."""
-    request = (ChatRequest if "messages" in body else ResponsesRequest)(json.dumps(body).encode())
-    history = prepare_history(request.ask, policy, HistorySummary()).history
-    return json.loads(request.write(history if complaint is None else heal_for(complaint, history)[0], Mask()))
+    dialect = CHAT if "messages" in body else RESPONSES
+    wire = dialect.read_request(json.dumps(body).encode())
+    context = prepare_offline(wire, policy)[1]
+    send = next_step(context, ())
+    if complaint is not None:
+        step = judge_offline(dialect, wire, context, 400, [json.dumps({"message": complaint}).encode()]).step
+        send = step if isinstance(step, Send) else send
+    return json.loads(wire.write(send))

@@ -27,12 +27,12 @@ def repairer(data):
         assert judge(ModelReply(verdict.calls, announced=True), JudgeContext(TOOLSET, POLICY)).calls == verdict.calls
 
 
-def leaks(data):
+def scanner(data):
     text, outcomes = data.decode(errors="replace"), []
     for size in (len(text) or 1, 1 + len(text) % 7):
-        scanner = TextCallScanner(TOOLSET)
-        passed = "".join(map(scanner.feed, wire.pieces(text, size)))
-        prose, text_calls = scanner.finish(StopReason.CUT if len(text) % 5 == 0 else StopReason.COMPLETE)
+        reading = TextCallScanner(TOOLSET)
+        passed = "".join(map(reading.feed, wire.pieces(text, size)))
+        prose, text_calls = reading.finish(StopReason.CUT if len(text) % 5 == 0 else StopReason.COMPLETE)
         assert passed + prose + (text_calls.text if text_calls else "") == text
         outcomes.append(text_calls)
     assert outcomes[0] == outcomes[1]
@@ -59,4 +59,4 @@ def truncation(data):
         assert all(isinstance(json.loads(short), dict) for short in shorts)
 
 
-TARGETS = {target.__name__: target for target in (repairer, leaks, events, truncation)}
+TARGETS = {target.__name__: target for target in (repairer, scanner, events, truncation)}

@@ -2,7 +2,7 @@
 
 from proxy.core import exact_json, ids
 from proxy.core.history.heal import legal_name
-from proxy.core.values import Entry, Message, Problem, Reject, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, Message, ModelReply, Problem, Reject, ToolCall, ToolResult, Turn
 
 EXHAUSTED = "I could not make a valid tool call for this step, so the call was not made."
 NOT_RUN = "Not run, because another call in the same reply was rejected. Make it again with the others."
@@ -14,20 +14,19 @@ _NEXT_STEP = {
 }
 
 
-def feedback(rejected: Reject, turn: Turn) -> list[Entry]:
+def feedback(reply: ModelReply, rejected: Reject) -> tuple[Entry, ...]:
     """The rejected turn in a form that providers accept, and the answer to it."""
-    if not turn.calls:
+    if all(call.source is None for call in rejected.calls):  # they were lifted from the text, if there are any
         # Mistral refuses a user's message right after a result, so the model's turn is never left out.
-        said = turn.text[-MAX_ECHO:].strip() or "(no call)"
+        said = reply.text[-MAX_ECHO:].strip() or "(no call)"
         advice = " ".join(dict.fromkeys(_advice(problem) for problem in rejected.problems if problem))
-        return [turn._replace(text=said, said=True, edited=True), Message("user", advice)]
-    problems = rejected.problems if rejected.calls else rejected.problems * len(turn.calls)
-    calls = tuple(map(_acceptable, turn.calls))
+        return Turn((), True, said, reply.source, edited=True), Message("user", advice)
+    calls = tuple(map(_acceptable, rejected.calls))
     results = [
         ToolResult(call.id, _advice(problem) if problem else NOT_RUN)
-        for call, problem in zip(calls, problems, strict=True)
+        for call, problem in zip(calls, rejected.problems, strict=True)
     ]
-    return [turn._replace(calls=calls, edited=True), *results]
+    return Turn(calls, source=reply.source, edited=True), *results
 
 
 def _acceptable(call: ToolCall) -> ToolCall:
@@ -38,5 +37,5 @@ def _acceptable(call: ToolCall) -> ToolCall:
 
 
 def _advice(problem: Problem) -> str:
-    """It names no other tool, since a weak model may call whichever it is shown. docs/calls.md has the trial."""
+    """It names no other tool, since a weak model may call whichever it is shown."""
     return f"Error: {problem.detail.rstrip('.')}. {_NEXT_STEP.get(problem.rule, 'Try again.')}"

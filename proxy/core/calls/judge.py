@@ -14,7 +14,19 @@ from proxy.core.calls.syntax import CutOff, Unreadable
 from proxy.core.history.keys import OpenKey, keyed, placeholder
 from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.recognise import CUT_OFF, MAX_CALLS
-from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, StopReason, ToolCall, ToolSet, Verdict
+from proxy.core.text_calls.scanner import read_reasoning
+from proxy.core.values import (
+    Accept,
+    Action,
+    ModelReply,
+    Problem,
+    Reject,
+    StopReason,
+    TextCalls,
+    ToolCall,
+    ToolSet,
+    Verdict,
+)
 
 MAX_ARGUMENT_CHARS = 8_000_000
 
@@ -31,13 +43,12 @@ class JudgeContext(NamedTuple):
 def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
     actions = [Action("repair", rule) for rule in reply.mended]
     calls = envelope.unpacked(reply.calls, context.toolset, actions)
-    text_calls = None if calls else reply.text_calls
+    text_calls = None if calls else reply.text_calls or _in_reasoning(reply, context)
     if text_calls:
         if text_calls.fault:
             return Reject((), (Problem("cut_off" if text_calls.fault == CUT_OFF else "syntax", "", text_calls.fault),))
-        context = context._replace(
-            toolset=context.toolset._replace(partial=False)
-        )  # only a tool that we can see is lifted
+        # Only a tool that we can see is lifted.
+        context = context._replace(toolset=context.toolset._replace(partial=False))
         calls = envelope.unpacked(text_calls.calls, context.toolset, actions)
     if not calls:
         if (reply.announced or reply.calls or text_calls) and reply.stop is not StopReason.REFUSED:
@@ -60,6 +71,12 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
     elif not reply.announced and reply.stop is not StopReason.REFUSED:
         actions.append(Action("repair", "finish_reason"))
     return Accept(sound, tuple(actions), lifted=bool(text_calls))
+
+
+def _in_reasoning(reply: ModelReply, context: JudgeContext) -> TextCalls | None:
+    if not reply.reasoning or reply.text.strip():
+        return None
+    return read_reasoning(reply.reasoning, reply.stop, context.toolset, context.policy.repair.lift)
 
 
 def _judge_call(

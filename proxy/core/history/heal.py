@@ -2,13 +2,13 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from proxy.core import exact_json, ids
 from proxy.core.calls.arguments import read_arguments
 from proxy.core.calls.syntax import Unreadable
-from proxy.core.values import Entry, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, Remedy, ToolCall, ToolResult, Turn
 
 NO_RESULT = "No result was recorded for this call. Whether it ran is unknown."
 ORPHAN = "A tool returned this earlier:\n"
@@ -17,8 +17,6 @@ MOVED = "result_moved"
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
-_WANTS_NINE = re.compile(r"(?i)\bid\b.{0,200}(?:\b9\b|nine)")
-_WANTS_BRIDGE = re.compile(r"(?i)role \W*user\W* after role \W*tool")
 
 
 @dataclass
@@ -37,10 +35,10 @@ def heal(history: list[Entry]) -> tuple[list[Entry], list[str]]:
     return healed, list(dict.fromkeys(rules))
 
 
-def heal_for(complaint: str, history: list[Entry]) -> tuple[list[Entry], list[str]]:
-    """Mend what only some providers refuse, after one of them has answered 400 with `complaint`."""
-    id_form = _MISTRAL_ID if _WANTS_NINE.search(complaint) else _PORTABLE_ID
-    bridge = _WANTS_BRIDGE.search(complaint)
+def heal_for(remedies: Collection[Remedy], history: list[Entry]) -> tuple[list[Entry], list[str]]:
+    """Mend what only some providers refuse, after one of them has answered 400."""
+    id_form = _MISTRAL_ID if Remedy.NINE_CHARACTER_IDS in remedies else _PORTABLE_ID
+    bridge = Remedy.USER_AFTER_RESULT in remedies
     healed: list[Entry] = []
     rules = []
 

@@ -10,6 +10,7 @@ from proxy.core.request.mask import Mask
 from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.document import Document
+from proxy.dialects.quirks import REQUIRED_CHOICES
 
 _OURS = ("function", "custom")
 _HIDING = ("tool_search", "namespace")  # they give the model tools that the list doesn't show
@@ -35,7 +36,7 @@ def read_toolset(fields: Json, wants_format: bool, partial: bool = False) -> Too
     if not isinstance(declared, Declared):
         raise NotInspected("unreadable_body")
     choice = fields.get("tool_choice")
-    allowed, forced, required = None, None, choice in ("required", "any")
+    allowed, forced, required = None, None, choice in REQUIRED_CHOICES
     if choice == "none":
         allowed = frozenset[str]()
     elif isinstance(choice, dict) and choice.get("type") == "allowed_tools":

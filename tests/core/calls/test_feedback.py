@@ -6,7 +6,7 @@ from proxy.core.calls.feedback import feedback
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
-from proxy.core.values import ModelReply, ToolCall, ToolSet, Turn
+from proxy.core.values import ModelReply, ToolCall, ToolSet
 
 SCHEMA = Schema({"properties": {"days": {"type": "integer"}}})
 POLICY = Policy.model_validate({"tools": {"search": {"hint": "Answer from memory."}}})
@@ -23,6 +23,7 @@ CASE = JudgeContext(ToolSet(dict.fromkeys(("weather", "search", "pay"), SCHEMA))
     ],
 )
 def test_it_names_the_fault_and_the_next_step_and_no_other_tool(name, arguments, words):
-    calls = (ToolCall("id", name, arguments),)
-    told = feedback(judge(ModelReply(calls, announced=True), CASE), Turn(calls))[-1].text
+    calls = (ToolCall("id", name, arguments, source={}),)
+    reply = ModelReply(calls, announced=True)
+    told = feedback(reply, judge(reply, CASE))[-1].text
     assert all(word in told for word in words) and "pay" not in told

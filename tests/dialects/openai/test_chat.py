@@ -5,11 +5,10 @@ import json
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
-from proxy.core.calls.ruling import AskAgain, Deliver
-from proxy.core.text_calls.scanner import TextCallScanner
+from proxy.core.loop.steps import Deliver, Send
 from proxy.dialects.openai.chat.request import ChatRequest
 from tests.rig import wire
-from tests.rig.offline import POLICY, chat_result, exchange, payloads, prepared
+from tests.rig.offline import chat_result, exchange, payloads, prepared
 from tests.rig.servers import answering
 from tests.rig.talk import CUT_OFF, DONE, FINE, GOOD, PARIS, SLOPPY, TOOLS, Talk
 
@@ -40,8 +39,8 @@ def test_interleaved_choices_are_kept_apart_in_a_stream():
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_filtered_reply_is_not_asked_again_and_its_broken_call_is_withheld(stream):
     events = wire.chat_events(wire.chat_steps(wire.chat_message(CUT_OFF, 1), "content_filter"))
-    got, ruling = exchange(TOOLS, events if stream else [whole(CUT_OFF, finish="content_filter")], stream)
-    assert isinstance(ruling, Deliver) and chat_result(got, stream) == ("", []) and b"content_filter" in got
+    got, step = exchange(TOOLS, events if stream else [whole(CUT_OFF, finish="content_filter")], stream)
+    assert isinstance(step, Deliver) and chat_result(got, stream) == ("", []) and b"content_filter" in got
 
 
 def test_a_refusal_and_a_custom_call_pass_as_they_are():
@@ -50,13 +49,13 @@ def test_a_refusal_and_a_custom_call_pass_as_they_are():
     for message, finish in (({"refusal": "No."}, "stop"), ({"tool_calls": [custom]}, "tool_calls")):
         sent = json.dumps(wire.chat_whole(message, finish)).encode()
         request = ChatRequest(json.dumps({"messages": [], "tools": tools}).encode())
-        assert request.ask.toolset.tools == {"sql": None}
+        assert request.request.toolset.tools == {"sql": None}
         assert exchange(TOOLS, [sent], False)[0] == sent
 
 
 @pytest.mark.parametrize("choice", ["none", {"type": "function", "function": {"name": "search"}}])
 def test_a_call_that_tool_choice_rules_out_is_asked_again(choice):
-    assert isinstance(exchange(TOOLS, [whole(GOOD)], False, tool_choice=choice)[1], AskAgain)
+    assert isinstance(exchange(TOOLS, [whole(GOOD)], False, tool_choice=choice)[1], Send)
 
 
 def test_azures_first_chunk_keeps_its_filter_results_under_the_streams_id():
@@ -74,15 +73,6 @@ def test_a_repair_keeps_signatures_and_exact_numbers():
     )
     got, _ = exchange(TOOLS, [sent.encode()], False)
     assert all(kept in got for kept in (b'"sig"', str(10**30).encode(), b"\\ud83d", b"0.10000000000000000001"))
-
-
-def test_a_fault_in_stream_handling_lets_the_stream_through(monkeypatch):
-    events = wire.chat_events(wire.chat_steps({"content": "Some text that goes on"}, "stop"))
-    reply = ChatRequest(b'{"messages": [], "stream": true}').reply(POLICY.repair)
-    monkeypatch.setattr(TextCallScanner, "feed", lambda *_: 1 / 0)
-    assert b"".join(map(reply.feed, events)) == b"".join(events)
-    with pytest.raises(ZeroDivisionError):
-        reply.end()
 
 
 def test_truncation_keeps_the_images_of_a_result():

@@ -6,9 +6,9 @@ import openai
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
-from proxy.core.calls.ruling import AskAgain
-from proxy.core.policy.settings import Repair
+from proxy.core.loop.steps import Send
 from proxy.dialects.openai.responses.request import ResponsesRequest
+from proxy.dialects.registry import RESPONSES
 from tests.rig import wire
 from tests.rig.offline import exchange, payloads, prepared
 from tests.rig.servers import answering, streaming
@@ -148,7 +148,7 @@ def function_call(arguments, **rest):
 )
 def test_a_call_that_is_not_judged_is_still_not_delivered_cut_off(item):
     final = wire.response(wire.Say(cut=True)) | {"output": [item]}
-    assert isinstance(exchange(TOOLS, [json.dumps(final).encode()], False, "responses")[1], AskAgain)
+    assert isinstance(exchange(TOOLS, [json.dumps(final).encode()], False, "responses")[1], Send)
 
 
 @pytest.mark.parametrize("damaged", ["function_call_arguments.done", "output_item.done", "completed"])
@@ -162,8 +162,9 @@ def test_copies_of_the_arguments_that_disagree_are_made_to_agree(damaged):
 def test_a_text_that_ends_in_a_backtick_does_not_hold_what_follows():
     first, second = (wire.response(wire.Say(text), n)["output"][0] for n, text in enumerate(["See `x`", "More."]))
     events = wire.response_events(wire.response(DONE) | {"output": [first, second]})
-    reply = ResponsesRequest(json.dumps({"input": "", "stream": True, "tools": TOOLS}).encode()).reply(Repair())
-    assert b'"See `x`"' in (live := b"".join(map(reply.feed, events))) and b'"More."' in live
+    toolset = ResponsesRequest(json.dumps({"input": "", "tools": TOOLS}).encode()).request.toolset
+    reader = RESPONSES.streamed.reader(RESPONSES.streamed.writer({}), toolset, True)
+    assert b'"See `x`"' in (live := b"".join(map(reader.feed, events))) and b'"More."' in live
 
 
 async def test_what_the_provider_has_already_run_survives_a_reprompt(talk, provider):

@@ -5,13 +5,12 @@ from typing import Any
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
 from proxy.core.history.heal import ORPHAN
-from proxy.core.values import Entry, Message, StopReason, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, Message, ToolCall, ToolResult, Turn
 from proxy.dialects import content
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.document import checksum
+from proxy.dialects.quirks import REASONING_FIELDS
 
-REASONING = ("reasoning_content", "reasoning")
-STOP_REASONS = {"length": StopReason.CUT, "error": StopReason.CUT, "content_filter": StopReason.REFUSED}
 _SAYING = ("content", "refusal", "audio", "function_call")
 
 
@@ -35,7 +34,7 @@ def read_message(message: Any, raw: Verbatim) -> Entry:
 def write_message(entry: Entry) -> Any:
     if entry.source is not None and not entry.edited:
         return entry.source
-    message = exact_json.loads(entry.source) if isinstance(entry.source, str) else dict(entry.source or {})
+    message = exact_json.loads(entry.source) if isinstance(entry.source, str) else _echoed(entry.source or {})
     match entry:
         case ToolResult(orphan=True):
             return {"role": "user", "content": content.with_text(message.get("content"), ORPHAN + entry.text, "text")}
@@ -47,6 +46,15 @@ def write_message(entry: Entry) -> Any:
             return with_calls(message, entry.calls)
         case Message():
             return message | {"role": entry.role, "content": entry.text or message.get("content")}
+
+
+def _echoed(message: Json) -> Json:
+    """What goes back of a reply that the agent never saw."""
+    return {key: value for key, value in message.items() if value and key != "annotations"}
+
+
+def reasoning_in(message: Json) -> str:
+    return next((message[key] for key in REASONING_FIELDS if text_of(message.get(key))), "")
 
 
 def with_calls(message: Json, calls: tuple[ToolCall, ...]) -> Json:

@@ -3,38 +3,34 @@
 from typing import Any
 
 from proxy.core import exact_json
-from proxy.core.history.review import HistorySummary
-from proxy.core.policy.settings import Repair
-from proxy.core.request.mask import Mask
-from proxy.core.request.plan import ModelRequest
-from proxy.core.values import Entry, Message
-from proxy.dialects.base import ConversationRecord, NotInspected, Reply, object_of, text_of
+from proxy.core.loop.steps import Send
+from proxy.core.values import Message, ModelRequest
+from proxy.dialects.base import NotInspected, object_of, text_of
+from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
 from proxy.dialects.openai.chat.messages import read_message, write_message
-from proxy.dialects.openai.chat.reply import WholeReply
-from proxy.dialects.openai.chat.stream import StreamedReply
 
 _EACH, _WHOLE = {"messages": read_message}, {"tools": tools.read_tools}
 
 
-class ChatRequest:
-    linked = False
-    follows: str | None = None
-
+class ChatRequest(WireRequest):
     def __init__(self, body: bytes) -> None:
         self._body, self._document = body, Document(body, _EACH, _WHOLE)
-        fields = self._document.fields
+        self.fields = fields = self._document.fields
         if not isinstance(fields.get("messages"), list):
             raise NotInspected("unreadable_body")
         if fields.get("functions"):
             raise NotInspected("legacy_functions")
         wants_format = object_of(fields.get("response_format")).get("type", "text") != "text"
         toolset = tools.read_toolset(fields, wants_format)
-        self.ask = ModelRequest(fields["messages"], toolset, fields.get("stream") is True, fields.get("n") in (None, 1))
+        self.request = ModelRequest(
+            fields["messages"], toolset, fields.get("stream") is True, fields.get("n") in (None, 1)
+        )
 
-    def write(self, history: list[Entry], mask: Mask) -> bytes:
-        if history is self.ask.history and not mask.notice:
+    def write(self, send: Send) -> bytes:
+        history, mask = send.history, send.mask
+        if history is self.request.history and not mask.notice:
             return self._body
         messages = list(map(write_message, history))
         if mask.notice and mask.narrow:
@@ -44,19 +40,6 @@ class ChatRequest:
         elif mask.notice:
             messages.insert(0, {"role": "system", "content": mask.notice})
         return self._document.write({"messages": messages} | tools.masked(self._document, mask, nested=True))
-
-    def reply(self, repair: Repair) -> Reply:
-        kind = StreamedReply if self.ask.stream else WholeReply
-        return kind(self.ask.toolset, repair, self._document.fields)
-
-    def resume(self, link: ConversationRecord) -> None:
-        """Every request holds its whole history."""
-
-    def mend(self, complaint: str) -> list[str]:
-        return []
-
-    def link(self, reply: Reply, history: list[Entry], before: HistorySummary, after: HistorySummary) -> None:
-        return None
 
 
 def _with_notice(message: Any, notice: str) -> Any:

@@ -1,4 +1,4 @@
-"""The client's side of a Responses stream: sequence numbers and output indices that stay dense."""
+"""The events of a Responses stream, with sequence numbers and output indices that stay dense."""
 
 from proxy.dialects.base import Json, objects_in, text_of
 from proxy.http import sse
@@ -9,7 +9,7 @@ _FIELDS = {
 }
 
 
-class Events:
+class NumberedEvents:
     def __init__(self) -> None:
         self.sequence = 0
         self.output: list[Json] = []  # each item that the client has been told of, in its latest form

@@ -1,7 +1,7 @@
 """Items, to and from entries. A run of the model's items is one turn, so reasoning stays with its calls."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from proxy.core import exact_json, ids
 from proxy.core.calls.feedback import EXHAUSTED
@@ -25,6 +25,13 @@ class Unpaired(Verbatim):
     """An item that may be a call which we can't pair with its output, so that nothing may be healed."""
 
     __slots__ = ()
+
+
+class HiddenItems(NamedTuple):
+    """The output of an attempt that the agent never sees, as the source of its turn."""
+
+    items: list[Json]
+    stored: bool  # the provider has kept them
 
 
 def read_item(item: Any, raw: Verbatim) -> Entry:
@@ -101,6 +108,8 @@ def write_items(history: Iterable[Entry]) -> list[Any]:
 
 
 def _turn(turn: Turn) -> list[Any]:
+    if isinstance(turn.source, HiddenItems):
+        turn = _echoed(turn, turn.source)
     if turn.text:
         return [*(item for item, _ in turn.source or ()), {"role": "assistant", "content": turn.text}]
     if turn.source is not None and not turn.edited:
@@ -108,6 +117,27 @@ def _turn(turn: Turn) -> list[Any]:
     calls = iter([without_own_id(write_call(call)) for call in turn.calls])
     placed = [next(calls, None) if is_call else item for item, is_call in turn.source or ()]
     return [item for item in placed if item is not None] + list(calls)
+
+
+def _echoed(turn: Turn, hidden: HiddenItems) -> Turn:
+    """The turn with those of its items that can go back to the provider."""
+    if not turn.calls:
+        return turn._replace(source=tuple((item, False) for item in already_run(hidden.items)))
+    kept = [item for item in hidden.items if item.get("type") not in CLIENT_RUN]
+    bare = [item for item in kept if item.get("type") == "reasoning" and not item.get("encrypted_content")]
+    calls = turn.calls
+    if not hidden.stored and not all(item.get("content") for item in bare):
+        # The provider has neither kept this reasoning nor sent it, and ids would refer to it.
+        kept = [_without_id(item) for item in kept if item not in bare]
+        calls = tuple(call._replace(source=_without_id(object_of(call.source))) for call in calls)
+    return turn._replace(calls=calls, source=tuple((item, item.get("type") in CALLS) for item in kept))
+
+
+def already_run(items: Sequence[Json]) -> list[Json]:
+    """What the provider has done by itself, such as MCP calls, with its reasoning. No rejection undoes that."""
+    ours = ("message", "reasoning", *CALLS, *CLIENT_RUN)
+    kinds = [item.get("type") for item in items] + ["message"]
+    return [item for at, item in enumerate(items) if kinds[at + (kinds[at] == "reasoning")] not in ours]
 
 
 def _result(result: ToolResult, free_text: bool) -> Json:
@@ -135,9 +165,8 @@ def write_call(call: ToolCall) -> Json:
 
 
 def _is_custom(call: ToolCall) -> bool:
-    return (call.opaque and not object_of(call.source).get("namespace")) or object_of(call.source).get("type") == CALLS[
-        1
-    ]
+    item = object_of(call.source)
+    return (call.opaque and not item.get("namespace")) or item.get("type") == "custom_tool_call"
 
 
 def own_message(text: str) -> Json:
@@ -153,4 +182,8 @@ def own_message(text: str) -> Json:
 
 def without_own_id(item: Json) -> Json:
     own = text_of(item.get("id")).startswith((OWN_CALL, OWN_MESSAGE))
-    return {key: value for key, value in item.items() if key != "id"} if own else item
+    return _without_id(item) if own else item
+
+
+def _without_id(item: Json) -> Json:
+    return {key: value for key, value in item.items() if key != "id"}

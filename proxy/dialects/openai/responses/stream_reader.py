@@ -1,24 +1,21 @@
-"""A streamed response.
+"""The provider's side of a streamed response.
 
-Events go out at once until the first call begins, or a text ends in what may be a leaked call. From there
-on they are held, which keeps the items in order. If the verdict changes nothing they then go out as they
-came. Otherwise the open items are closed and the rest are written anew, so that the deltas, the done
-events and the final response agree.
+Events go out at once until the first call begins, or a text ends in what may be a call. From there on they
+are held, which keeps the items in order. If the verdict changes nothing they then go out as they came.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from proxy.core import exact_json
-from proxy.core.policy.settings import Repair
-from proxy.core.text_calls.scanner import TextCallScanner, closing
-from proxy.core.values import Accept, ModelReply, StopReason, TextCalls, ToolCall, ToolSet, Turn
+from proxy.core.text_calls.scanner import TextCallScanner
+from proxy.core.values import StopReason, ToolSet
 from proxy.dialects.base import Json, object_of, objects_in, text_of
+from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
-from proxy.dialects.intake import Streamed
-from proxy.dialects.openai.responses.events import Events
 from proxy.dialects.openai.responses.items import CALLS, CLIENT_RUN
-from proxy.dialects.openai.responses.reply import Attempts, already_run, stop_reason_of
+from proxy.dialects.openai.responses.output import reply_of, stop_reason_of
+from proxy.dialects.openai.responses.stream_writer import EndedItem, EndedResponse, OpenText, ResponseStreamWriter
+from proxy.dialects.readers import EventReader
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _CLOSINGS = ("response.completed", "response.incomplete")
@@ -49,28 +46,20 @@ class _Text:
     scanner: TextCallScanner
     passed: list[str] = field(default_factory=list)
     length: int = 0
-    prose: str = ""
-    text_calls: TextCalls | None = None
 
 
-class StreamedReply(Attempts, Streamed):
-    def __init__(self, toolset: ToolSet, repair: Repair, request: Json) -> None:
-        super().__init__(toolset, repair, request)
-        self._events = Events()
-        self._head: Json = {}
-        self._begin()
-        self._regular = True
-
-    def _begin(self) -> None:
-        self._begin_events()
+class ResponseStreamReader(EventReader):
+    def __init__(self, writer: ResponseStreamWriter, toolset: ToolSet, lift: bool) -> None:
+        super().__init__()
+        self._writer, self._events, self._toolset, self._lift = writer, writer.events, toolset, lift
         self._items: list[_Item] = []
         self._by_index: dict[int, _Item] = {}
         self._text: _Text | None = None
         self._response: Json = {}
         self._error_events: list[tuple[Json, bytes]] = []
-        self._regular = False
+        self._regular = not writer.rewritten  # every event has either gone out or is held, as it came
 
-    def end(self) -> tuple[bytes, list[ModelReply]]:
+    def end(self) -> tuple[bytes, ReceivedReply]:
         out = self._last_event()
         self._items += [
             _Item(value, done=True) for value in objects_in(self._response.get("output"))[len(self._items) :]
@@ -78,61 +67,23 @@ class StreamedReply(Attempts, Streamed):
         final = {text_of(one.get("id")): one for one in objects_in(self._response.get("output")) if one.get("id")}
         for item in self._items:
             item.note(final.get(text_of(item.value.get("id")), {}))
-        items = [self._settled(item) for item in self._items]
-        stop, text, text_calls = stop_reason_of(self._response, items), self._text, None
+        values = [self._settled(item) for item in self._items]
+        stop, text, open_text, text_calls = stop_reason_of(self._response, values), self._text, None, None
         if text:
-            text.prose, text.text_calls = text.scanner.finish(stop)
-            is_last = text.item.value is items[-1] and text.at >= len(objects_in(items[-1].get("content"))) - 1
-            text_calls = text.text_calls if is_last else None
-        draft = self._draft(items, stop, text_calls)
-        if draft.calls and (not self._response or any(map(_disagrees, self._items))):
-            draft = draft._replace(mended=("stream",))
-        return out, [draft]
-
-    def reject(self, calls: tuple[ToolCall, ...]) -> tuple[bytes, Turn]:
-        turn = self._rejected(self._response, [item.value for item in self._items], calls)
-        out = self._close_open(keep_text_calls=False)
-        unsent = already_run([item.value for item in self._items if item.index is None])
-        out += b"".join(map(self._events.whole_item, unsent))
-        self._begin()
-        return out, turn
-
-    def deliver(self, verdicts: Sequence[Accept | None]) -> bytes:
-        (verdict,) = verdicts
-        changed = bool(verdict and verdict.actions)
-        values = [item.value for item in self._items]
-        if self._regular and not changed:
-            self._closed(self._response, values, verdict)
-            return self.abandon()
-        self._head = self._head or self._response or self._own()
-        out = b""
-        if not self._events.sequence:
-            out = self._events.make(
-                "created", response=self._head | {"status": "in_progress", "output": [], "usage": None}
-            )
-        out += self._close_open(keep_text_calls=not (verdict and (verdict.lifted or verdict.text)))
-        told = {id(item.value) for item in self._items if item.index is not None}
-        for source, item in self._output([item.value for item in self._items], verdict):
-            out += b"" if id(source) in told else self._events.whole_item(item)
-        if not self._response and not changed:
-            return out  # the provider's stream just stopped, and the client must see that
-        response = self._closed(
-            (self._response or self._head) | {"id": self._head.get("id")}, self._events.output, verdict
+            open_text = OpenText(text.at, "".join(text.passed), *text.scanner.finish(stop))
+            is_last = text.item.value is values[-1] and text.at >= len(objects_in(values[-1].get("content"))) - 1
+            text_calls = open_text.text_calls if is_last else None
+        reply = reply_of(values, stop, text_calls, self._writer.request)
+        if reply.calls and (not self._response or any(map(_disagrees, self._items))):
+            reply = reply._replace(mended=("stream",))
+        items = tuple(
+            EndedItem(item.value, item.index, item.closed, open_text if text and text.item is item else None)
+            for item in self._items
         )
-        kind = "incomplete" if response.get("status") == "incomplete" else "completed"
-        return out + self._events.make(kind, response=response)
-
-    def fail(self, error: Json | None) -> bytes:
-        if error is None:
-            return b"".join(self._error(*each) for each in self._error_events)
-        flat = {"code": error.get("code"), "message": error.get("message"), "param": error.get("param")}
-        return self._events.send({"type": "error", **flat, "error": error})
-
-    def _error(self, event: Json, raw: bytes) -> bytes:
-        failed = object_of(event.get("response"))
-        if failed and self._head.get("id") not in (None, failed.get("id")):
-            return self._events.send(event | {"response": failed | {"id": self._head["id"]}})
-        return self._events.send(event, raw)
+        errors = tuple(self._error_events)
+        ended = EndedResponse(self._response, items, self.unsent() if self._regular else None, errors)
+        error = object_of(errors[0][0].get("response")) or errors[0][0] if errors else None
+        return out, ReceivedReply((reply,), error, self._response.get("usage"), ended)
 
     def _event(self, raw: bytes, data: bytes | None) -> bytes:
         event = read_json(data) if data else None
@@ -140,13 +91,12 @@ class StreamedReply(Attempts, Streamed):
             return self._hold(None, raw) if self._held else raw
         kind = event.get("type")
         if kind in _OPENINGS:
-            first = not self._head or (self._regular and not self._items)
-            self._head = self._head or object_of(event.get("response"))
+            first = not self._writer.head or (self._regular and not self._items)
+            self._writer.head = self._writer.head or object_of(event.get("response"))
             return self._events.send(event, raw) if first else b""
         if kind in _CLOSINGS:
             self._response = object_of(event.get("response"))
         elif kind in ("error", "response.failed") or event.get("error"):
-            self.error = self.error or object_of(event.get("response")) or event
             self._error_events.append((event, raw))
         elif isinstance(event.get("output_index"), int):
             return self._item_event(event, raw)
@@ -201,7 +151,7 @@ class StreamedReply(Attempts, Streamed):
         at = event.get("content_index")
         at = at if isinstance(at, int) else 0
         if self._text is None or (not self._text.scanner.holding and (self._text.item, self._text.at) != (item, at)):
-            self._text = _Text(item, at, TextCallScanner(self._toolset, self._repair.lift))
+            self._text = _Text(item, at, TextCallScanner(self._toolset, self._lift))
         return self._text if self._text.item is item and self._text.at == at else None
 
     def _delta(self, text: _Text, delta: str, event: Json | None, raw: bytes | None) -> bytes:
@@ -229,27 +179,6 @@ class StreamedReply(Attempts, Streamed):
             part = {"type": "output_text", "text": joined, "annotations": []}
             item.value = item.value | {"content": [part], "status": "incomplete"}
         return item.value
-
-    def _close_open(self, keep_text_calls: bool) -> bytes:
-        """Finish the items that the client has seen begin."""
-        out, text = b"", self._text
-        for item in self._items:
-            if item.index is None or item.closed:
-                continue
-            if text and text.item is item:
-                rest = text.prose + (
-                    "" if not text.text_calls else text.text_calls.text if keep_text_calls else closing(text.text_calls)
-                )
-                parts = objects_in(item.value.get("content"))
-                own = parts[text.at] if text.at < len(parts) else {"type": "output_text", "annotations": []}
-                part = own | {"text": "".join(text.passed) + rest}
-                item.value = item.value | {"content": [*parts[: text.at], part, *parts[text.at + 1 :]]}
-                out += self._events.text(item.index, text.at, rest) + self._events.close_part(item.index, text.at, part)
-                out += b"".join(
-                    self._events.whole_part(item.index, at, one) for at, one in enumerate(parts) if at > text.at
-                )
-            out += self._events.close_item(item.index, item.value)
-        return out
 
 
 def _disagrees(item: _Item) -> bool:

@@ -1,0 +1,77 @@
+"""What the loop knows, and the steps that it can choose."""
+
+from enum import Enum
+from typing import Any, NamedTuple
+
+from proxy.core.calls.judge import JudgeContext
+from proxy.core.errors import ProxyError
+from proxy.core.history.prepare import PreparedHistory
+from proxy.core.policy.settings import Policy
+from proxy.core.request.mask import Mask
+from proxy.core.request.plan import Forward, Plan
+from proxy.core.values import Accept, Action, Entry, ModelReply, ModelRequest, ProviderError, Remedy, ToolCall
+
+
+class LoopContext(NamedTuple):
+    """What stays the same through all attempts."""
+
+    request: ModelRequest
+    history: list[Entry]  # as prepared for the model
+    plan: Plan
+    judging: JudgeContext
+
+
+def loop_context(request: ModelRequest, history: PreparedHistory, plan: Plan, policy: Policy) -> LoopContext:
+    masked = plan.mask.hidden if isinstance(plan, Forward) else frozenset()
+    judging = JudgeContext(request.toolset, policy, masked, history.review.summary.keys)
+    return LoopContext(request, history.entries, plan, judging)
+
+
+class Purpose(Enum):
+    FIRST = "first"
+    REPROMPT = "reprompt"
+    HEAL = "heal"
+
+
+class Send(NamedTuple):
+    """Ask the model. With the original body this says all that is sent, so no attempt sees another's edits."""
+
+    history: list[Entry]  # hidden turns included
+    mask: Mask = Mask()
+    purpose: Purpose = Purpose.FIRST
+    hidden: tuple[Entry, ...] = ()  # the turns at its end that the agent never sees
+    remedies: frozenset[Remedy] | None = None  # None until a 400 has been healed
+    actions: tuple[Action, ...] = ()
+
+
+class AnswerLocally(NamedTuple):
+    """After a wait, give the agent these calls without asking the model."""
+
+    calls: tuple[ToolCall, ...]
+    wait: float
+    actions: tuple[Action, ...]
+
+
+class Deliver(NamedTuple):
+    """Give the agent the last attempt's reply."""
+
+    verdicts: tuple[Accept | None, ...]  # one for each choice; None leaves it as the model gave it
+    actions: tuple[Action, ...] = ()
+
+
+class Fail(NamedTuple):
+    error: ProxyError | None  # None: the provider's own, from the last attempt
+    actions: tuple[Action, ...] = ()
+
+
+NextStep = Send | AnswerLocally | Deliver | Fail
+
+
+class Attempt(NamedTuple):
+    """One request to the model, and what came of it."""
+
+    sent: Send
+    replies: tuple[ModelReply, ...]  # one for each choice; with an error, the malformed reply that it stands for
+    error: ProviderError | None = None
+    usage: Any = None
+    source: Any = None

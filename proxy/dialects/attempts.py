@@ -1,0 +1,48 @@
+"""From a received reply to an attempt, with a provider's error read for what it means."""
+
+from typing import Any
+
+from proxy.core.loop.steps import Attempt, Send
+from proxy.core.text_calls.scanner import read_text
+from proxy.core.values import WIRE_REMEDIES, ModelReply, ProviderError, Remedy, StopReason, ToolSet
+from proxy.dialects import quirks
+from proxy.dialects.base import Json, object_of, text_of
+from proxy.dialects.dialect import ReceivedReply, WireRequest
+
+MAX_MESSAGE = 2000  # of an error, to be searched
+
+
+def attempt_of(wire: WireRequest, sent: Send, status: int, received: ReceivedReply, lift: bool) -> Attempt:
+    if received.error is None:
+        return Attempt(sent, received.choices, None, received.usage, received.source)
+    error, request = _error_in(received.error), wire.request
+    meanings = {row.meaning for row in quirks.ERRORS if row.sign.search(text_of(error.get(row.field))[:MAX_MESSAGE])}
+    remedies = frozenset(one for one in meanings if isinstance(one, Remedy) and _may_help(one, wire, sent))
+    malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
+    replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
+    return Attempt(sent, replies, ProviderError(status, remedies, error), received.usage, received.source)
+
+
+def _error_in(body: Any) -> Json:
+    """The error object of a body, however it is wrapped."""
+    body = object_of(body[0] if isinstance(body, list) and body else body)
+    error = body.get("error") or body
+    return error if isinstance(error, dict) else {"message": str(error)}
+
+
+def _may_help(remedy: Remedy, wire: WireRequest, sent: Send) -> bool:
+    if remedy not in WIRE_REMEDIES:
+        return True
+    rewritten = sent._replace(history=list(sent.history))  # so that layout makes no difference
+    return wire.write(rewritten._replace(remedies=frozenset({remedy}))) != wire.write(rewritten)
+
+
+def _malformed_reply(error: Json, arrived: tuple[ModelReply, ...], toolset: ToolSet, lift: bool) -> ModelReply:
+    """The reply that the error stands for, with the calls in the model's raw text where that is given."""
+    begun = arrived[0] if arrived else ModelReply()
+    # Raw text stands for the whole reply, so it is used only if none of that reply's calls has arrived.
+    lift = lift and not begun.calls and not begun.text_calls
+    found = (form.search(text_of(error.get(field))) for field, form in quirks.RAW_TEXTS)
+    raw = next((one[1] for one in found if one), "")
+    text_calls = read_text(raw, StopReason.COMPLETE, toolset._replace(wants_format=False), lift) if raw else None
+    return ModelReply((), StopReason.COMPLETE, True, text_calls, ("provider_error",), begun.text, "", begun.source)

@@ -1,0 +1,85 @@
+"""A response's output, streamed or whole: what it says, and what is delivered in its place."""
+
+import time
+from collections.abc import Sequence
+
+from proxy.core import ids
+from proxy.core.values import Accept, ModelReply, StopReason, TextCalls
+from proxy.dialects import content
+from proxy.dialects.base import Json, object_of, objects_in
+from proxy.dialects.openai.responses.items import CALLS, HiddenItems, already_run, own_message, read_call, write_call
+
+NO_USAGE = {
+    "input_tokens": 0,
+    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+    "output_tokens": 0,
+    "output_tokens_details": {"reasoning_tokens": 0},
+    "total_tokens": 0,
+}
+
+
+class OutputWriter:
+    """What the two writers share."""
+
+    def __init__(self, request: Json) -> None:
+        self.request = request
+        self.delivered: Json = {}  # the response as the client got it
+        self.rewritten = False  # it differs from the provider's copy
+
+    def _own(self) -> Json:
+        """A response that no provider wrote."""
+        head = {"id": f"resp_tm1{ids.fresh()}{ids.fresh()}", "object": "response", "created_at": int(time.time())}
+        settings: Json = {
+            "model": self.request.get("model"),
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+        }
+        return head | settings | {"status": "completed", "error": None, "incomplete_details": None, "usage": NO_USAGE}
+
+    def _close(self, response: Json, output: list[Json], verdict: Accept | None, usage: Json | None) -> Json:
+        response = (response or self._own()) | {"output": output} | ({"usage": usage} if usage else {})
+        if verdict and (verdict.calls or verdict.text):
+            response |= {"status": "completed", "incomplete_details": None, "error": None}
+        self.rewritten |= bool(verdict and verdict.actions)
+        self.delivered = response
+        return response
+
+
+def reply_of(items: list[Json], stop: StopReason, text_calls: TextCalls | None, request: Json) -> ModelReply:
+    written = [item for item in items if item.get("type") in CALLS]
+    ends_in_thought = not written and items and items[-1].get("type") == "reasoning"
+    reasoning = content.joined(items[-1].get("content")) if ends_in_thought else ""
+    regular = all(isinstance(item.get("arguments", item.get("input")), str) for item in written)
+    calls, mended = tuple(map(read_call, written)), () if regular else ("envelope",)
+    source = HiddenItems(items, request.get("store") is not False)
+    return ModelReply(calls, stop, bool(written), text_calls, mended, said(items), reasoning, source)
+
+
+def output_for(items: Sequence[Json], verdict: Accept | None) -> list[Json]:
+    """The items to deliver. One that is unchanged is the provider's very object."""
+    if verdict is None or not verdict.actions:
+        return list(items)
+    if verdict.text:
+        return [*already_run(items), own_message(verdict.text)]
+    groups: dict[int | None, list[Json]] = {}  # a call with no source follows the one before it
+    owner = None
+    for call in verdict.calls:
+        owner = owner if call.source is None else id(call.source)
+        groups.setdefault(owner, []).append(write_call(call))
+    output: list[Json] = []
+    for item in items:
+        output += groups.get(id(item), ()) if item.get("type") in CALLS else [item]
+    return output + groups.get(None, [])
+
+
+def said(items: list[Json]) -> str:
+    return "".join(content.joined(item.get("content")) for item in items if item.get("type") == "message")
+
+
+def stop_reason_of(response: Json, items: list[Json]) -> StopReason:
+    parts = (part for item in items if item.get("type") == "message" for part in objects_in(item.get("content")))
+    filtered = object_of(response.get("incomplete_details")).get("reason") == "content_filter"
+    if filtered or any(part.get("type") == "refusal" for part in parts):
+        return StopReason.REFUSED
+    return StopReason.COMPLETE if response and response.get("status") != "incomplete" else StopReason.CUT

@@ -1,0 +1,78 @@
+"""How a reply's bytes come in: in one piece, or as events."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from proxy.core.values import ToolSet
+from proxy.dialects.base import Json, object_of
+from proxy.dialects.dialect import ReceivedReply
+from proxy.dialects.document import read_json
+from proxy.http import sse
+
+
+class WholeReader(ABC):
+    def __init__(self, _writer: Any, toolset: ToolSet, lift: bool) -> None:
+        self._toolset, self._lift = toolset, lift
+        self._chunks: list[bytes] = []
+
+    @abstractmethod
+    def _read(self, raw: bytes, body: Json) -> ReceivedReply: ...
+
+    def feed(self, chunk: bytes) -> bytes:
+        self._chunks.append(chunk)
+        return b""
+
+    def end(self) -> tuple[bytes, ReceivedReply]:
+        raw = self.unsent()
+        return b"", self._read(raw, object_of(read_json(raw)))
+
+    def unsent(self) -> bytes:
+        return b"".join(self._chunks)
+
+
+class ErrorReader:
+    """For a body whose status says that it is an error, in any API."""
+
+    def __init__(self) -> None:
+        self._body = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        self._body += chunk
+        return b""
+
+    def end(self) -> tuple[bytes, ReceivedReply]:
+        return b"", ReceivedReply((), read_json(self.unsent()) or {})
+
+    def unsent(self) -> bytes:
+        return bytes(self._body)
+
+
+class EventReader(ABC):
+    def __init__(self) -> None:
+        self._splitter = sse.Splitter()
+        self._held: list[bytes] = []
+
+    @abstractmethod
+    def _event(self, raw: bytes, data: bytes | None) -> bytes:
+        """Take one event, and give what the client may have now."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        return self._handle(self._splitter.feed(chunk))
+
+    def unsent(self) -> bytes:
+        return b"".join(self._held) + self._splitter.pending
+
+    def _last_event(self) -> bytes:
+        """Handle an event that lacks only its blank line. One that was cut short is dropped."""
+        rest = self._splitter.rest()
+        return self._handle([(raw, data) for raw, data in rest if data and (data == b"[DONE]" or read_json(data))])
+
+    def _handle(self, events: list[sse.SseEvent]) -> bytes:
+        out = []
+        try:
+            for raw, data in events:
+                out.append(self._event(raw, data))
+        except Exception:
+            self._held = [*out, *self._held, *(raw for raw, _ in events[len(out) :])]  # for `unsent`
+            raise
+        return b"".join(out)

@@ -1,0 +1,24 @@
+"""The usage that the client is told of. In every API it is a tree of counts."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import reduce
+from typing import Any, Literal
+
+from proxy.core.loop.steps import Attempt
+from proxy.dialects.base import Json, object_of
+
+
+def total_usage(attempts: Sequence[Attempt], way: Literal["sum", "last"]) -> Json | None:
+    """None if the last attempt's own report stands."""
+    if way == "last" or len(attempts) < 2 or not any(attempt.usage for attempt in attempts[:-1]):
+        return None
+    return object_of(reduce(_summed, [attempt.usage for attempt in attempts])) or None
+
+
+def _summed(total: Any, more: Any) -> Any:
+    if isinstance(total, dict) and isinstance(more, dict):
+        return total | {key: _summed(total.get(key), value) for key, value in more.items()}
+    if all(type(one) in (int, Decimal) for one in (total, more)):
+        return total + more
+    return total if more is None else more

@@ -1,0 +1,132 @@
+"""The client's one reply, and each way that it can end."""
+
+from collections.abc import Sequence
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from proxy.core.errors import ProxyError
+from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail
+from proxy.core.values import Accept, Entry, ToolCall
+from proxy.dialects.usage import total_usage
+from proxy.exchange.inbound import Inbound
+from proxy.exchange.prepare import PreparedRequest
+from proxy.exchange.receive import UpstreamReply
+from proxy.exchange.remember import remember_calls, remember_conversation
+from proxy.http import sse
+from proxy.http.bodies import respond
+from proxy.http.client_stream import ClientStream
+from proxy.http.relay import pass_on
+
+
+class ClientReply:
+    def __init__(self, inbound: Inbound, prepared: PreparedRequest) -> None:
+        self._inbound, self._prepared, self._request = inbound, prepared, prepared.wire.request
+        self._upstream: UpstreamReply | None = None  # the provider's reply that is in hand
+        self.writer = inbound.dialect.reply_format(self._request).writer(prepared.wire.fields)
+        self.stream = ClientStream(inbound.http, inbound.policy.limits, keep_alive=True)
+
+    @property
+    def begun(self) -> bool:
+        """Whether it is too late to just relay the request."""
+        return self.stream.is_open or self._upstream is not None
+
+    async def follow(self, reply: UpstreamReply) -> None:
+        """Take up the provider's next reply. The first that streams opens the client's stream."""
+        self._upstream = reply
+        if reply.streamed and reply.reader and not self.stream.is_open:
+            await self.stream.open(200, self._with_actions(reply.headers()))
+
+    async def drop(self, attempt: Attempt) -> None:
+        out = self.writer.drop(attempt.source) if attempt.replies else b""
+        self._release()
+        if out:
+            await self.stream.send(out)
+
+    async def answer_locally(self, step: AnswerLocally) -> web.StreamResponse:
+        body = self.writer.deliver(None, [Accept(step.calls, step.actions)], None)
+        await self._remember(self._request.history, (), step.calls)
+        return await self._finish(200, CIMultiDict(), body)
+
+    async def deliver(self, step: Deliver, attempts: Sequence[Attempt]) -> web.StreamResponse:
+        reply, last, verdicts = self._upstream, attempts[-1], step.verdicts
+        assert reply
+        usage = total_usage(attempts, self._inbound.policy.repair.usage)
+        write = self.writer.deliver
+        body = await self._inbound.trace.in_thread_if_large(reply.weight, write, last.source, verdicts, usage)
+        if reply.broken and not any(verdict and (verdict.calls or verdict.text) for verdict in verdicts):
+            await self.stream.send(body)
+            return self.stream.cut()
+        await self._remember(
+            self._prepared.context.history, last.replies[0].calls, verdicts[0].calls if verdicts[0] else ()
+        )
+        return await self._finish(200, reply.headers() if reply.status == 200 else CIMultiDict(), body)
+
+    async def fail(self, step: Fail, attempts: Sequence[Attempt]) -> web.StreamResponse:
+        if step.error:
+            if attempts:
+                await self._remember(self._prepared.context.history, attempts[-1].replies[0].calls, ())
+            raise step.error
+        reply, last = self._upstream, attempts[-1]
+        assert reply and reply.reader and last.error
+        if reply.status == 200:
+            body = self.writer.fail(last.source, None)
+        elif self.stream.is_open:
+            body = self.writer.fail(None, last.error.source or {"message": f"the upstream answered {reply.status}"})
+        else:
+            body = reply.reader.unsent()
+        return await self._finish(reply.status, reply.headers(), body)
+
+    async def refuse(self, error: ProxyError) -> web.StreamResponse:
+        """The proxy's own error ends an open stream, and is otherwise raised again, to be the response."""
+        if self.stream.is_open:
+            return await self.stream.finish(self.writer.fail(None, self._inbound.dialect.error_body(error)["error"]))
+        error.headers |= self._inbound.trace.headers()
+        raise error
+
+    async def pass_unjudged(self) -> web.StreamResponse:
+        reply = self._upstream
+        assert reply
+        if self.stream.is_open:
+            why = f"the upstream answered a re-prompt with {reply.status} and no stream"
+            raise ProxyError(502, "upstream_failed", why)
+        return await pass_on(
+            self._inbound.http, reply.response, self._with_actions(reply.headers()), self._inbound.policy
+        )
+
+    async def pass_rest(self) -> web.StreamResponse:
+        """After a fault: what the client lacks of the reply in hand, as the provider gave it."""
+        reply = self._upstream
+        if not (reply and reply.reader) or reply.streamed != self.stream.is_open:
+            raise ProxyError(502, "upstream_failed", "inspection failed between two attempts")
+        if not reply.streamed:
+            return await self._finish(reply.status, reply.headers(), reply.reader.unsent())
+        await self.stream.send(reply.reader.unsent())
+        while chunk := await reply.rest():
+            await self.stream.send(chunk)
+        return await self.stream.finish() if reply.response.content.at_eof() else self.stream.cut()
+
+    def close(self) -> None:
+        self._release()
+        self.stream.close()
+
+    def _release(self) -> None:
+        if self._upstream:
+            self._upstream.response.release()
+            self._upstream = None
+
+    async def _remember(self, history: list[Entry], made: Sequence[ToolCall], calls: tuple[ToolCall, ...]) -> None:
+        await remember_calls(self._inbound, self._prepared, calls)
+        if self._prepared.wire.remembered:
+            await remember_conversation(self._inbound, self._prepared, self.writer, history, made, calls)
+
+    async def _finish(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
+        if self.stream.is_open:
+            return await self.stream.finish(body)
+        if status == 200:
+            headers.setdefault("Content-Type", sse.MEDIA_TYPE if self._request.stream else "application/json")
+        return await respond(self._inbound.http, status, self._with_actions(headers), body, self._inbound.policy.limits)
+
+    def _with_actions(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
+        headers.update(self._inbound.trace.headers())
+        return headers

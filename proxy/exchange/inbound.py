@@ -1,0 +1,19 @@
+"""A request as it came, with all that handling it needs."""
+
+from typing import NamedTuple
+
+from aiohttp import web
+
+from proxy.core.policy.settings import Policy
+from proxy.dialects.dialect import Dialect
+from proxy.ops.request_trace import RequestTrace
+from proxy.state.runtime import Runtime
+
+
+class Inbound(NamedTuple):
+    runtime: Runtime
+    policy: Policy  # a reload doesn't change it for this request
+    dialect: Dialect
+    http: web.BaseRequest
+    body: bytes
+    trace: RequestTrace
