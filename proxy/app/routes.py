@@ -8,7 +8,7 @@ from proxy.core.errors import ProxyError
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.registry import CHAT, DIALECTS
 from proxy.exchange.exchange import inspect
-from proxy.gateway.route import Gateway
+from proxy.gateway.http.route import Gateway
 from proxy.http.bodies import read_body
 from proxy.http.relay import relay, relay_websocket
 from proxy.state.runtime import Runtime

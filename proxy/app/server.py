@@ -17,7 +17,7 @@ from proxy.app import policy_file
 from proxy.app.ops_port import OpsPort
 from proxy.app.reload import Reloader
 from proxy.app.routes import Routes
-from proxy.gateway.route import Gateway
+from proxy.gateway.http.route import Gateway
 from proxy.http.client import MAX_HEADER
 from proxy.state.runtime import Runtime
 

@@ -1,29 +1,29 @@
-"""One HTTP round trip on aiohttp's pool, header writer and parser.
+"""An HTTP client for a proxy: a request goes out once, as it is, and its answer comes back as it is.
 
-A ClientSession would add cookies, redirects, automatic headers and silent retries. A proxy wants none of
-them, and turned off they still cost a fifth of a request. These parts of aiohttp may change between its
-minor versions, so pyproject.toml pins one.
+Left alone, a ClientSession adds cookies and headers, follows redirects, and silently sends a GET, PUT or
+DELETE again when its connection drops. All of that is turned off here.
 """
 
-import asyncio
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Self
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-from aiohttp.client_reqrep import ConnectionKey
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, RawResponseMessage
-from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 from yarl import URL
 
 MAX_HEADER = 65_536
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30)
+_WHILE_CONNECTING = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
 class NotConnected(aiohttp.ClientError):
     """Nothing was sent."""
+
+
+class ConnectionLost(aiohttp.ClientError):
+    """The connection ended before the answer's headers came."""
 
 
 class NotHttp(aiohttp.ClientError):
@@ -31,11 +31,11 @@ class NotHttp(aiohttp.ClientError):
 
 
 class Incoming:
-    """An answer whose headers have come. Leaving its `with` block closes the connection unless all was read."""
+    """An answer whose headers have come. Releasing it closes the connection unless all of it has arrived."""
 
-    def __init__(self, head: RawResponseMessage, content: aiohttp.StreamReader, connection: Connection) -> None:
-        self.status, self.headers, self.content, self._connection = head.code, head.headers, content, connection
-        content.on_eof(connection.release)
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.status, self.headers, self.content = response.status, response.headers, response.content
+        self._response = response
 
     def __enter__(self) -> Self:
         return self
@@ -44,88 +44,93 @@ class Incoming:
         self.release()
 
     def release(self) -> None:
-        self._connection.release()
+        if not self._response.closed:
+            self._response.release()
 
     @property
     def released(self) -> bool:
-        return self._connection.protocol is None
+        return self._response.closed
 
     @property
     def content_type(self) -> str:
+        """aiohttp's own goes through the email parser."""
         return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
 
 
-class _Route(aiohttp.ClientRequest):
-    """Never sent: it tells the pool where to connect, and holds the Host and Proxy-Authorization headers."""
-
-    @cached_property
-    def connection_key(self) -> ConnectionKey:
-        return super().connection_key
-
-
-class Pool:
-    def __init__(self, reuse: bool = True) -> None:
-        self._connector = aiohttp.TCPConnector(limit=0, force_close=not reuse)
-        self._loop = asyncio.get_running_loop()
-        self._route = lru_cache(maxsize=256)(self._new_route)
-        # For WebSockets.
-        self.session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
-
-    async def connect(self, url: URL) -> Connection:
-        try:
-            return await self._connector.connect(self._route(url), [], _TIMEOUT)
-        except (aiohttp.ClientError, TimeoutError) as failure:
-            cause = failure.os_error if isinstance(failure, aiohttp.ClientConnectorError) else failure
-            raise NotConnected(getattr(cause, "strerror", None) or type(cause).__name__) from None
+class HttpClient:
+    def __init__(self, reuse: bool = True, reports_sending: bool = False) -> None:
+        """`reports_sending` makes `request` call its `on_sending`, at some cost to every request."""
+        trace = aiohttp.TraceConfig()
+        trace.on_request_headers_sent.append(_report_sending)
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            timeout=aiohttp.ClientTimeout(sock_connect=30),
+            max_line_size=MAX_HEADER,
+            max_field_size=MAX_HEADER,
+            trace_configs=[trace] if reports_sending else None,
+        )
 
     async def request(
         self,
-        connection: Connection,
         method: str,
         url: URL,
         headers: CIMultiDict[str],
         body: bytes,
         inflate: bool = False,
+        on_sending: Callable[[], None] | None = None,
     ) -> Incoming:
-        """Send, and wait for the answer's headers. `headers` gains those of this hop."""
-        route, protocol = self._route(url), connection.protocol
-        try:
-            assert protocol is not None
-            protocol.set_response_params(
-                skip_payload=method == "HEAD",
-                read_until_eof=True,
-                auto_decompress=inflate,
-                max_line_size=MAX_HEADER,
-                max_field_size=MAX_HEADER,
-            )
-            headers.update(route.headers)
-            if body or method in ("POST", "PUT", "PATCH"):
-                headers["Content-Length"] = str(len(body))
-            target = url if route.proxy and url.scheme == "http" else url.raw_path_qs
-            if protocol.transport is None or protocol.transport.is_closing():
-                raise aiohttp.ServerDisconnectedError
-            protocol.transport.write(_serialize_headers(f"{method} {target} HTTP/1.1", headers) + body)
-            while True:
-                head, content = await protocol.read()
-                if head.code >= 200 or head.code == 101:  # any other is an interim answer
-                    return Incoming(head, content, connection)
-        except HttpProcessingError as malformed:
-            connection.close()
-            raise NotHttp from malformed
-        except BaseException:
-            connection.close()
-            raise
+        """Send, and wait for the answer's headers. `on_sending` is called once connected, before the first byte."""
+        response = await self.session.request(
+            method,
+            url,
+            data=body or None,
+            allow_redirects=False,
+            auto_decompress=inflate,
+            proxy=egress_proxy(url),
+            middlewares=(partial(_send_once, headers),),
+            trace_request_ctx=on_sending,
+        )
+        return Incoming(response)
 
     async def close(self) -> None:
         await self.session.close()
 
-    def _new_route(self, url: URL) -> _Route:
-        unwanted = ("Accept", "Accept-Encoding", "User-Agent")
-        return _Route("GET", url, skip_auto_headers=unwanted, proxy=egress_proxy(url.origin()), loop=self._loop)
+
+async def _send_once(
+    headers: CIMultiDict[str], request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    # Given to the session, a header that is repeated in another case would be lost, and Authorization would
+    # clash with a password in the URL.
+    of_this_hop = request.headers.copy()
+    request.headers.extend(headers)
+    request.headers.update(of_this_hop)
+    if not request.body and request.method not in ("POST", "PUT", "PATCH"):
+        request.headers.popall("Content-Length", None)
+    try:
+        return await send(request)
+    except _WHILE_CONNECTING as failure:
+        cause = failure.os_error if isinstance(failure, aiohttp.ClientConnectorError) else failure
+        raise NotConnected(getattr(cause, "strerror", None) or type(cause).__name__) from None
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as failure:
+        raise ConnectionLost from failure  # on either of those, the session would send the request again
+    except aiohttp.ClientResponseError as failure:
+        raise NotHttp from failure
+
+
+async def _report_sending(_session: aiohttp.ClientSession, context: SimpleNamespace, _sent: object) -> None:
+    if context.trace_request_ctx:
+        context.trace_request_ctx()
 
 
 @lru_cache(maxsize=256)
-def egress_proxy(origin: URL) -> URL | None:
-    """What HTTPS_PROXY, HTTP_PROXY and NO_PROXY say."""
+def egress_proxy(url: URL) -> URL | None:
+    """What HTTPS_PROXY, HTTP_PROXY and NO_PROXY say. A session's `trust_env` asks in a thread for each request."""
+    return _egress_proxy_of(url.origin())
+
+
+@lru_cache(maxsize=256)
+def _egress_proxy_of(origin: URL) -> URL | None:
     proxy = None if proxy_bypass(origin.host_port_subcomponent or "") else getproxies().get(origin.scheme)
     return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None

@@ -59,8 +59,8 @@ async def relay_websocket(
     url, most = upstream.target(policy.upstream.base_url, request.raw_path), policy.limits.max_body
     try:
         async with asyncio.timeout(policy.upstream.timeout):
-            proxy = egress_proxy(url.origin())
-            far = await provider.pool.session.ws_connect(
+            proxy = egress_proxy(url)
+            far = await provider.client.session.ws_connect(
                 url, headers=headers, protocols=protocols, max_msg_size=most, proxy=proxy
             )
     except aiohttp.WSServerHandshakeError as refused:

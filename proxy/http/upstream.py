@@ -13,7 +13,7 @@ from yarl import URL
 
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import UpstreamSettings
-from proxy.http.client import Incoming, NotConnected, Pool
+from proxy.http.client import HttpClient, Incoming, NotConnected
 
 FAILURES = (aiohttp.ClientError, TimeoutError)
 _PER_HOP = {
@@ -51,7 +51,7 @@ class UpstreamClient:
     """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
 
     def __init__(self) -> None:
-        self.pool = Pool()
+        self.client = HttpClient()
         self._unanswered: dict[Any, float] = {}  # since when each task has waited for headers
         self._open: WeakKeyDictionary[Incoming, tuple[int, float]] = WeakKeyDictionary()
 
@@ -68,7 +68,7 @@ class UpstreamClient:
         task: Any = asyncio.current_task()
         self._unanswered[task] = time.monotonic()
         try:
-            answer = await self.pool.request(await self.pool.connect(url), method, url, headers, body, inflate)
+            answer = await self.client.request(method, url, headers, body, inflate)
         except FAILURES as failure:
             raise error_for(failure, settings) from None
         except asyncio.CancelledError:
@@ -94,7 +94,7 @@ class UpstreamClient:
                 answer.content.set_exception(TimeoutError())
 
     async def close(self) -> None:
-        await self.pool.close()
+        await self.client.close()
 
 
 def error_for(failure: BaseException, settings: UpstreamSettings) -> ProxyError:

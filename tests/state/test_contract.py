@@ -8,10 +8,10 @@ from proxy.core.history.keys import OpenKey
 from proxy.core.history.review import HistorySummary, Streak
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
-from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage
+from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, StoredAnswer
 from proxy.core.values import ToolCall
 from proxy.dialects.base import ConversationRecord
-from proxy.gateway.lock import read_record, write_record
+from proxy.gateway.record_format import read_record, write_record
 from proxy.state.shared import EMPTY, SharedState
 from proxy.state.stores.base import StoreUnavailable, key
 from proxy.state.stores.fallback import FallbackStore
@@ -97,7 +97,7 @@ async def test_version_1_records_open_whole(store):
 def test_a_version_1_write_record_opens_whole():
     written = b'{"stage":"done","payload":"p","credential":"c","holder":"h","until":1.5,"status":201,'
     written += b'"headers":[["A","b"]],"body":true}\n\xff\n'
-    record = IdempotencyRecord(KeyStage.DONE, "p", "c", "h", 1.5, 201, (("A", "b"),), b"\xff\n")
+    record = IdempotencyRecord(KeyStage.DONE, "p", "c", "h", 1.5, StoredAnswer(201, (("A", "b"),), b"\xff\n"))
     assert read_record(written) == record and write_record(record) == written
 
 

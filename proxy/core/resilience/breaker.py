@@ -57,7 +57,7 @@ def step(breaker: Breaker, event: BreakerEvent, rules: BreakerRules, now: float)
         and not breaker.run
         and breaker.samples == "." * rules.window
     ):
-        return breaker  # the usual context: a healthy tool stays as it is
+        return breaker  # the usual case: a healthy tool stays as it is
     match state(breaker, rules, now):
         case State.CLOSED:
             return _while_closed(breaker, event, rules, now)

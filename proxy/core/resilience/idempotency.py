@@ -3,7 +3,7 @@
 (none)   The first call with a key claims it, and becomes `running`.
 running  A repeat waits. If the claim lapses, its holder has died: a write stays unknown for good, and
          any other call may claim it again.
-done     A repeat gets the stored response, or is told that it was too large to store.
+done     A repeat gets the stored answer, or is told that it was too large to store.
 unknown  A write was sent and no answer came. It is never run again.
 
 A call that certainly took no effect frees the key.
@@ -12,13 +12,23 @@ A call that certainly took no effect frees the key.
 from enum import Enum, StrEnum
 from typing import NamedTuple
 
-NO_EFFECT = (401, 403, 429)
-
 
 class KeyStage(StrEnum):
     RUNNING = "running"
     DONE = "done"
     UNKNOWN = "unknown"
+
+
+class StoredAnswer(NamedTuple):
+    """Only the transport that stored it knows what its parts mean."""
+
+    code: int = 0
+    metadata: tuple[tuple[str, str], ...] = ()
+    body: bytes | None = None  # None if it was too large to keep
+
+    @property
+    def size(self) -> int:
+        return len(self.body or b"") + sum(len(value) for _, value in self.metadata)
 
 
 class IdempotencyRecord(NamedTuple):
@@ -27,12 +37,10 @@ class IdempotencyRecord(NamedTuple):
     credential: str
     holder: str
     until: float  # when a running claim lapses
-    status: int = 0
-    headers: tuple[tuple[str, str], ...] = ()
-    body: bytes | None = None
+    answer: StoredAnswer = StoredAnswer()
 
 
-class Repeat(Enum):
+class OnRepeat(Enum):
     CLAIM = "claim"
     WAIT = "wait"
     STORED = "stored"
@@ -42,22 +50,22 @@ class Repeat(Enum):
     NOT_STORED = "response_not_stored"
 
 
-def on_repeat(record: IdempotencyRecord | None, payload: str, credential: str, writes: bool, now: float) -> Repeat:
+def on_repeat(record: IdempotencyRecord | None, payload: str, credential: str, writes: bool, now: float) -> OnRepeat:
     if record is None:
-        return Repeat.CLAIM
+        return OnRepeat.CLAIM
     if record.credential != credential:
-        return Repeat.OTHER_CALLER
+        return OnRepeat.OTHER_CALLER
     if record.payload != payload:
-        return Repeat.OTHER_PAYLOAD
+        return OnRepeat.OTHER_PAYLOAD
     if record.stage is KeyStage.DONE:
-        return Repeat.STORED if record.body is not None else Repeat.NOT_STORED
+        return OnRepeat.STORED if record.answer.body is not None else OnRepeat.NOT_STORED
     if record.stage is KeyStage.RUNNING and now < record.until:
-        return Repeat.WAIT
-    return Repeat.UNKNOWN if writes or record.stage is KeyStage.UNKNOWN else Repeat.CLAIM
+        return OnRepeat.WAIT
+    return OnRepeat.UNKNOWN if writes or record.stage is KeyStage.UNKNOWN else OnRepeat.CLAIM
 
 
-def after_call(writes: bool, sent: bool, status: int | None, failed: bool) -> KeyStage | None:
-    """The stage that a call leaves its key in, or None to free it. `status` is the tool's, if it answered."""
-    if not sent or status in NO_EFFECT or (failed and not writes):
+def after_call(writes: bool, may_have_run: bool, answered: bool, failed: bool) -> KeyStage | None:
+    """The stage that a call leaves its key in, or None to free it."""
+    if not may_have_run or (failed and not writes):
         return None
-    return KeyStage.UNKNOWN if status is None else KeyStage.DONE
+    return KeyStage.DONE if answered else KeyStage.UNKNOWN

@@ -1,4 +1,4 @@
-"""`/tools/<name>/…`: from a request to a call, through the wrappers, and back."""
+"""`/tools/<name>/…`: from a request to a call, through the layers, and back."""
 
 import asyncio
 import re
@@ -7,18 +7,20 @@ from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import web
+from multidict import CIMultiDict
 
 from proxy.core import ids
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import MAX_NAME
 from proxy.core.values import Action, Outcome
-from proxy.gateway import layers
-from proxy.gateway.call import Answer, Call, Declined, failed
-from proxy.gateway.identity import identify
-from proxy.gateway.lock import with_lock
-from proxy.gateway.send import Sender
+from proxy.gateway.call import Declined, GatewayCall, NoAnswer
+from proxy.gateway.http.answer import HttpAnswer, http_error
+from proxy.gateway.http.identity import identify_call
+from proxy.gateway.http.transport import HttpTransport
+from proxy.gateway.stack import stacked_layers
 from proxy.http import upstream
 from proxy.http.bodies import respond
+from proxy.http.client import HttpClient
 from proxy.ops.request_trace import LARGE
 from proxy.state.runtime import Runtime
 
@@ -29,46 +31,43 @@ _KEY = re.compile(r"[ -~]{1,255}")
 
 class Gateway:
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._sender = runtime, Sender()
-        # From the inside out.
-        through = layers.with_bulkhead(self._sender.send)
-        through = layers.with_rate_limit(through)
-        through = layers.with_retries(through)
-        through = layers.with_breaker(through, runtime.state)
-        through = with_lock(through, runtime)
-        self._through = layers.with_fallback(through)
+        self._runtime, self._layers = runtime, stacked_layers(runtime)
+        self._kept_alive = HttpClient(reports_sending=True)
+        # A kept-alive connection that the service has just closed would leave a write's outcome unknown.
+        self._fresh = HttpClient(reuse=False, reports_sending=True)
 
     async def handle(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
-        call = await self._call(request, body)
+        headers = upstream.passed_on(request.headers)
+        call = await self._call(request, headers, body)
         # A write, or a call that holds a lock, goes on to its end if its caller hangs up.
-        work = self._run(call)
-        ending = await (asyncio.shield(self._runtime.spawn(work)) if call.writes or call.key else work)
-        if isinstance(ending, ProxyError):
-            raise ending
-        return await respond(request, ending.status, ending.headers, ending.body, call.policy.limits)
+        work = self._run(call, headers)
+        answer = await (asyncio.shield(self._runtime.spawn(work)) if call.writes or call.key else work)
+        if isinstance(answer, ProxyError):
+            raise answer
+        return await respond(request, answer.status, answer.headers, answer.body, call.policy.limits)
 
     async def close(self) -> None:
-        await self._sender.close()
+        await self._kept_alive.close()
+        await self._fresh.close()
 
-    async def _run(self, call: Call) -> Answer | ProxyError:
+    async def _run(self, call: GatewayCall, headers: CIMultiDict[str]) -> HttpAnswer | ProxyError:
         telemetry = self._runtime.telemetry
-        span = telemetry.tracer and telemetry.tracer.span(
-            f"toolmend gateway {telemetry.label(call.tool)}", call.headers
-        )
+        span = telemetry.tracer and telemetry.tracer.span(f"toolmend gateway {telemetry.label(call.tool)}", headers)
         if span:
-            span.propagate(call.headers)
-        ending = await self._through(call)
-        result = ending if isinstance(ending, Answer) else ending.error
-        if isinstance(ending, Declined):
-            call.report(ending.error.code)
-        sick = result.status not in (409, 422) and (failed(ending) or "x-toolmend-fallback" in result.headers)
-        outcome = Outcome.TOOL_FAILURE if sick else Outcome.OK if result.status < 400 else Outcome.BAD_ARGUMENTS
-        telemetry.gateway_call(call.tool, result.status, outcome)
+            span.propagate(headers)
+        result = await self._layers(call)
+        answer = http_error(result) if isinstance(result, NoAnswer) else result
+        assert isinstance(answer, HttpAnswer | ProxyError)
+        if isinstance(result, Declined):
+            call.report(result.code)
+        sick = answer.status not in (409, 422) and (result.failed or "x-toolmend-fallback" in answer.headers)
+        outcome = Outcome.TOOL_FAILURE if sick else Outcome.OK if result.succeeded else Outcome.BAD_ARGUMENTS
+        telemetry.gateway_call(call.tool, answer.status, outcome)
         if span:
-            span.end(result if isinstance(result, ProxyError) else None)
-        return result
+            span.end(answer if isinstance(answer, ProxyError) else None)
+        return answer
 
-    async def _call(self, request: web.BaseRequest, body: bytes) -> Call:
+    async def _call(self, request: web.BaseRequest, headers: CIMultiDict[str], body: bytes) -> GatewayCall:
         runtime, policy, found = self._runtime, self._runtime.policy, _PATH.match(request.raw_path)
         assert found
         tool, rest = unquote(found[1]), found[2]
@@ -78,12 +77,11 @@ class Gateway:
         if _leaves(rest.partition("?")[0]):
             raise ProxyError(400, "bad_path", "the path would leave the tool's url")
         rest = rest[1:] if rest.partition("?")[0] == "/" else rest
-        headers = upstream.passed_on(request.headers)
         # In shadow mode the argument holds the model's own value, which two different payments may share.
         argument = rules.idempotency_arg if policy.mode == "enforce" else None
         about = argument, rest.partition("?")[2], headers.get("Content-Type", "")
         zipped = "Content-Encoding" in headers
-        inside = partial(identify, *about, body, zipped, policy.limits)
+        inside = partial(identify_call, *about, body, zipped, policy.limits)
         identity = await asyncio.to_thread(inside) if zipped or len(body) > LARGE else inside()
         key = headers.get("Idempotency-Key") or identity.key
         if key is not None and not _KEY.fullmatch(key):
@@ -98,8 +96,10 @@ class Gateway:
             report("no_key")
         credential = ids.digest(runtime.identify(headers).credential, headers.get("Cookie", ""))
         url = upstream.joined(rules.url, rest)
-        payload, sent = ids.digest(request.method, url.raw_path_qs, identity.payload), asyncio.Event()
-        return Call(tool, rules, policy, request.method, url, headers, body, credential, key, payload, sent, report)
+        payload = ids.digest(request.method, url.raw_path_qs, identity.payload)
+        client = self._fresh if rules.effect == "write" else self._kept_alive
+        transport = HttpTransport(client, request.method, url, headers, body)
+        return GatewayCall(tool, rules, policy, transport, credential, key, payload, report)
 
 
 def _leaves(path: str) -> bool:

@@ -16,12 +16,14 @@ from proxy.http.bodies import inflated
 MAX_PARSED = 100_000
 
 
-class Identity(NamedTuple):
+class CallIdentity(NamedTuple):
     key: str | None
     payload: str
 
 
-def identify(name: str | None, query: str, content_type: str, body: bytes, zipped: bool, limits: Limits) -> Identity:
+def identify_call(
+    name: str | None, query: str, content_type: str, body: bytes, zipped: bool, limits: Limits
+) -> CallIdentity:
     """`name` is the tool's `idempotency_arg`, which it may have forwarded as JSON, in a form or in the query."""
     body = (inflated(body, limits) if zipped else None) or body
     fields = object_of(read_json(body)) if len(body) <= MAX_PARSED else {}
@@ -34,7 +36,7 @@ def identify(name: str | None, query: str, content_type: str, body: bytes, zippe
     # A model that repeats a call may spell its JSON differently, and a client picks a new boundary each time.
     if boundary := re.search(r'boundary="?([^";\s]+)', content_type):
         body = body.replace(exact_json.encode(boundary[1]), b"")
-    return Identity(key, hashlib.sha256(canonical(fields).encode() if fields else body).hexdigest())
+    return CallIdentity(key, hashlib.sha256(canonical(fields).encode() if fields else body).hexdigest())
 
 
 def _found(name: str, body: bytes) -> str | None:

@@ -1,0 +1,1 @@
+"""The gateway for tools that are HTTP services."""

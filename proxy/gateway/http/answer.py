@@ -1,0 +1,53 @@
+"""What an HTTP status means to the layers, and which status the gateway's own errors get."""
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+from multidict import CIMultiDict
+
+from proxy.core.errors import ProxyError
+from proxy.core.resilience.idempotency import StoredAnswer
+from proxy.gateway.call import Declined, KeyConflict, NoAnswer, ToolAnswer
+
+_STATUS_OF_CODE = {"other_payload": 422, "rate_limited": 429}
+_STATUS_OF_KIND = ((KeyConflict, 409), (Declined, 503), (NoAnswer, 502))
+
+
+@dataclass(frozen=True)
+class HttpAnswer(ToolAnswer):
+    status: int
+    headers: CIMultiDict[str]
+    body: bytes
+
+    @property
+    def failed(self) -> bool:
+        return self.status >= 500 or self.status in (408, 429)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status < 400
+
+    @property
+    def may_have_run(self) -> bool:
+        return self.status not in (401, 403, 429)
+
+    @property
+    def retry_after(self) -> float:
+        written = self.headers.get("Retry-After", "")
+        with contextlib.suppress(ValueError, OverflowError):
+            return float(written) if written[:1].isdigit() else parsedate_to_datetime(written).timestamp() - time.time()
+        return 0
+
+    def stored(self) -> StoredAnswer:
+        headers = tuple((name, value) for name, value in self.headers.items() if name.lower() != "set-cookie")
+        return StoredAnswer(self.status, headers, self.body)
+
+
+def http_error(why: NoAnswer) -> ProxyError:
+    usual = next(status for kind, status in _STATUS_OF_KIND if isinstance(why, kind))
+    status = 504 if why.timed_out else _STATUS_OF_CODE.get(why.code, usual)
+    headers = {"Retry-After": str(math.ceil(why.retry_after))} if why.retry_after else None
+    return ProxyError(status, why.code, why.message, headers)

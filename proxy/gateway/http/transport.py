@@ -1,0 +1,49 @@
+"""A call's way to an HTTP service."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy.core import exact_json
+from proxy.core.policy.settings import Fallback
+from proxy.core.resilience.idempotency import StoredAnswer
+from proxy.gateway.call import CallResult, GatewayCall
+from proxy.gateway.http.answer import HttpAnswer
+from proxy.http import upstream
+from proxy.http.client import HttpClient, Incoming
+
+
+@dataclass(frozen=True)
+class HttpTransport:
+    client: HttpClient
+    method: str
+    url: URL
+    headers: CIMultiDict[str]
+    body: bytes
+
+    async def send(self, call: GatewayCall, on_sending: Callable[[], None]) -> CallResult:
+        try:
+            incoming = await self.client.request(self.method, self.url, self.headers, self.body, on_sending=on_sending)
+            with incoming:
+                return await _read(call, incoming)
+        except upstream.FAILURES as failure:
+            raise ConnectionError from failure
+
+    def repeated(self, stored: StoredAnswer) -> HttpAnswer:
+        headers = CIMultiDict((*stored.metadata, ("x-toolmend-repeat", "true")))
+        return HttpAnswer(stored.code, headers, stored.body or b"")
+
+    def fallback(self, fallback: Fallback) -> HttpAnswer:
+        headers = CIMultiDict({"Content-Type": fallback.content_type, "x-toolmend-fallback": "true"})
+        return HttpAnswer(fallback.status, headers, exact_json.encode(fallback.body))
+
+
+async def _read(call: GatewayCall, incoming: Incoming) -> CallResult:
+    body = bytearray()
+    while chunk := await incoming.content.readany():
+        body += chunk
+        if len(body) > call.policy.limits.max_body:
+            return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+    return HttpAnswer(incoming.status, upstream.passed_on(incoming.headers), bytes(body))

@@ -1,0 +1,115 @@
+"""The idempotency lock: the rules of `core.resilience.idempotency`, carried out on a store."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+
+from proxy.core import ids
+from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, OnRepeat, StoredAnswer, after_call, on_repeat
+from proxy.gateway.call import CallResult, GatewayCall, KeyConflict, KeyUnchecked, Layer, ToolAnswer
+from proxy.gateway.record_format import read_record, write_record
+from proxy.state.runtime import Runtime
+from proxy.state.stores.base import StoreUnavailable, key
+
+KEEP = 24 * 3600
+MAX_WAIT = 5.0  # for a call with the same key that is still in flight
+PERSIST = 300  # how long the end of a call is offered to a store that is down
+_CONFLICTS = {
+    OnRepeat.WAIT: ("in_flight", "a call with this idempotency key is still in flight"),
+    OnRepeat.OTHER_PAYLOAD: ("other_payload", "this idempotency key was used with another request"),
+    OnRepeat.OTHER_CALLER: ("other_caller", "this idempotency key was used with another credential"),
+    OnRepeat.UNKNOWN: ("outcome_unknown", "the write with this idempotency key may have happened; it is not run again"),
+    OnRepeat.NOT_STORED: ("response_not_stored", "the call with this key ran, but its response was too large to keep"),
+}
+
+
+def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
+    store = runtime.store
+
+    async def layer(call: GatewayCall) -> CallResult:
+        if call.key is None:
+            return await inner(call)
+        name = key("write", ids.digest(call.tool, call.key))
+        try:
+            claim = await claimed(call, name)
+        except StoreUnavailable as why:
+            if not call.writes:
+                return await inner(call)
+            return KeyUnchecked("store_unavailable", f"{why}, so the write was not sent", retry_after=1)
+        if not isinstance(claim, IdempotencyRecord):
+            return claim
+        try:
+            result = await inner(call)
+        except asyncio.CancelledError:  # the proxy is stopping
+            may_have_run = call.writes and call.sent.is_set()
+            await settled(name, claim, claim._replace(stage=KeyStage.UNKNOWN) if may_have_run else None)
+            raise
+        if not await settled(name, claim, after := _after(call, claim, result)):
+            runtime.spawn(persist(name, claim, after))
+        return result
+
+    async def claimed(call: GatewayCall, name: str) -> IdempotencyRecord | CallResult:
+        patience, pause, found = time.monotonic() + min(MAX_WAIT, call.rules.timeout), 0.01, None
+        while True:
+            record = read_record(found) if found else None
+            repeat = on_repeat(record, call.payload, call.credential, call.writes, time.time())
+            if repeat is OnRepeat.CLAIM:
+                claim = IdempotencyRecord(
+                    KeyStage.RUNNING, call.payload, call.credential, secrets.token_hex(8), time.time() + _longest(call)
+                )
+                try:
+                    if await store.swap(name, found, write_record(claim), KEEP):
+                        return claim
+                except StoreUnavailable as why:
+                    if why.unsure:
+                        runtime.spawn(persist(name, claim, None))  # the claim may yet land, with nothing sent
+                    raise
+            elif record and repeat is OnRepeat.STORED:
+                call.report("repeat")
+                return call.transport.repeated(record.answer)
+            elif repeat is not OnRepeat.WAIT or time.monotonic() >= patience:
+                return KeyConflict(*_CONFLICTS[repeat])
+            else:
+                await asyncio.sleep(pause := min(pause * 2, 0.25))
+            (found,) = await store.get([name])
+
+    async def settled(name: str, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> bool:
+        # A store with no room for the answer may still have room for the fact that the call ran.
+        for record in (after, _without_body(after)) if after and not store.remote else (after,):
+            with contextlib.suppress(StoreUnavailable):
+                await store.swap(name, write_record(claim), record and write_record(record), KEEP)
+                return True
+        return False
+
+    async def persist(name: str, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> None:
+        for _ in range(PERSIST * 2):
+            await asyncio.sleep(0.5)
+            if await settled(name, claim, after):
+                return
+
+    return layer
+
+
+def _after(call: GatewayCall, claim: IdempotencyRecord, result: CallResult) -> IdempotencyRecord | None:
+    stage = after_call(call.writes, result.may_have_run, isinstance(result, ToolAnswer), result.failed)
+    if stage is None:
+        return None
+    if not isinstance(result, ToolAnswer):
+        return claim._replace(stage=stage)
+    done = claim._replace(stage=stage, answer=result.stored())
+    if done.answer.size <= call.policy.limits.max_stored_response:
+        return done
+    return _without_body(done) if call.writes else None
+
+
+def _without_body(record: IdempotencyRecord) -> IdempotencyRecord:
+    return record._replace(answer=StoredAnswer(record.answer.code))
+
+
+def _longest(call: GatewayCall) -> float:
+    """How long a call can take: each attempt may queue, run and back off."""
+    rules = call.rules
+    attempt = rules.timeout * (2 if rules.max_concurrent else 1)
+    pause = min(rules.retry.wait * rules.retry.multiplier**rules.retry.attempts, rules.retry.max_wait)
+    return rules.retry.attempts * (attempt + (pause if call.writes else rules.retry.max_wait))

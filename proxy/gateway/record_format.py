@@ -1,0 +1,22 @@
+"""An idempotency record in the store: a line of JSON, then the answer's body. Replicas of other releases read it."""
+
+import json
+
+from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, StoredAnswer
+
+
+def write_record(record: IdempotencyRecord) -> bytes:
+    head = record._asdict()
+    answer = head.pop("answer")
+    head |= {"status": answer.code, "headers": answer.metadata, "body": answer.body is not None}
+    return json.dumps(head, separators=(",", ":")).encode() + b"\n" + (answer.body or b"")
+
+
+def read_record(written: bytes) -> IdempotencyRecord:
+    line, _, body = written.partition(b"\n")
+    head = json.loads(line)
+    metadata = tuple((name, value) for name, value in head["headers"])
+    answer = StoredAnswer(head["status"], metadata, body if head["body"] else None)
+    return IdempotencyRecord(
+        KeyStage(head["stage"]), head["payload"], head["credential"], head["holder"], head["until"], answer
+    )
