@@ -54,7 +54,12 @@ def test_a_layer_imports_only_what_its_row_allows(layer):
     assert [one for one in found if within(one[1], ("proxy", *banned)) and not within(one[1], allowed)] == []
 
 
-@pytest.mark.parametrize("tree", ["tests"])
+def test_the_gateways_layers_know_no_transport():
+    transport = ("aiohttp", "multidict", "yarl", "proxy.http", "proxy.gateway.http")
+    assert [one for one in imports("proxy/gateway/*.py") if within(one[1], transport)] == []
+
+
+@pytest.mark.parametrize("tree", ["proxy", "tests"])
 def test_nothing_private_is_imported_from_a_library(tree):
     def private(name):
         return any(part.startswith("_") and not part.endswith("__") for part in name.split("."))
