@@ -9,7 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from proxy.ops.telemetry import MAX_LABELS
 from tests.rig import ROOT, missing, program, wire
 from tests.rig.servers import Proxy, answering, until
-from tests.rig.talk import DOWN, SLOPPY, Talk, use
+from tests.rig.talk import DOWN, Talk, use
+from tests.rig.wire import call
 
 HOSTILE = 'a"b\nc=d \x1b[31m{x}\\'
 
@@ -77,7 +78,7 @@ async def test_spans_join_the_callers_trace(provider, mode):
         return await answering(200, b"")(request)
 
     provider.backend = collect
-    provider.play(SLOPPY)
+    provider.play(call("Get-Weather", {"city": "Paris", "days": "3"}))
     async with Proxy(f"{provider.url}/v1", {"mode": mode, "tracing": {"endpoint": f"{provider.url}/backend"}}) as proxy:
         await Talk(proxy.url).ask(extra_headers={"traceparent": parent})
         proxy.process.terminate()

@@ -22,7 +22,7 @@ def seeds(target):
     return {
         "repairer": [str(one.get("arguments")).encode() for one in made]
         + [b'{"n": "1.5", "i": "2", "a": "[1]", "s": 1}'],
-        "leaks": [(message.get("content") or "").encode() for message in messages],
+        "scanner": [(message.get("content") or "").encode() for message in messages],
         "events": [b"".join(wire.chat_events(case["deltas"])) for case in cases("streams")]
         + [b"".join(wire.response_events(wire.response(say), 80)) for say in says],
         "truncation": [str(case["content"]).encode() for case in cases("outcomes")]
