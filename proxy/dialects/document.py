@@ -21,7 +21,7 @@ from proxy.dialects.base import Json, NotInspected
 MAX_FIELDS = 1000
 MAX_ENTRIES = 100_000
 MAX_STRUCTURE = 4_000_000  # characters outside strings, which cost far more to parse than those inside
-CACHE_BYTES = 6_000_000
+CACHE_BYTES = 4_000_000
 _KEY_CHARS = 128
 
 _FIELD = re.compile(r'[ \t\r\n]*([{,])[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')

@@ -15,6 +15,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 MAX_HEADER = 65_536
+AUTOMATIC_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
+_DROPPED = (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError)
 _WHILE_CONNECTING = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
@@ -65,7 +67,6 @@ class HttpClient:
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
             cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             timeout=aiohttp.ClientTimeout(sock_connect=30),
             max_line_size=MAX_HEADER,
             max_field_size=MAX_HEADER,
@@ -82,16 +83,28 @@ class HttpClient:
         on_sending: Callable[[], None] | None = None,
     ) -> Incoming:
         """Send, and wait for the answer's headers. `on_sending` is called once connected, before the first byte."""
-        response = await self.session.request(
-            method,
-            url,
-            data=body or None,
-            allow_redirects=False,
-            auto_decompress=inflate,
-            proxy=egress_proxy(url),
-            middlewares=(partial(_send_once, headers),),
-            trace_request_ctx=on_sending,
-        )
+        # The usual request needs neither precaution, and together they cost a twentieth of it.
+        usual = method == "POST" and all(map(headers.__contains__, AUTOMATIC_HEADERS)) and not _repeats(headers)
+        try:
+            response = await self.session.request(
+                method,
+                url,
+                data=body or None,
+                headers=headers if usual else None,
+                skip_auto_headers=None if usual else AUTOMATIC_HEADERS,
+                middlewares=None if usual else (partial(_send_once, headers),),
+                allow_redirects=False,
+                auto_decompress=inflate,
+                proxy=egress_proxy(url),
+                trace_request_ctx=on_sending,
+            )
+        except _WHILE_CONNECTING as failure:
+            cause = failure.os_error if isinstance(failure, aiohttp.ClientConnectorError) else failure
+            raise NotConnected(getattr(cause, "strerror", None) or type(cause).__name__) from None
+        except _DROPPED as failure:
+            raise ConnectionLost from failure
+        except aiohttp.ClientResponseError as failure:
+            raise NotHttp from failure
         return Incoming(response)
 
     async def close(self) -> None:
@@ -101,8 +114,7 @@ class HttpClient:
 async def _send_once(
     headers: CIMultiDict[str], request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    # Given to the session, a header that is repeated in another case would be lost, and Authorization would
-    # clash with a password in the URL.
+    # Given to the session, a header that is repeated in another case would be lost.
     of_this_hop = request.headers.copy()
     request.headers.extend(headers)
     request.headers.update(of_this_hop)
@@ -110,13 +122,14 @@ async def _send_once(
         request.headers.popall("Content-Length", None)
     try:
         return await send(request)
-    except _WHILE_CONNECTING as failure:
-        cause = failure.os_error if isinstance(failure, aiohttp.ClientConnectorError) else failure
-        raise NotConnected(getattr(cause, "strerror", None) or type(cause).__name__) from None
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as failure:
-        raise ConnectionLost from failure  # on either of those, the session would send the request again
-    except aiohttp.ClientResponseError as failure:
-        raise NotHttp from failure
+    except _WHILE_CONNECTING:
+        raise
+    except _DROPPED as failure:
+        raise ConnectionLost from failure  # or else the session would send the request again
+
+
+def _repeats(headers: CIMultiDict[str]) -> bool:
+    return len(set(map(str.lower, headers))) < len(headers)
 
 
 async def _report_sending(_session: aiohttp.ClientSession, context: SimpleNamespace, _sent: object) -> None:
