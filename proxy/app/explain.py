@@ -1,7 +1,6 @@
 """`toolmend explain`: what the proxy would do with a saved request or reply. It uses no network and no state."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +8,8 @@ from proxy.core import exact_json
 from proxy.core.loop.rules import next_step
 from proxy.core.loop.steps import AnswerLocally, Deliver, Fail, Send
 from proxy.core.policy.settings import Policy
-from proxy.core.values import Accept, Action, Message, ModelReply, Outcome, ToolCall, ToolResult
+from proxy.core.text_calls.scanner import read_reasoning
+from proxy.core.values import Accept, Action, Message, ModelReply, Outcome, ToolCall, ToolResult, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import Dialect, WireRequest
 from proxy.dialects.registry import CHAT, DIALECTS
@@ -81,7 +81,8 @@ def _request(saved: Json, policy: Policy) -> Iterator[str]:
     history, context = prepare_offline(wire, policy)
     step = next_step(context, ())
     yield f"A request that declares {len(wire.request.toolset.tools)} tool(s). Breakers are taken to be closed."
-    for call, _, outcome, _ in history.review.fresh:
+    for run in history.review.fresh:
+        call, outcome = run.call, run.outcome
         yield f"result: {call.name} ({call.id}) counts as {outcome}"
         if outcome is Outcome.TOOL_FAILURE and policy.rules(call.name).effect == "write":
             yield "  no replay: the policy does not give it effect: read or idempotent"
@@ -105,7 +106,11 @@ def _request(saved: Json, policy: Policy) -> Iterator[str]:
 
 
 def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, policy: Policy) -> Iterator[str]:
-    signed = (dialect for dialect in DIALECTS.values() if re.search(dialect.reply_sign, content))
+    signed = (
+        dialect
+        for dialect in DIALECTS.values()
+        if dialect.reply_field in saved or (streamed and dialect.event_sign in content)
+    )
     dialect = _dialect_of(request) if request else next(signed, CHAT)
     tools = request.get("tools") if request else objects_in(saved.get("tools")) or [_UNNAMED]
     if not tools:
@@ -142,7 +147,9 @@ def _delivered(verdict: Accept | None) -> list[str]:
 
 
 def _any_tools(replies: Sequence[ModelReply]) -> list[Json]:
-    calls = [call for one in replies for call in (*one.calls, *(one.text_calls.calls if one.text_calls else ()))]
+    any_tool = ToolSet({_UNNAMED["name"]: None})
+    found = [one.text_calls or read_reasoning(one.reasoning, one.stop, any_tool, lift=True) for one in replies]
+    calls = [call for holder in (*replies, *filter(None, found)) for call in holder.calls]
     return [{"type": "custom" if call.opaque else "function", "name": call.name} for call in calls]
 
 

@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 from typing import Any, NoReturn
 
+import msgspec
 import orjson
 
 
@@ -13,7 +14,7 @@ def _refuse(constant: str) -> NoReturn:
 
 DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse)
 UNREADABLE = (ValueError, ArithmeticError, RecursionError)
-loads = DECODER.decode
+_quick = msgspec.json.Decoder(float_hook=Decimal).decode
 _scalar = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -21,6 +22,13 @@ class Verbatim(str):
     """JSON text that `dumps` writes as it is."""
 
     __slots__ = ()
+
+
+def loads(text: str | bytes) -> Any:
+    try:
+        return _quick(str(text) if isinstance(text, Verbatim) else text)
+    except ValueError:  # it may only be a lone surrogate, which a model may write
+        return DECODER.decode(text if isinstance(text, str) else text.decode())
 
 
 def dumps(value: Any) -> str:

@@ -1,15 +1,16 @@
 """The values that dialects and decisions exchange.
 
-They are named tuples, which are immutable and several times cheaper to build than frozen dataclasses.
 A `source` is the wire form that a value was read from. Only its dialect looks inside, and a value that
 the proxy made up has none.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, StrEnum
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 from proxy.core.calls.schema import Schema
+from proxy.core.value import Value
 
 
 class Outcome(StrEnum):
@@ -18,14 +19,14 @@ class Outcome(StrEnum):
     BAD_ARGUMENTS = "bad_arguments"
 
 
-class ResultReading(NamedTuple):
+class ResultReading(Value, frozen=True):
     """What a result's text says, whichever tool gave it."""
 
     outcome: Outcome
     about_tool: bool = False  # it speaks of the tool itself, so it can't be the output of the user's code
 
 
-class ToolCall(NamedTuple):
+class ToolCall(Value, frozen=True):
     id: str
     name: str
     arguments: str
@@ -33,7 +34,7 @@ class ToolCall(NamedTuple):
     opaque: bool = False  # to a custom tool or one in a namespace, so its arguments are never judged
 
 
-class ToolResult(NamedTuple):
+class ToolResult(Value, frozen=True):
     call_id: str
     text: str
     reading: ResultReading = ResultReading(Outcome.OK)
@@ -43,7 +44,7 @@ class ToolResult(NamedTuple):
     orphan: bool = False  # it answers no call, so it is written as a user's message
 
 
-class Turn(NamedTuple):
+class Turn(Value, frozen=True):
     """One reply of the model in a history."""
 
     calls: tuple[ToolCall, ...] = ()
@@ -55,7 +56,7 @@ class Turn(NamedTuple):
     malformed: bool = False  # an empty call list, or arguments that are not a JSON object in a string
 
 
-class Message(NamedTuple):
+class Message(Value, frozen=True):
     role: str
     text: str = ""  # set only on messages that the proxy writes
     source: Any = None
@@ -66,7 +67,7 @@ class Message(NamedTuple):
 Entry = Message | Turn | ToolResult
 
 
-class ToolSet(NamedTuple):
+class ToolSet(Value, frozen=True):
     """The tools that a request declares, and what its caller allows the model to do with them."""
 
     tools: Mapping[str, Schema | None]  # None for a tool that takes free text
@@ -77,7 +78,7 @@ class ToolSet(NamedTuple):
     wants_format: bool = False  # a reply that is all JSON is the answer, not a call
 
 
-class ModelRequest(NamedTuple):
+class ModelRequest(Value, frozen=True):
     """A request, whichever API it came by."""
 
     history: list[Entry]
@@ -96,7 +97,7 @@ class StopReason(Enum):
     REFUSED = "refused"  # by the model or a content filter
 
 
-class TextCalls(NamedTuple):
+class TextCalls(Value, frozen=True):
     """The end of a text, which holds calls in a model's own syntax."""
 
     text: str
@@ -105,7 +106,7 @@ class TextCalls(NamedTuple):
     fault: str | None = None
 
 
-class ModelReply(NamedTuple):
+class ModelReply(Value, frozen=True):
     """A reply as the model gave it."""
 
     calls: tuple[ToolCall, ...] = ()
@@ -131,13 +132,13 @@ class Remedy(StrEnum):
 WIRE_REMEDIES = frozenset({Remedy.LONE_REASONING})
 
 
-class ProviderError(NamedTuple):
+class ProviderError(Value, frozen=True):
     status: int  # 200 if it came in place of a reply, or inside a stream
     remedies: frozenset[Remedy] = frozenset()
     source: Any = None
 
 
-class Action(NamedTuple):
+class Action(Value, frozen=True):
     """Something the proxy did. It holds no content, so it may be logged."""
 
     kind: str
@@ -145,20 +146,24 @@ class Action(NamedTuple):
     tool: str = ""
 
 
-class Accept(NamedTuple):
+class Accept(Value, frozen=True):
     calls: tuple[ToolCall, ...]
     actions: tuple[Action, ...] = ()  # none: the reply goes out as it came
     lifted: bool = False  # the calls were in the text, and are taken out of it
     text: str = ""  # what the proxy says in the model's place
 
 
-class Problem(NamedTuple):
+def changes_anything(verdicts: Sequence[Accept | None]) -> bool:
+    return any(map(attrgetter("actions"), filter(None, verdicts)))
+
+
+class Problem(Value, frozen=True):
     rule: str
     tool: str
     detail: str  # for the model alone, since it may quote arguments
 
 
-class Reject(NamedTuple):
+class Reject(Value, frozen=True):
     calls: tuple[ToolCall, ...]
     problems: tuple[Problem | None, ...]  # one for each call, or a single one if there is no call
 

@@ -33,8 +33,8 @@ def _error_in(body: Any) -> Json:
 def _may_help(remedy: Remedy, wire: WireRequest, sent: Send) -> bool:
     if remedy not in WIRE_REMEDIES:
         return True
-    rewritten = sent._replace(history=list(sent.history))  # so that layout makes no difference
-    return wire.write(rewritten._replace(remedies=frozenset({remedy}))) != wire.write(rewritten)
+    rewritten = sent.replace(history=list(sent.history))  # so that layout makes no difference
+    return wire.write(rewritten.replace(remedies=frozenset({remedy}))) != wire.write(rewritten)
 
 
 def _malformed_reply(error: Json, arrived: tuple[ModelReply, ...], toolset: ToolSet, lift: bool) -> ModelReply:
@@ -44,5 +44,5 @@ def _malformed_reply(error: Json, arrived: tuple[ModelReply, ...], toolset: Tool
     lift = lift and not begun.calls and not begun.text_calls
     found = (form.search(text_of(error.get(field))) for field, form in quirks.RAW_TEXTS)
     raw = next((one[1] for one in found if one), "")
-    text_calls = read_text(raw, StopReason.COMPLETE, toolset._replace(wants_format=False), lift) if raw else None
+    text_calls = read_text(raw, StopReason.COMPLETE, toolset.replace(wants_format=False), lift) if raw else None
     return ModelReply((), StopReason.COMPLETE, True, text_calls, ("provider_error",), begun.text, "", begun.source)

@@ -1,18 +1,18 @@
 """What every dialect builds on: JSON that may have any shape, and what is kept of a stored conversation."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxy.core.history.review import HistorySummary
+from proxy.core.value import Value
 
 Json = dict[str, Any]
-NO_FIELDS: Json = {}  # a default; nothing is ever put into it
 
 
 class NotInspected(Exception):
     """The body is relayed as it is. The message is a fixed word, fit for a metric label."""
 
 
-class ConversationRecord(NamedTuple):
+class ConversationRecord(Value, frozen=True):
     """How a conversation that the provider stores goes on from one reply."""
 
     summary: HistorySummary = HistorySummary()

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from proxy.core.errors import ProxyError
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.steps import Send
-from proxy.core.values import Accept, Entry, ModelReply, ModelRequest, ToolCall, ToolSet
+from proxy.core.value import Value
+from proxy.core.values import Accept, Entry, ModelReply, ModelRequest, ToolSet
 from proxy.dialects.base import ConversationRecord, Json
 
 
-class ReceivedReply(NamedTuple):
+class ReceivedReply(Value, frozen=True):
     choices: tuple[ModelReply, ...]
     error: Any = None  # as the provider wrote it, in place of a reply or inside its stream
     usage: Any = None
@@ -61,18 +62,18 @@ class WireRequest(ABC):
         return
 
     def record_of(
-        self, writer: Any, made: Sequence[ToolCall], history: list[Entry], before: HistorySummary, after: HistorySummary
+        self, writer: Any, reply: ModelReply | None, history: list[Entry], before: HistorySummary, after: HistorySummary
     ) -> tuple[str, ConversationRecord] | None:
-        """What to remember once the reply is written, and under which name. `made` are the model's own calls."""
+        """What to remember once the reply is written, and under which name."""
         return None
 
 
-class ReplyFormat(NamedTuple):
+class ReplyFormat(Value, frozen=True):
     reader: Callable[[Any, ToolSet, bool], ReplyReader]  # from the writer, the tools, and whether to lift calls
     writer: Callable[[Json], ReplyWriter]  # from the request's fields
 
 
-class Dialect(NamedTuple):
+class Dialect(Value, frozen=True):
     path: str  # after /v1/
     error_body: Callable[[ProxyError], Json]
     read_request: Callable[[bytes], WireRequest]  # raises NotInspected
@@ -80,7 +81,8 @@ class Dialect(NamedTuple):
     streamed: ReplyFormat
     # For `toolmend explain`, which has a file and no route:
     history_field: str
-    reply_sign: bytes  # a pattern that only its replies and streams hold
+    reply_field: str  # that only its replies have
+    event_sign: bytes  # that only its streams hold
 
     def reply_format(self, request: ModelRequest) -> ReplyFormat:
         return self.streamed if request.stream else self.whole

@@ -78,7 +78,7 @@ def checksum(raw: str) -> int:
 def read_json(body: bytes) -> Any:
     """The value, or None if there is none."""
     try:
-        return exact_json.loads(bounded(body.decode()))
+        return exact_json.loads(body if len(body) <= MAX_STRUCTURE else bounded(body.decode()))
     except exact_json.UNREADABLE:
         return None
 
@@ -113,6 +113,17 @@ def _items(text: str, start: int, read: Read) -> tuple[list[Any], int]:
     raise ValueError("not a JSON list, or too long a one")
 
 
+def _value_at(text: str, start: int) -> tuple[Any, int]:
+    """An object with no brace inside shows where it ends, and so can go to the quicker parser."""
+    end = text.find("}", start) + 1 if text.startswith("{", start) else 0
+    if end and text.find("{", start + 1, end) < 0:
+        try:
+            return exact_json.loads(text[start:end]), end
+        except ValueError:  # that brace was in a string
+            pass
+    return _scan(text, start)
+
+
 def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     key = read, text[start : start + _KEY_CHARS].partition("}")[0]
     try:
@@ -121,7 +132,7 @@ def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
             return part, start + len(raw)
     except KeyError:
         pass
-    value, end = _scan(text, start)
+    value, end = _value_at(text, start)
     if not isinstance(value, dict | list):
         raise ValueError("not a JSON object")
     raw = Verbatim(text[start:end])

@@ -1,12 +1,13 @@
 """What particular providers do. A new quirk is a row here."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from proxy.core.value import Value
 from proxy.core.values import Remedy, StopReason
 
 
-class ErrorQuirk(NamedTuple):
+class ErrorQuirk(Value, frozen=True):
     provider: str
     field: Literal["code", "message"]
     sign: re.Pattern[str]

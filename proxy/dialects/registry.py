@@ -18,7 +18,8 @@ CHAT = Dialect(
     whole=ReplyFormat(ChatReader, ChatWriter),
     streamed=ReplyFormat(ChatStreamReader, ChatStreamWriter),
     history_field="messages",
-    reply_sign=rb'"choices"\s*:',
+    reply_field="choices",
+    event_sign=b'"chat.completion',
 )
 RESPONSES = Dialect(
     path="responses",
@@ -27,6 +28,7 @@ RESPONSES = Dialect(
     whole=ReplyFormat(ResponseReader, ResponseWriter),
     streamed=ReplyFormat(ResponseStreamReader, ResponseStreamWriter),
     history_field="input",
-    reply_sign=rb'"output"\s*:|"response\.',
+    reply_field="output",
+    event_sign=b'"response.',
 )
 DIALECTS = {dialect.path: dialect for dialect in (CHAT, RESPONSES)}

@@ -7,8 +7,9 @@ from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
 from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail
-from proxy.core.values import Accept, Entry, ToolCall
+from proxy.core.values import Accept, Entry, ModelReply, ToolCall
 from proxy.dialects.usage import total_usage
+from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.inbound import Inbound
 from proxy.exchange.prepare import PreparedRequest
 from proxy.exchange.receive import UpstreamReply
@@ -22,18 +23,18 @@ from proxy.http.relay import pass_on
 class ClientReply:
     def __init__(self, inbound: Inbound, prepared: PreparedRequest) -> None:
         self._inbound, self._prepared, self._request = inbound, prepared, prepared.wire.request
-        self._upstream: UpstreamReply | None = None  # the provider's reply that is in hand
+        self._in_hand: UpstreamReply | None = None  # the provider's reply that is in hand
         self.writer = inbound.dialect.reply_format(self._request).writer(prepared.wire.fields)
         self.stream = ClientStream(inbound.http, inbound.policy.limits, keep_alive=True)
 
     @property
     def begun(self) -> bool:
         """Whether it is too late to just relay the request."""
-        return self.stream.is_open or self._upstream is not None
+        return self.stream.is_open or self._in_hand is not None
 
-    async def follow(self, reply: UpstreamReply) -> None:
-        """Take up the provider's next reply. The first that streams opens the client's stream."""
-        self._upstream = reply
+    async def take_up(self, reply: UpstreamReply) -> None:
+        """Hold the provider's next reply. The first that streams opens the client's stream."""
+        self._in_hand = reply
         if reply.streamed and reply.reader and not self.stream.is_open:
             await self.stream.open(200, self._with_actions(reply.headers()))
 
@@ -45,33 +46,31 @@ class ClientReply:
 
     async def answer_locally(self, step: AnswerLocally) -> web.StreamResponse:
         body = self.writer.deliver(None, [Accept(step.calls, step.actions)], None)
-        await self._remember(self._request.history, (), step.calls)
+        await self._remember(self._request.history, None, step.calls)
         return await self._finish(200, CIMultiDict(), body)
 
     async def deliver(self, step: Deliver, attempts: Sequence[Attempt]) -> web.StreamResponse:
-        reply, last, verdicts = self._upstream, attempts[-1], step.verdicts
+        reply, last, verdicts = self._in_hand, attempts[-1], step.verdicts
         assert reply
         usage = total_usage(attempts, self._inbound.policy.repair.usage)
         write = self.writer.deliver
-        body = await self._inbound.trace.in_thread_if_large(reply.weight, write, last.source, verdicts, usage)
+        body = await self._inbound.trace.in_thread_if_large(reply.work_size, write, last.source, verdicts, usage)
         if reply.broken and not any(verdict and (verdict.calls or verdict.text) for verdict in verdicts):
             await self.stream.send(body)
             return self.stream.cut()
-        await self._remember(
-            self._prepared.context.history, last.replies[0].calls, verdicts[0].calls if verdicts[0] else ()
-        )
+        await self._remember(self._prepared.context.history, last.replies[0], verdicts[0].calls if verdicts[0] else ())
         return await self._finish(200, reply.headers() if reply.status == 200 else CIMultiDict(), body)
 
     async def fail(self, step: Fail, attempts: Sequence[Attempt]) -> web.StreamResponse:
         if step.error:
             if attempts:
-                await self._remember(self._prepared.context.history, attempts[-1].replies[0].calls, ())
+                await self._remember(self._prepared.context.history, attempts[-1].replies[0], ())
             raise step.error
-        reply, last = self._upstream, attempts[-1]
+        reply, last = self._in_hand, attempts[-1]
         assert reply and reply.reader and last.error
         if reply.status == 200:
-            body = self.writer.fail(last.source, None)
-        elif self.stream.is_open:
+            body = self.writer.fail(last.source, None)  # the error is in the reply's own bytes
+        elif self.stream.is_open:  # too late for its status, so it becomes an event
             body = self.writer.fail(None, last.error.source or {"message": f"the upstream answered {reply.status}"})
         else:
             body = reply.reader.unsent()
@@ -85,7 +84,7 @@ class ClientReply:
         raise error
 
     async def pass_unjudged(self) -> web.StreamResponse:
-        reply = self._upstream
+        reply = self._in_hand
         assert reply
         if self.stream.is_open:
             why = f"the upstream answered a re-prompt with {reply.status} and no stream"
@@ -96,7 +95,7 @@ class ClientReply:
 
     async def pass_rest(self) -> web.StreamResponse:
         """After a fault: what the client lacks of the reply in hand, as the provider gave it."""
-        reply = self._upstream
+        reply = self._in_hand
         if not (reply and reply.reader) or reply.streamed != self.stream.is_open:
             raise ProxyError(502, "upstream_failed", "inspection failed between two attempts")
         if not reply.streamed:
@@ -111,14 +110,15 @@ class ClientReply:
         self.stream.close()
 
     def _release(self) -> None:
-        if self._upstream:
-            self._upstream.response.release()
-            self._upstream = None
+        if self._in_hand:
+            self._in_hand.response.release()
+            self._in_hand = None
 
-    async def _remember(self, history: list[Entry], made: Sequence[ToolCall], calls: tuple[ToolCall, ...]) -> None:
-        await remember_calls(self._inbound, self._prepared, calls)
-        if self._prepared.wire.remembered:
-            await remember_conversation(self._inbound, self._prepared, self.writer, history, made, calls)
+    async def _remember(self, history: list[Entry], reply: ModelReply | None, calls: tuple[ToolCall, ...]) -> None:
+        with FaultBoundary(self._inbound.trace):  # the verdict stands, whatever becomes of this
+            await remember_calls(self._inbound, self._prepared, calls)
+            if self._prepared.wire.remembered:
+                await remember_conversation(self._inbound, self._prepared, self.writer, history, reply, calls)
 
     async def _finish(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
         if self.stream.is_open:

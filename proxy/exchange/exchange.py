@@ -2,14 +2,16 @@
 
 1. prepare.py reads it, brings its history into shape, and counts its fresh results.
 2. `next_step`, a pure function, is asked what to do, and that is done, until the client has its reply:
-     Send           send.py asks the model. receive.py reads the reply into one more attempt, and lets its text
-                    through as it comes.
+     Send           send.py asks the model: at first, again after a bad reply, or with a healed history.
+                    receive.py reads the reply into one more attempt, and lets its text through as it comes.
+                    A reply with nothing to judge, as to a request with no tools, is relayed.
      AnswerLocally  The agent gets calls that the model was not asked for.
-     Deliver        deliver.py gives the agent the last reply, mended as the verdicts say.
+     Deliver        deliver.py gives the agent the last reply, mended as the verdicts say, and
+                    remember.py keeps what later requests need.
      Fail           The agent gets an error: ours, or the provider's.
-3. If any of that raises, the fault boundary logs it, and the client gets what it would have with no proxy.
+3. If any of that raises, the fault boundary logs it, and the request or the reply in hand is relayed.
 
-In shadow mode shadow.py takes over after step 1.
+In shadow mode shadow.py takes over after step 1, and offline.py runs step 2 on a copy of the reply.
 """
 
 import asyncio
@@ -34,27 +36,28 @@ from proxy.state.runtime import Runtime
 
 async def inspect(runtime: Runtime, request: web.BaseRequest, body: bytes, dialect: Dialect) -> web.StreamResponse:
     with RequestTrace(runtime.telemetry, request.headers) as trace:
-        inbound, client = Inbound(runtime, runtime.policy, dialect, request, body, trace), None
+        inbound, answer = Inbound(runtime, runtime.policy, dialect, request, body, trace), None
         try:
             with FaultBoundary(trace):
                 prepared = await prepare(inbound)
                 if inbound.policy.mode == "shadow":
                     return await shadow(inbound, prepared)
-                client = ClientReply(inbound, prepared)
-                return await _run(inbound, prepared, client)
-            if client and client.begun:
-                return await client.pass_rest()
+                answer = ClientReply(inbound, prepared)
+                return await _run(inbound, prepared, answer)
+            # Only a fault leads here.
+            if answer and answer.begun:
+                return await answer.pass_rest()
             return await relay(request, body, runtime.upstream, inbound.policy)
         except ProxyError as error:
-            if client is None:
+            if answer is None:
                 raise
-            return await client.refuse(error)
+            return await answer.refuse(error)
         finally:
-            if client:
-                client.close()
+            if answer:
+                answer.close()
 
 
-async def _run(inbound: Inbound, prepared: PreparedRequest, client: ClientReply) -> web.StreamResponse:
+async def _run(inbound: Inbound, prepared: PreparedRequest, answer: ClientReply) -> web.StreamResponse:
     trace, context = inbound.trace, prepared.context
     attempts: tuple[Attempt, ...] = ()
     size = prepared.size  # of the work; the request counts too, since its schemas are compiled on first use
@@ -65,18 +68,18 @@ async def _run(inbound: Inbound, prepared: PreparedRequest, client: ClientReply)
             case Send():
                 body = await trace.in_thread_if_large(size, prepared.wire.write, step)
                 if attempts:
-                    await client.drop(attempts[-1])
-                reply = UpstreamReply(inbound, prepared, client.writer, await send(inbound, attempts, body))
-                await client.follow(reply)
+                    await answer.drop(attempts[-1])
+                reply = UpstreamReply(inbound, prepared, answer.writer, await send(inbound, attempts, body))
+                await answer.take_up(reply)
                 if reply.reader is None:
-                    return await client.pass_unjudged()
-                attempts += (await reply.receive(step, client.stream),)
-                size = prepared.size + reply.weight
+                    return await answer.pass_unjudged()
+                attempts += (await reply.receive(step, answer.stream),)
+                size = prepared.size + reply.work_size
                 step = await trace.in_thread_if_large(size, next_step, context, attempts)
             case AnswerLocally():
                 await asyncio.sleep(step.wait)
-                return await client.answer_locally(step)
+                return await answer.answer_locally(step)
             case Deliver():
-                return await client.deliver(step, attempts)
+                return await answer.deliver(step, attempts)
             case Fail():
-                return await client.fail(step, attempts)
+                return await answer.fail(step, attempts)

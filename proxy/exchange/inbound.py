@@ -1,16 +1,15 @@
 """A request as it came, with all that handling it needs."""
 
-from typing import NamedTuple
-
 from aiohttp import web
 
 from proxy.core.policy.settings import Policy
+from proxy.core.value import Value
 from proxy.dialects.dialect import Dialect
 from proxy.ops.request_trace import RequestTrace
 from proxy.state.runtime import Runtime
 
 
-class Inbound(NamedTuple):
+class Inbound(Value, frozen=True):
     runtime: Runtime
     policy: Policy  # a reload doesn't change it for this request
     dialect: Dialect

@@ -1,7 +1,6 @@
 """The loop with no socket, for a reply that has already come: shadow mode, `explain` and tests."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from proxy.core.history.prepare import PreparedHistory, prepare_history
 from proxy.core.history.review import HistorySummary
@@ -9,12 +8,13 @@ from proxy.core.loop.rules import next_step
 from proxy.core.loop.steps import Attempt, LoopContext, NextStep, Send, loop_context
 from proxy.core.policy.settings import Policy
 from proxy.core.request.plan import plan
+from proxy.core.value import Value
 from proxy.dialects.attempts import attempt_of
 from proxy.dialects.dialect import Dialect, ReplyWriter, WireRequest
 from proxy.dialects.readers import ErrorReader
 
 
-class JudgedReply(NamedTuple):
+class JudgedReply(Value, frozen=True):
     live: bytes  # what the client would have got before the verdict
     attempt: Attempt
     step: NextStep

@@ -3,7 +3,6 @@
 import asyncio
 import random
 import time
-from typing import NamedTuple
 
 from proxy.core import ids
 from proxy.core.history.evidence import breaker_events, fingerprint
@@ -12,6 +11,7 @@ from proxy.core.history.review import HistoryReview, HistorySummary
 from proxy.core.loop.steps import LoopContext, loop_context
 from proxy.core.request.plan import plan
 from proxy.core.resilience.breaker import BreakerEvent
+from proxy.core.value import Value
 from proxy.dialects.dialect import WireRequest
 from proxy.exchange.inbound import Inbound
 from proxy.http.bodies import inflated
@@ -21,7 +21,7 @@ from proxy.state.shared import ScopeBreakers
 _NOTHING_BEFORE = HistorySummary()
 
 
-class PreparedRequest(NamedTuple):
+class PreparedRequest(Value, frozen=True):
     wire: WireRequest
     size: int  # in bytes
     caller: Caller
@@ -32,12 +32,12 @@ class PreparedRequest(NamedTuple):
 
 
 async def prepare(inbound: Inbound) -> PreparedRequest:
-    runtime, policy, dialect, http, body, trace = inbound
+    runtime, policy, http, body, trace = inbound.runtime, inbound.policy, inbound.http, inbound.body, inbound.trace
     if "Content-Encoding" in http.headers:
         plain = await asyncio.to_thread(inflated, body, policy.limits)
         body = plain or b""
     size, before, caller = len(body), _NOTHING_BEFORE, runtime.identify(http.headers)
-    wire = await trace.in_thread_if_large(size, dialect.read_request, body)
+    wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
     known = await runtime.state.recall(caller.scope, conversation, policy)
     if record := known.conversation:
@@ -47,11 +47,11 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     trace.report(history.actions)
     trace.saved = history.saved
     if history.review.fresh:
-        own = await _count_results(inbound, caller, wire, history.review, known.own)
-        known = known if own is known.own else known._replace(own=own)
+        own = await _count_results(inbound, caller, wire, history.review, known.in_scope)
+        known = known if own is known.in_scope else known.replace(in_scope=own)
     chosen = plan(wire.request, history.review, known.sick(policy), policy, time.time(), random.random())
     context = loop_context(wire.request, history, chosen, policy)
-    return PreparedRequest(wire, size, caller, known.own, before, history.review, context)
+    return PreparedRequest(wire, size, caller, known.in_scope, before, history.review, context)
 
 
 async def _count_results(

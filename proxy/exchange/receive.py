@@ -17,15 +17,15 @@ from proxy.http.client import Incoming
 from proxy.http.client_stream import ClientStream
 from proxy.ops.request_trace import LARGE
 
-_REPLY_WEIGHT = 4  # repairing a byte can cost this many times more than reading one
-_LONG_LINE = LARGE // _REPLY_WEIGHT
+_WORK_PER_BYTE = 4  # repairing a byte can cost this many times more than reading one
+_LONG_LINE = LARGE // _WORK_PER_BYTE
 
 
 class UpstreamReply:
     def __init__(self, inbound: Inbound, prepared: PreparedRequest, writer: ReplyWriter, response: Incoming) -> None:
         self._inbound, self._wire, self.response = inbound, prepared.wire, response
         self.status, self.streamed = response.status, response.status == 200 and response.content_type == sse.MEDIA_TYPE
-        self.weight = 0  # of the work on it, in bytes of a request
+        self.work_size = 0  # of the work on it, in bytes of a request
         self.broken = False  # its stream stopped short
         self.reader: ReplyReader | None = None  # None if it is not one that can be judged
         request = self._wire.request
@@ -50,8 +50,8 @@ class UpstreamReply:
             size = await asyncio.create_task(self._read_stream(self.reader, stream))
         else:
             size = await self._read_whole(self.reader)
-        self.weight = size * _REPLY_WEIGHT
-        out, attempt = await self._inbound.trace.in_thread_if_large(self.weight, self._end, self.reader, sent)
+        self.work_size = size * _WORK_PER_BYTE
+        out, attempt = await self._inbound.trace.in_thread_if_large(self.work_size, self._end, self.reader, sent)
         if out:
             await stream.send(out)
         return attempt

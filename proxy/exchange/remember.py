@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from proxy.core import ids
 from proxy.core.history.review import review
 from proxy.core.resilience.breaker import BreakerEvent
-from proxy.core.values import Action, Entry, ToolCall, Turn
+from proxy.core.values import Action, Entry, ModelReply, ToolCall, Turn
 from proxy.dialects.dialect import ReplyWriter
 from proxy.exchange.inbound import Inbound
 from proxy.exchange.prepare import PreparedRequest
 
 
 async def remember_calls(inbound: Inbound, prepared: PreparedRequest, calls: Sequence[ToolCall]) -> None:
-    """Calls are leaving: each awaits a result, one to a half-open tool is a probe, and gaps are told."""
+    """Calls are leaving: each awaits a result, one to a half-open tool is a probe, and any left unchecked is logged."""
     runtime, policy, breakers = inbound.runtime, inbound.policy, prepared.breakers
     runtime.telemetry.delivered(prepared.caller.credential, calls)
     for call in calls:
@@ -32,13 +32,13 @@ async def remember_conversation(
     prepared: PreparedRequest,
     writer: ReplyWriter,
     history: list[Entry],
-    made: Sequence[ToolCall],
+    reply: ModelReply | None,
     delivered: tuple[ToolCall, ...],
 ) -> None:
     """Keep what a request that names this reply as its parent will need."""
     runtime, policy = inbound.runtime, inbound.policy
     after = review([Turn(delivered)], policy, prepared.review.summary).summary
-    if named := prepared.wire.record_of(writer, made, history, prepared.before, after):
+    if named := prepared.wire.record_of(writer, reply, history, prepared.before, after):
         name, record = named
         keeping = runtime.state.keep(ids.digest(prepared.caller.credential, name), record, policy)
         if record.items or not runtime.state.remote:

@@ -1,5 +1,6 @@
 """Asking the model once."""
 
+import zlib
 from collections.abc import Sequence
 
 from proxy.core.loop.steps import Attempt
@@ -14,7 +15,7 @@ async def send(inbound: Inbound, earlier: Sequence[Attempt], body: bytes) -> Inc
     headers["Accept-Encoding"] = "gzip"  # the client may take codings that we can't read
     if earlier and "Idempotency-Key" in headers:
         # A provider that honours it would answer with the reply that we have just rejected.
-        headers["Idempotency-Key"] += f"-{len(earlier)}"
+        headers["Idempotency-Key"] += f"-{len(earlier)}-{zlib.crc32(body):08x}"
     inbound.trace.propagate(headers)
     settings, path = inbound.policy.upstream, inbound.http.raw_path
     return await inbound.runtime.upstream.send(settings, "POST", path, headers, body, inflate=True)

@@ -17,7 +17,7 @@ from proxy.http.relay import pass_on
 
 
 async def shadow(inbound: Inbound, prepared: PreparedRequest) -> web.StreamResponse:
-    runtime, policy, _, http, body, trace = inbound
+    runtime, policy, http, body, trace = inbound.runtime, inbound.policy, inbound.http, inbound.body, inbound.trace
     trace.report(next_step(prepared.context, ()).actions)
     headers, copy = upstream.passed_on(http.headers), bytearray()
     if "Accept-Encoding" in headers:
@@ -56,4 +56,6 @@ async def _judge_copy(inbound: Inbound, prepared: PreparedRequest, status: int, 
         await remember_calls(inbound, prepared, [call for call in calls if call.name in wire.request.toolset.tools])
         if wire.remembered:
             await trace.in_thread_if_large(size, judged.writer.deliver, judged.attempt.source, [None], None)
-            await remember_conversation(inbound, prepared, judged.writer, wire.request.history, calls, calls)
+            await remember_conversation(
+                inbound, prepared, judged.writer, wire.request.history, judged.attempt.replies[0], calls
+            )

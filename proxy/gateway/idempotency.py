@@ -43,7 +43,7 @@ def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
             result = await inner(call)
         except asyncio.CancelledError:  # the proxy is stopping
             may_have_run = call.writes and call.sent.is_set()
-            await settled(name, claim, claim._replace(stage=KeyStage.UNKNOWN) if may_have_run else None)
+            await settled(name, claim, claim.replace(stage=KeyStage.UNKNOWN) if may_have_run else None)
             raise
         if not await settled(name, claim, after := _after(call, claim, result)):
             runtime.spawn(persist(name, claim, after))
@@ -78,7 +78,7 @@ def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
         # A store with no room for the answer may still have room for the fact that the call ran.
         for record in (after, _without_body(after)) if after and not store.remote else (after,):
             with contextlib.suppress(StoreUnavailable):
-                await store.swap(name, write_record(claim), record and write_record(record), KEEP)
+                await store.swap(name, write_record(claim), write_record(record) if record else None, KEEP)
                 return True
         return False
 
@@ -96,15 +96,15 @@ def _after(call: GatewayCall, claim: IdempotencyRecord, result: CallResult) -> I
     if stage is None:
         return None
     if not isinstance(result, ToolAnswer):
-        return claim._replace(stage=stage)
-    done = claim._replace(stage=stage, answer=result.stored())
+        return claim.replace(stage=stage)
+    done = claim.replace(stage=stage, answer=result.stored())
     if done.answer.size <= call.policy.limits.max_stored_response:
         return done
     return _without_body(done) if call.writes else None
 
 
 def _without_body(record: IdempotencyRecord) -> IdempotencyRecord:
-    return record._replace(answer=StoredAnswer(record.answer.code))
+    return record.replace(answer=StoredAnswer(record.answer.code))
 
 
 def _longest(call: GatewayCall) -> float:

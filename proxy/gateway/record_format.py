@@ -2,11 +2,13 @@
 
 import json
 
+from msgspec.structs import asdict
+
 from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, StoredAnswer
 
 
 def write_record(record: IdempotencyRecord) -> bytes:
-    head = record._asdict()
+    head = asdict(record)
     answer = head.pop("answer")
     head |= {"status": answer.code, "headers": answer.metadata, "body": answer.body is not None}
     return json.dumps(head, separators=(",", ":")).encode() + b"\n" + (answer.body or b"")

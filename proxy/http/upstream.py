@@ -26,7 +26,7 @@ def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     """The headers that belong to the message rather than to one connection."""
     copy = CIMultiDict(headers)
     named = copy["Connection"].replace(" ", "").split(",") if "Connection" in copy else ()
-    for name in (*_PER_HOP.intersection(map(str.lower, copy)), *named):
+    for name in (*filter(copy.__contains__, _PER_HOP), *named):
         copy.popall(name, None)
     return copy
 

@@ -1,7 +1,7 @@
 """Log lines, for a terminal or as JSON. Whatever a field holds, a record is one line.
 
 A line is written for every repair, so lines skip the `logging` machinery, which costs more than the repair
-does, and those of a moment are written together.
+does, and those of one turn of the event loop are written together.
 """
 
 import asyncio
@@ -16,7 +16,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-GATHER_FOR = 0.02  # seconds
 Level = Literal["info", "warning", "error"]
 _PLAIN = re.compile(r"[\w.:/-]*", re.ASCII)
 
@@ -33,7 +32,7 @@ class Log:
     def say_soon(self, body: str, request: str) -> None:
         """`body` comes from `worded`, and `request` must need no quoting."""
         if not self._lines:
-            asyncio.get_running_loop().call_later(GATHER_FOR, self.flush)
+            asyncio.get_running_loop().call_soon(self.flush)
         self._add(body, request)
 
     def _add(self, body: str, request: str) -> None:

@@ -60,7 +60,7 @@ class RequestTrace:
             self._done[f"{action.kind}:{action.rule}"] = None
             self._telemetry.report(action, self._id)
             if self._span:
-                self._span.note(action._replace(tool=self._telemetry.label(action.tool)))
+                self._span.note(action.replace(tool=self._telemetry.label(action.tool)))
 
     def gave_up(self, fault: Exception) -> None:
         self.report([Action("relay", str(fault) if isinstance(fault, NotInspected) else "internal_error")])

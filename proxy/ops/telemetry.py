@@ -53,7 +53,7 @@ class Telemetry:
     def report(self, action: Action, request_id: str = "") -> None:
         tool = self.label(action.tool)
         if tool != action.tool:
-            action = action._replace(tool=tool)
+            action = action.replace(tool=tool)
         self.counts[action.kind, tool, action.rule] += 1
         self.recent[action] = time.time(), self.shadow
         self.recent.move_to_end(action)
@@ -68,7 +68,8 @@ class Telemetry:
         self.added_sum += busy
 
     def results(self, runs: Sequence[AnsweredCall]) -> None:
-        for call, _, outcome, _ in runs:
+        for run in runs:
+            call, outcome = run.call, run.outcome
             tool = self.label(call.name)
             self.counts["result", tool, outcome] += 1
             if not self._policy.rules(call.name).url:

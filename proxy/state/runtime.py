@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Coroutine, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxy.core import ids
 from proxy.core.policy.settings import Policy
+from proxy.core.value import Value
 from proxy.http.upstream import UpstreamClient
 from proxy.ops.telemetry import Telemetry
 from proxy.state.shared import SharedState
@@ -17,7 +18,7 @@ from proxy.state.stores.memory import MemoryStore
 _CREDENTIALS = ("Authorization", "Api-Key", "X-Api-Key")
 
 
-class Caller(NamedTuple):
+class Caller(Value, frozen=True):
     """Digests, so that no key is stored or shown."""
 
     credential: str

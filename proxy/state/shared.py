@@ -4,16 +4,18 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Mapping
-from typing import Final, NamedTuple
+from typing import Final
 from weakref import WeakValueDictionary
 
 from cachetools import FIFOCache
+from msgspec.structs import astuple
 
 from proxy.core.history.keys import OpenKey
 from proxy.core.history.review import HistorySummary, Streak
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
+from proxy.core.value import Value
 from proxy.core.values import Action, ToolCall
 from proxy.dialects.base import ConversationRecord
 from proxy.state.stores.base import Store, key
@@ -27,7 +29,7 @@ MAX_CONVERSATION_BYTES = 4_000_000
 MAX_REMEMBERED = 1024  # calls, streaks and keys of one stored conversation
 
 
-class ScopeBreakers(NamedTuple):
+class ScopeBreakers(Value, frozen=True):
     """The breakers of one scope. They share a record, so that reading them is one operation."""
 
     record: bytes | None
@@ -38,15 +40,15 @@ class ScopeBreakers(NamedTuple):
 EMPTY = ScopeBreakers(None, {}, {})
 
 
-class Recalled(NamedTuple):
-    own: ScopeBreakers
+class Recalled(Value, frozen=True):
+    in_scope: ScopeBreakers
     gateway: ScopeBreakers
     conversation: ConversationRecord | None
 
     def sick(self, policy: Policy) -> dict[str, Breaker]:
-        if not self.own.sick and not self.gateway.sick:
+        if not self.in_scope.sick and not self.gateway.sick:
             return {}
-        own = {tool: one for tool, one in self.own.sick.items() if not policy.rules(tool).url}
+        own = {tool: one for tool, one in self.in_scope.sick.items() if not policy.rules(tool).url}
         return own | {tool: one for tool, one in self.gateway.sick.items() if policy.rules(tool).url}
 
 
@@ -105,7 +107,7 @@ class SharedState:
             "parent": conversation.parent,
             "items": conversation.items,
         }
-        written = json.dumps(record).encode()
+        written = json.dumps(record, default=astuple).encode()
         if len(written) > MAX_CONVERSATION_BYTES:
             self._report(Action("relay", "link_too_large"))
         else:
@@ -133,7 +135,7 @@ def _record(breakers: Mapping[str, Breaker], changed: dict[str, Breaker]) -> byt
     merged = {tool: one for tool, one in breakers.items() if tool not in changed} | changed
     if len(merged) > MAX_TOOLS:
         merged = dict(sorted(merged.items(), key=lambda item: item[1].opened_at is not None)[-MAX_TOOLS:])
-    return json.dumps(merged, separators=(",", ":")).encode()
+    return json.dumps(merged, default=astuple, separators=(",", ":")).encode()
 
 
 def _read_breakers(record: bytes | None) -> ScopeBreakers:

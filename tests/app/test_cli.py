@@ -70,6 +70,12 @@ def test_explain_a_reply(explain):
     assert "reprompt:cut_off" in explain(b"".join(wire.response_events(wire.response(CUT_OFF))))[1]
 
 
+def test_explain_tells_the_api_by_the_reply_and_finds_a_call_in_reasoning(explain):
+    assert "repair:syntax" in explain(wire.response(SLOPPY) | {"metadata": {"choices": 1}})[1]
+    thought = wire.Say(reasoning='<tool_call>{"name": "look", "arguments": {}}</tool_call>')
+    assert "lift:hermes (look)" in explain(wire.chat_whole(wire.chat_message(thought, 1), "stop"))[1]
+
+
 @pytest.mark.parametrize(("saved", "cause"), [(b"{oops", "not JSON"), ({"a": 1}, "expected a request")])
 def test_explain_names_what_it_cannot_read(explain, saved, cause):
     status, said = explain(saved)

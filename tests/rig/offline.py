@@ -18,8 +18,10 @@ def exchange(tools, chunks, stream, api="chat", policy=POLICY, **options):
     else:
         dialect, body = RESPONSES, {"input": [], "tools": [{"type": "function"} | one for one in tools]}
     wire = dialect.read_request(json.dumps(body | options | {"stream": stream}).encode())
-    live, attempt, step, writer = judge_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, chunks)
-    return live + (writer.deliver(attempt.source, step.verdicts, None) if isinstance(step, Deliver) else b""), step
+    judged = judge_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, chunks)
+    if isinstance(step := judged.step, Deliver):
+        return judged.live + judged.writer.deliver(judged.attempt.source, step.verdicts, None), step
+    return judged.live, step
 
 
 def payloads(raw):

@@ -89,9 +89,9 @@ async def test_version_1_records_open_whole(store):
     await store.put("toolmend:v1:breakers:s", b'{"t":["x.",1,5.0,4.0,[6.0]]}', 60)
     await store.put("toolmend:v1:link:n", link + b'"parent": "resp_1", "items": ["{}"]}', 60)
     known = await SharedState(store, lambda _: None).recall("s", "n", Policy())
-    assert known.own.breakers == {"t": Breaker("x.", 1, 5.0, 4.0, (6.0,))}
+    assert known.in_scope.breakers == {"t": Breaker("x.", 1, 5.0, 4.0, (6.0,))}
     past = HistorySummary(2, False, {"c": ToolCall("c", "t", "")}, {"t": Streak(1, 2, 1)}, {"f": OpenKey("k", "c")})
-    assert known.link == ConversationRecord(past, "resp_1", ("{}",))
+    assert known.conversation == ConversationRecord(past, "resp_1", ("{}",))
 
 
 def test_a_version_1_write_record_opens_whole():

@@ -23,10 +23,10 @@ def unpacked(calls: tuple[ToolCall, ...], toolset: ToolSet, actions: list[Action
             actions.append(Action("repair", "blank_call"))
         elif inner := _batch(call):
             actions.append(Action("repair", "parallel_wrapper"))
-            found += [inner[0]._replace(id=call.id, source=call.source), *inner[1:]]
+            found += [inner[0].replace(id=call.id, source=call.source), *inner[1:]]
         elif inner := _call_in_name(call, toolset):
             actions.append(Action("repair", "call_in_name"))
-            found.append(inner[0]._replace(id=call.id, source=call.source))
+            found.append(inner[0].replace(id=call.id, source=call.source))
         else:
             found.append(call)
     return found
@@ -36,7 +36,7 @@ def with_ids(calls: list[ToolCall]) -> list[ToolCall]:
     """The calls, each with an id of its own."""
     taken, found = {""}, []
     for call in calls:
-        found.append(call._replace(id=ids.fresh()) if call.id in taken else call)
+        found.append(call.replace(id=ids.fresh()) if call.id in taken else call)
         taken.add(call.id)
     return found
 
@@ -56,7 +56,7 @@ def _call_in_name(call: ToolCall, toolset: ToolSet) -> list[ToolCall]:
         return []
     for before, after in _AROUND_NAME:
         text_calls = read_text(
-            before + call.name + after, StopReason.COMPLETE, toolset._replace(allowed=None), lift=True
+            before + call.name + after, StopReason.COMPLETE, toolset.replace(allowed=None), lift=True
         )
         if text_calls and len(text_calls.calls) == 1 and not text_calls.fault and text_calls.calls[0].name != call.name:
             return list(text_calls.calls)

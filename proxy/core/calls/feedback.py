@@ -33,7 +33,7 @@ def _acceptable(call: ToolCall) -> ToolCall:
     """A provider that parses past arguments would refuse broken ones, and the model would copy them."""
     readable = call.opaque or exact_json.as_object(call.arguments) is not None
     arguments = call.arguments if readable else "{}"
-    return call._replace(id=call.id or ids.fresh(), name=legal_name(call.name), arguments=arguments)
+    return call.replace(id=call.id or ids.fresh(), name=legal_name(call.name), arguments=arguments)
 
 
 def _advice(problem: Problem) -> str:

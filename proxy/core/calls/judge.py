@@ -1,7 +1,7 @@
 """The verdict on a reply: deliver it, mended where one reading exists, or ask the model again."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -15,6 +15,7 @@ from proxy.core.history.keys import OpenKey, keyed, placeholder
 from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.recognise import CUT_OFF, MAX_CALLS
 from proxy.core.text_calls.scanner import read_reasoning
+from proxy.core.value import Value
 from proxy.core.values import (
     Accept,
     Action,
@@ -31,7 +32,7 @@ from proxy.core.values import (
 MAX_ARGUMENT_CHARS = 8_000_000
 
 
-class JudgeContext(NamedTuple):
+class JudgeContext(Value, frozen=True):
     """What a reply is judged against."""
 
     toolset: ToolSet
@@ -41,14 +42,14 @@ class JudgeContext(NamedTuple):
 
 
 def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
-    actions = [Action("repair", rule) for rule in reply.mended]
+    actions = [Action("repair", rule) for rule in reply.mended] if reply.mended else []
     calls = envelope.unpacked(reply.calls, context.toolset, actions)
     text_calls = None if calls else reply.text_calls or _in_reasoning(reply, context)
     if text_calls:
         if text_calls.fault:
             return Reject((), (Problem("cut_off" if text_calls.fault == CUT_OFF else "syntax", "", text_calls.fault),))
         # Only a tool that we can see is lifted.
-        context = context._replace(toolset=context.toolset._replace(partial=False))
+        context = context.replace(toolset=context.toolset.replace(partial=False))
         calls = envelope.unpacked(text_calls.calls, context.toolset, actions)
     if not calls:
         if (reply.announced or reply.calls or text_calls) and reply.stop is not StopReason.REFUSED:
@@ -60,17 +61,22 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
     if not text_calls and numbered != calls:
         actions.append(Action("repair", "id"))
     keys = dict(context.keys)
-    judged = [_judge_call(call, reply.stop, context, keys, actions) for call in numbered]
-    sound = tuple(one for one in judged if isinstance(one, ToolCall))
-    if len(sound) < len(judged):
+    sound: list[ToolCall] = []
+    problems: list[Problem | None] = []
+    for call in numbered:
+        judged = _judge_call(call, reply.stop, context, keys, actions)
+        if isinstance(judged, ToolCall):
+            sound.append(judged)
+        problems.append(judged if isinstance(judged, Problem) else None)
+    if len(sound) < len(numbered):
         if reply.stop is StopReason.REFUSED:
             return Accept((), (Action("repair", "filtered_call"),))
-        return Reject(tuple(numbered), tuple(one if isinstance(one, Problem) else None for one in judged))
+        return Reject(tuple(numbered), tuple(problems))
     if text_calls:
         actions += [Action("lift", text_calls.family, call.name) for call in sound]
     elif not reply.announced and reply.stop is not StopReason.REFUSED:
         actions.append(Action("repair", "finish_reason"))
-    return Accept(sound, tuple(actions), lifted=bool(text_calls))
+    return Accept(tuple(sound), tuple(actions), lifted=bool(text_calls))
 
 
 def _in_reasoning(reply: ModelReply, context: JudgeContext) -> TextCalls | None:
@@ -97,7 +103,7 @@ def _judge_call(
         return Problem("not_allowed", name, f"{name} may not be called in this turn")
     schema = toolset.tools.get(name)
     if schema is None:
-        return call._replace(name=name)
+        return call.replace(name=name)
     if len(call.arguments) > MAX_ARGUMENT_CHARS:
         return Problem("too_large", name, f"the arguments are over {MAX_ARGUMENT_CHARS} characters")
     if name != call.name:
@@ -109,7 +115,7 @@ def _judge_call(
         return Problem("cut_off" if cut else "syntax", name, str(fault))
     if isinstance(arguments, Problem):
         return arguments
-    return call if name == call.name and arguments is call.arguments else call._replace(name=name, arguments=arguments)
+    return call if name == call.name and arguments is call.arguments else call.replace(name=name, arguments=arguments)
 
 
 def _arguments(

@@ -60,7 +60,7 @@ class JsonReader:
         if char == " ":
             self.at += 1
             char = self.text[self.at : self.at + 1]
-        if char and char not in "{}[]:,\"'":
+        if char not in "{}[]:,\"'":
             self.at = _LAYOUT.match(self.text, self.at).end()  # type: ignore[union-attr]
             char = self.text[self.at : self.at + 1]
         return char

@@ -51,18 +51,18 @@ def heal_for(remedies: Collection[Remedy], history: list[Entry]) -> tuple[list[E
             if not entry.calls and not entry.said:
                 rules.append("empty_turn")
                 continue
-            calls = tuple(call._replace(id=portable(call.id), name=legal_name(call.name)) for call in entry.calls)
-            mended, rule = entry._replace(calls=calls), "call_form"
+            calls = tuple(call.replace(id=portable(call.id), name=legal_name(call.name)) for call in entry.calls)
+            mended, rule = entry.replace(calls=calls), "call_form"
         elif isinstance(entry, ToolResult):
-            mended = entry if entry.orphan else entry._replace(call_id=portable(entry.call_id))
+            mended = entry if entry.orphan else entry.replace(call_id=portable(entry.call_id))
         elif entry.role == "system" and healed:
-            mended, rule = entry._replace(role="user"), "late_system"
+            mended, rule = entry.replace(role="user"), "late_system"
         from_user = mended.orphan if isinstance(mended, ToolResult) else getattr(mended, "role", "") == "user"
         if bridge and from_user and healed and isinstance(healed[-1], ToolResult) and not healed[-1].orphan:
             healed.append(Turn(said=True, text="Noted."))
             rules.append("user_after_result")
         if mended != entry:
-            mended = mended._replace(edited=True)
+            mended = mended.replace(edited=True)
             rules.append(rule)
         healed.append(mended)
     return healed, list(dict.fromkeys(rules))
@@ -131,15 +131,15 @@ def _written(step: _Round, position: int, rules: list[str]) -> list[Entry]:
     taken, calls = {""}, []
     for at, call in enumerate(turn.calls):
         if call.id in taken:
-            call = call._replace(id=ids.derived(str(position), str(at), call.name))
+            call = call.replace(id=ids.derived(str(position), str(at), call.name))
             rules.append("call_id")
         taken.add(call.id)
         calls.append(_readable(call) if turn.malformed else call)
     if turn.malformed or tuple(calls) != turn.calls:
         rules += ["arguments" if calls else "empty_calls"] if turn.malformed else []
-        turn = turn._replace(calls=tuple(calls), edited=True, malformed=False)
+        turn = turn.replace(calls=tuple(calls), edited=True, malformed=False)
     answers = [
-        result if result.call_id == calls[at].id else result._replace(call_id=calls[at].id, edited=True)
+        result if result.call_id == calls[at].id else result.replace(call_id=calls[at].id, edited=True)
         for at, result in results.items()
     ]
     rules += ["missing_result"] if missing else []
@@ -149,13 +149,13 @@ def _written(step: _Round, position: int, rules: list[str]) -> list[Entry]:
 
 def _orphaned(result: ToolResult, rules: list[str]) -> ToolResult:
     rules += [] if result.orphan else ["orphan_result"]
-    return result._replace(call_id="", orphan=True, edited=True)
+    return result.replace(call_id="", orphan=True, edited=True)
 
 
 def _readable(call: ToolCall) -> ToolCall:
     if call.opaque or exact_json.as_object(call.arguments) is not None:
         return call
     try:
-        return call._replace(arguments=exact_json.dumps(read_arguments(call.arguments)))
+        return call.replace(arguments=exact_json.dumps(read_arguments(call.arguments)))
     except Unreadable:
-        return call._replace(arguments=exact_json.dumps({UNREADABLE: call.arguments}))
+        return call.replace(arguments=exact_json.dumps({UNREADABLE: call.arguments}))

@@ -4,15 +4,16 @@ import json
 import uuid
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxy.core import exact_json, ids
+from proxy.core.value import Value
 from proxy.core.values import ToolCall
 
 _PLACEHOLDER = str(uuid.UUID(int=0, version=4))
 
 
-class OpenKey(NamedTuple):
+class OpenKey(Value, frozen=True):
     key: str
     call_id: str
 

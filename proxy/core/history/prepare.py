@@ -1,16 +1,15 @@
 """A history as the model should see it: healed, trimmed and folded."""
 
-from typing import NamedTuple
-
 from proxy.core.history import heal
 from proxy.core.history.replay import fold
 from proxy.core.history.review import HistoryReview, HistorySummary, review
 from proxy.core.history.trim import trim
 from proxy.core.policy.settings import Policy
+from proxy.core.value import Value
 from proxy.core.values import Action, Entry, ModelRequest
 
 
-class PreparedHistory(NamedTuple):
+class PreparedHistory(Value, frozen=True):
     review: HistoryReview
     entries: list[Entry]  # for the provider; the very list of the request if nothing had to change
     actions: list[Action]

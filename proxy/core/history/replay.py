@@ -1,24 +1,25 @@
 """Replays: issuing a failed call again without the model, and hiding those rounds from it afterwards."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from proxy.core import ids
 from proxy.core.history.review import AnsweredCall
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.backoff import backoff
 from proxy.core.results.outcomes import retry_after
+from proxy.core.value import Value
 from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
 
 
-class Replay(NamedTuple):
+class Replay(Value, frozen=True):
     calls: tuple[ToolCall, ...]
     wait: float
 
 
 def replay(fresh: Sequence[AnsweredCall], usable: Collection[str], policy: Policy, jitter: float) -> Replay | None:
     calls, wait = [], 0.0
-    for call, result, outcome, _ in fresh:
+    for run in fresh:
+        call, result, outcome = run.call, run.result, run.outcome
         rules, attempt = policy.rules(call.name), ids.attempt(call.id)
         repeatable = rules.effect != "write" and attempt < rules.retry.attempts
         if outcome is Outcome.TOOL_FAILURE and repeatable and call.name in usable:
@@ -45,7 +46,7 @@ def fold(history: list[Entry]) -> list[Entry]:
                 first = folded[place]
                 assert isinstance(first, ToolResult)
                 if entry.source is not None:  # else the replay was never answered, and the last real result stays
-                    folded[place] = entry._replace(call_id=first.call_id, edited=True)
+                    folded[place] = entry.replace(call_id=first.call_id, edited=True)
                 continue
             places[ids.origin(entry.call_id)] = len(folded)
         folded.append(entry)

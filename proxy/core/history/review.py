@@ -6,24 +6,24 @@ row the tool's budget is spent. It is restored when the user speaks after an ans
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from proxy.core.history.keys import OpenKey, OpenKeys
 from proxy.core.ids import REPLAY_PREFIX
 from proxy.core.policy.settings import Policy
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
+from proxy.core.value import Value
 from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
 
 REST_TURNS = 5
 
 
-class Streak(NamedTuple):
+class Streak(Value, frozen=True):
     failures: int = 0  # turns in a row in which the tool itself failed
     spent: int = 0  # failed turns of any kind that count against the budget
     last_turn: int = 0
 
 
-class HistorySummary(NamedTuple):
+class HistorySummary(Value, frozen=True):
     """All that a later request needs to know of a conversation's earlier turns."""
 
     turns: int = 0
@@ -33,14 +33,14 @@ class HistorySummary(NamedTuple):
     keys: Mapping[str, OpenKey] = {}
 
 
-class AnsweredCall(NamedTuple):
+class AnsweredCall(Value, frozen=True):
     call: ToolCall
     result: ToolResult
     outcome: Outcome
     at: int  # in the history
 
 
-class HistoryReview(NamedTuple):
+class HistoryReview(Value, frozen=True):
     summary: HistorySummary
     fresh: list[AnsweredCall]  # the results after the model's last turn
     notable: list[AnsweredCall]  # all results that failed or are over their limit
@@ -76,7 +76,7 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary) ->
                 if open_keys and (name := rules_of(call.name).idempotency_arg):
                     open_keys.note_call(call, name)
         elif entry.role == "user" and answered and streaks:
-            streaks, answered = {tool: streak._replace(spent=0) for tool, streak in streaks.items()}, False
+            streaks, answered = {tool: streak.replace(spent=0) for tool, streak in streaks.items()}, False
     if failed or streaks:
         _close_turn(fresh, streaks, turns, policy)
     return HistoryReview(

@@ -24,7 +24,7 @@ def trim(history: list[Entry], seen: HistoryReview, policy: Policy) -> tuple[lis
     for run in seen.notable:
         text = _short(run, policy.rules(run.call.name))
         if text != run.result.text:
-            changed[run.at] = run.result._replace(text=text, edited=True)
+            changed[run.at] = run.result.replace(text=text, edited=True)
             cut = max(len(run.result.text) - len(text), 0)
             saved += cut
             if run.at in fresh:

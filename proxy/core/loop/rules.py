@@ -59,7 +59,7 @@ def _after_reply(context: LoopContext, attempts: Sequence[Attempt]) -> NextStep:
     alone = request.one_choice and len(last.replies) == 1 and not request.provider_appends
     if alone and used < context.judging.policy.repair.reprompts:
         hidden = last.sent.hidden + feedback(last.replies[0], rejected[0])
-        again = last.sent._replace(purpose=Purpose.REPROMPT, hidden=hidden, actions=_faults("reprompt", rejected))
+        again = last.sent.replace(purpose=Purpose.REPROMPT, hidden=hidden, actions=_faults("reprompt", rejected))
         return _with_history(again, context)[0]
     return _exhausted(context, last, accepted, actions + _faults("exhausted", rejected))
 
@@ -97,12 +97,12 @@ def _healed(context: LoopContext, last: Attempt) -> Send | None:
     error, sent = last.error, last.sent
     if not (error and error.status == 400 and sent.remedies is None and context.judging.policy.repair.heal):
         return None
-    send, rules = _with_history(sent._replace(purpose=Purpose.HEAL, remedies=error.remedies), context)
+    send, rules = _with_history(sent.replace(purpose=Purpose.HEAL, remedies=error.remedies), context)
     rules += sorted(remedy.value for remedy in error.remedies & WIRE_REMEDIES)
-    if sent.mask.hidden and Remedy.TOOLS_KEPT in error.remedies:
-        send = send._replace(mask=sent.mask._replace(hidden=frozenset()))  # calls to them are still rejected
+    if sent.mask.tools and Remedy.TOOLS_KEPT in error.remedies:
+        send = send.replace(mask=sent.mask.replace(tools=frozenset()))  # calls to them are still rejected
         rules.append(Remedy.TOOLS_KEPT.value)
-    return send._replace(actions=tuple(Action("heal", rule) for rule in rules)) if rules else None
+    return send.replace(actions=tuple(Action("heal", rule) for rule in rules)) if rules else None
 
 
 def _with_history(send: Send, context: LoopContext) -> tuple[Send, list[str]]:
@@ -111,4 +111,4 @@ def _with_history(send: Send, context: LoopContext) -> tuple[Send, list[str]]:
     rules: list[str] = []
     if send.remedies is not None and context.request.self_contained:
         history, rules = heal_for(send.remedies, history)
-    return send._replace(history=history), rules
+    return send.replace(history=history), rules

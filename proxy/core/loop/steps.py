@@ -1,7 +1,7 @@
 """What the loop knows, and the steps that it can choose."""
 
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxy.core.calls.judge import JudgeContext
 from proxy.core.errors import ProxyError
@@ -9,10 +9,11 @@ from proxy.core.history.prepare import PreparedHistory
 from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward, Plan
+from proxy.core.value import Value
 from proxy.core.values import Accept, Action, Entry, ModelReply, ModelRequest, ProviderError, Remedy, ToolCall
 
 
-class LoopContext(NamedTuple):
+class LoopContext(Value, frozen=True):
     """What stays the same through all attempts."""
 
     request: ModelRequest
@@ -22,7 +23,7 @@ class LoopContext(NamedTuple):
 
 
 def loop_context(request: ModelRequest, history: PreparedHistory, plan: Plan, policy: Policy) -> LoopContext:
-    masked = plan.mask.hidden if isinstance(plan, Forward) else frozenset()
+    masked = plan.mask.tools if isinstance(plan, Forward) else frozenset()
     judging = JudgeContext(request.toolset, policy, masked, history.review.summary.keys)
     return LoopContext(request, history.entries, plan, judging)
 
@@ -33,7 +34,7 @@ class Purpose(Enum):
     HEAL = "heal"
 
 
-class Send(NamedTuple):
+class Send(Value, frozen=True):
     """Ask the model. With the original body this says all that is sent, so no attempt sees another's edits."""
 
     history: list[Entry]  # hidden turns included
@@ -44,7 +45,7 @@ class Send(NamedTuple):
     actions: tuple[Action, ...] = ()
 
 
-class AnswerLocally(NamedTuple):
+class AnswerLocally(Value, frozen=True):
     """After a wait, give the agent these calls without asking the model."""
 
     calls: tuple[ToolCall, ...]
@@ -52,14 +53,14 @@ class AnswerLocally(NamedTuple):
     actions: tuple[Action, ...]
 
 
-class Deliver(NamedTuple):
+class Deliver(Value, frozen=True):
     """Give the agent the last attempt's reply."""
 
     verdicts: tuple[Accept | None, ...]  # one for each choice; None leaves it as the model gave it
     actions: tuple[Action, ...] = ()
 
 
-class Fail(NamedTuple):
+class Fail(Value, frozen=True):
     error: ProxyError | None  # None: the provider's own, from the last attempt
     actions: tuple[Action, ...] = ()
 
@@ -67,7 +68,7 @@ class Fail(NamedTuple):
 NextStep = Send | AnswerLocally | Deliver | Fail
 
 
-class Attempt(NamedTuple):
+class Attempt(Value, frozen=True):
     """One request to the model, and what came of it."""
 
     sent: Send

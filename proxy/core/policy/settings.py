@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -119,6 +119,21 @@ class Tracing(Section):
     endpoint: Url | None = None
 
 
+class _RulesByName(dict[str, ToolRules]):
+    """Asked several times for each call of a history, so a known name costs one lookup."""
+
+    def __init__(self, find: Callable[[str], ToolRules]) -> None:
+        self._find = find
+
+    def __missing__(self, name: str) -> ToolRules:
+        if len(name) > MAX_NAME:
+            return self[name[:MAX_NAME]]
+        if len(self) >= 4096:
+            self.clear()
+        rules = self[name] = self._find(name)
+        return rules
+
+
 class Policy(Section):
     upstream: UpstreamSettings = UpstreamSettings()
     mode: Literal["enforce", "shadow"] = "enforce"
@@ -177,7 +192,6 @@ class Policy(Section):
             key=lambda item: (-len(re.sub(r"[*?]|\[.*?\]", "", item[0])), item[1].effect != "write", item[0]),
         )
 
-        @lru_cache(maxsize=4096)
         def find(name: str) -> ToolRules:
             if not name:
                 return self._for_unknown_tool()
@@ -187,7 +201,7 @@ class Policy(Section):
                 return rules.model_copy(update={"final": True})
             return rules
 
-        return lambda name: find(name[:MAX_NAME])
+        return _RulesByName(find).__getitem__
 
     def _for_unknown_tool(self) -> ToolRules:
         """For a result whose call we can't see: cut no more than any tool's rules would."""

@@ -1,19 +1,19 @@
 """Which tools are hidden from the model, and what it is told."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 from proxy.core.policy.settings import Policy
+from proxy.core.value import Value
 from proxy.core.values import ToolSet
 
 
-class Mask(NamedTuple):
-    hidden: frozenset[str] = frozenset()
+class Mask(Value, frozen=True):
+    tools: frozenset[str] = frozenset()
     notice: str = ""
     narrow: bool = False  # leave `tools` and the start of the prompt alone, and narrow `tool_choice`
 
 
-class ForcedToolMasked(NamedTuple):
+class ForcedToolMasked(Value, frozen=True):
     tool: str
 
 

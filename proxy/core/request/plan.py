@@ -1,7 +1,6 @@
 """What to do with a request, given its history and the breakers: forward it, replay a call, or refuse."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from proxy.core import exact_json
 from proxy.core.history import heal
@@ -11,10 +10,11 @@ from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import ForcedToolMasked, Mask, mask
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import Breaker, State
+from proxy.core.value import Value
 from proxy.core.values import Action, ModelRequest, ToolCall, ToolResult, ToolSet
 
 
-class Forward(NamedTuple):
+class Forward(Value, frozen=True):
     mask: Mask
     actions: list[Action]
 
@@ -52,7 +52,7 @@ def plan(
     chosen = mask(toolset, reasons, policy)
     if isinstance(chosen, ForcedToolMasked):
         return chosen
-    return Forward(chosen, [Action("mask", reasons[tool], tool) for tool in sorted(chosen.hidden)])
+    return Forward(chosen, [Action("mask", reasons[tool], tool) for tool in sorted(chosen.tools)])
 
 
 def _was_valid(call: ToolCall, toolset: ToolSet) -> bool:

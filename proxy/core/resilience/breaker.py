@@ -9,9 +9,9 @@ half_open  `probes` calls are let through. It opens again once `failure_rate` pe
 """
 
 from enum import Enum, StrEnum
-from typing import NamedTuple
 
 from proxy.core.policy.settings import BreakerRules
+from proxy.core.value import Value
 
 
 class State(StrEnum):
@@ -29,7 +29,7 @@ class BreakerEvent(Enum):
     PROBE = "probe"  # a call was let through
 
 
-class Breaker(NamedTuple):
+class Breaker(Value, frozen=True):
     samples: str = ""  # oldest first, "x" for a bad one and "." for a good one; when not closed, the probes'
     run: int = 0
     opened_at: float | None = None
@@ -86,15 +86,15 @@ def _while_probing(breaker: Breaker, event: BreakerEvent, rules: BreakerRules, n
     if event is BreakerEvent.PROBE:
         if not admits(breaker, rules, now):
             return breaker
-        return breaker._replace(probes=(*breaker.probes, now)[-rules.probes :])
+        return breaker.replace(probes=(*breaker.probes, now)[-rules.probes :])
     if not breaker.probes:
         return breaker  # a late result of a call from before it opened
     if event is BreakerEvent.NEUTRAL:
-        return breaker._replace(probes=breaker.probes[1:])
+        return breaker.replace(probes=breaker.probes[1:])
     samples = breaker.samples + ("." if event is BreakerEvent.SUCCESS else "x")
     too_many = rules.failure_rate * rules.probes / 100
     if samples.count("x") >= too_many:
         return Breaker(opened_at=now, sick_since=breaker.sick_since)
     if rules.probes - samples.count(".") < too_many:
         return Breaker()
-    return breaker._replace(samples=samples, probes=breaker.probes[1:])
+    return breaker.replace(samples=samples, probes=breaker.probes[1:])

@@ -10,7 +10,8 @@ A call that certainly took no effect frees the key.
 """
 
 from enum import Enum, StrEnum
-from typing import NamedTuple
+
+from proxy.core.value import Value
 
 
 class KeyStage(StrEnum):
@@ -19,7 +20,7 @@ class KeyStage(StrEnum):
     UNKNOWN = "unknown"
 
 
-class StoredAnswer(NamedTuple):
+class StoredAnswer(Value, frozen=True):
     """Only the transport that stored it knows what its parts mean."""
 
     code: int = 0
@@ -31,7 +32,7 @@ class StoredAnswer(NamedTuple):
         return len(self.body or b"") + sum(len(value) for _, value in self.metadata)
 
 
-class IdempotencyRecord(NamedTuple):
+class IdempotencyRecord(Value, frozen=True):
     stage: KeyStage
     payload: str  # digests
     credential: str

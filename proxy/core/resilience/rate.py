@@ -1,11 +1,10 @@
 """A token bucket."""
 
-from typing import NamedTuple
-
 from proxy.core.policy.units import Rate
+from proxy.core.value import Value
 
 
-class Bucket(NamedTuple):
+class Bucket(Value, frozen=True):
     used: float = 0
     at: float = 0
 

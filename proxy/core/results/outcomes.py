@@ -89,7 +89,7 @@ def outcome_of(result: ToolResult, tool: str, rules: ToolRules) -> Outcome:
         for outcome in (Outcome.OK, Outcome.BAD_ARGUMENTS, Outcome.TOOL_FAILURE):
             if any(pattern.search(text) for pattern in getattr(rules.patterns, outcome.value)):
                 return outcome
-    outcome, about_tool = result.reading
+    outcome, about_tool = result.reading.outcome, result.reading.about_tool
     if outcome is Outcome.OK:
         return outcome
     runs_code, reads_files = _kind(tool[:MAX_NAME])

@@ -6,7 +6,8 @@ may name the tool, and then a body of one of four shapes. `markers` are the word
 
 import re
 from enum import Enum
-from typing import NamedTuple
+
+from proxy.core.value import Value
 
 
 class Body(Enum):
@@ -16,20 +17,20 @@ class Body(Enum):
     PYTHON = "name(key=value), or a list of them"
 
 
-class Tags(NamedTuple):
+class Tags(Value, frozen=True):
     opener: re.Pattern[str]  # its group `key` names the argument; a group `json` says that the value is JSON
     closer: re.Pattern[str]
     end: re.Pattern[str]  # of the call
     own_lines: bool = False  # the template puts a newline on each side of a value
 
 
-class Form(NamedTuple):
+class Form(Value, frozen=True):
     head: re.Pattern[str]
     body: Body
     tags: Tags | None = None
 
 
-class Family(NamedTuple):
+class Family(Value, frozen=True):
     name: str
     markers: tuple[str, ...]
     wrappers: tuple[str, ...]

@@ -5,7 +5,6 @@ only if no further text could change that, so a stream ends the same way however
 """
 
 import re
-from typing import NamedTuple
 
 from proxy.core import exact_json
 from proxy.core.calls import names
@@ -21,6 +20,7 @@ from proxy.core.text_calls.families import (
     WRAPPERS,
     Form,
 )
+from proxy.core.value import Value
 from proxy.core.values import StopReason, TextCalls, ToolCall, ToolSet
 
 MAX_CALLS = 1024
@@ -39,7 +39,7 @@ _NAMED = re.compile(rf"""["'](?:{"|".join(NAME_KEYS)})["']\s*:\s*["']([^"']*)["'
 _HAS_ARGUMENTS = re.compile(rf"""["']?(?:{"|".join(ARGUMENT_KEYS)})["']?\s*:""")
 
 
-class Prose(NamedTuple):
+class Prose(Value, frozen=True):
     until: int
     had_call: bool = False
 

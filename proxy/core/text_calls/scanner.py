@@ -81,7 +81,7 @@ class TextCallScanner:
             self._phase = Phase.OFF
         prose, text_calls = self._advance(stop)
         if text_calls and self._had_call and not text_calls.fault:
-            text_calls = text_calls._replace(calls=(), fault="there is text between the calls")
+            text_calls = text_calls.replace(calls=(), fault="there is text between the calls")
         return prose, text_calls
 
     def _advance(self, stop: StopReason | None) -> tuple[str, TextCalls | None]:
@@ -102,7 +102,7 @@ class TextCallScanner:
         kept = text[at:] if stop is None else ""
         self._held, self._length = [kept] if kept else [], len(kept)
         self._due = 0 if len(kept) <= MAX_HEAD else len(kept) * 5 // 4 if len(kept) < MAX_REJUDGED else sys.maxsize
-        return text[:at], text_calls._replace(text=text[at:]) if text_calls else None
+        return text[:at], text_calls.replace(text=text[at:]) if text_calls else None
 
     def _judge(self, text: str, at: int, stop: StopReason | None) -> TextCalls | Prose | None:
         if self._phase is Phase.MARKED:
@@ -176,8 +176,8 @@ def read_reasoning(text: str, stop: StopReason, toolset: ToolSet, lift: bool) ->
     scanner.feed(text)
     text_calls = scanner.finish(stop)[1]
     if text_calls and stop is StopReason.CUT:
-        text_calls = text_calls._replace(calls=(), fault="the reasoning stops before the call is made")
-    return text_calls and text_calls._replace(text="")
+        text_calls = text_calls.replace(calls=(), fault="the reasoning stops before the call is made")
+    return text_calls and text_calls.replace(text="")
 
 
 def without_text_calls(text: str, text_calls: TextCalls) -> str:

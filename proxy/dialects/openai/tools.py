@@ -1,12 +1,13 @@
 """`tools` and `tool_choice`. The two APIs differ only in that Chat Completions nests each under its type."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.calls.schema import Schema
 from proxy.core.exact_json import Verbatim
 from proxy.core.request.mask import Mask
+from proxy.core.value import Value
 from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.document import Document
@@ -16,7 +17,7 @@ _OURS = ("function", "custom")
 _HIDING = ("tool_search", "namespace")  # they give the model tools that the list doesn't show
 
 
-class Declared(NamedTuple):
+class Declared(Value, frozen=True):
     tools: Mapping[str, Schema | None]
     partial: bool
 
@@ -49,16 +50,16 @@ def read_toolset(fields: Json, wants_format: bool, partial: bool = False) -> Too
 
 def masked(document: Document, mask: Mask, nested: bool) -> Json:
     """The fields that change when tools are hidden."""
-    if not mask.hidden:
+    if not mask.tools:
         return {}
-    kept = [tool for tool in objects_in(exact_json.loads(document.raw("tools"))) if _name(tool) not in mask.hidden]
+    kept = [tool for tool in objects_in(exact_json.loads(document.raw("tools"))) if _name(tool) not in mask.tools]
     changes: Json = {} if mask.narrow else {"tools": kept}
     choice = document.fields.get("tool_choice")
     if not kept and not mask.narrow:
         return {"tools": None, "tool_choice": None, "parallel_tool_calls": None}
     if object_of(choice).get("type") == "allowed_tools":
         limit = _inner(object_of(choice))
-        entries = [one for one in objects_in(limit.get("tools")) if _name(one) not in mask.hidden]
+        entries = [one for one in objects_in(limit.get("tools")) if _name(one) not in mask.tools]
     elif mask.narrow and not isinstance(choice, dict):
         limit = {"mode": "required" if choice == "required" else "auto"}
         entries = [_reference(tool, nested) for tool in kept]

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import re
-from typing import NamedTuple
 from urllib.parse import quote_plus, unquote_plus
 
 from proxy.core import exact_json
 from proxy.core.history.keys import canonical
 from proxy.core.policy.settings import Limits
+from proxy.core.value import Value
 from proxy.dialects.base import object_of
 from proxy.dialects.document import read_json
 from proxy.http.bodies import inflated
@@ -16,7 +16,7 @@ from proxy.http.bodies import inflated
 MAX_PARSED = 100_000
 
 
-class CallIdentity(NamedTuple):
+class CallIdentity(Value, frozen=True):
     key: str | None
     payload: str
 

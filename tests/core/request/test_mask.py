@@ -18,8 +18,8 @@ def test_a_final_tool_is_never_masked():
 
 def test_a_model_that_must_call_something_is_only_told_unless_it_can_finish():
     told = hidden(["a", "b"], ["a"], required=True)
-    assert not told.hidden and "a" in told.notice
-    assert hidden(["a", "final_answer"], ["a"], required=True).hidden == {"a"}
+    assert not told.tools and "a" in told.notice
+    assert hidden(["a", "final_answer"], ["a"], required=True).tools == {"a"}
 
 
 def test_masking_the_last_tool_leaves_a_valid_request():

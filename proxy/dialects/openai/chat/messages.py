@@ -27,7 +27,7 @@ def read_message(message: Any, raw: Verbatim) -> Entry:
     if written is not None and not isinstance(written, list):
         raise ValueError("tool_calls is not a list")
     calls = tuple(map(read_call, written or ()))
-    malformed = written == [] or not all(call.opaque or _holds_object(call) for call in calls)
+    malformed = written == [] or not all(map(_holds_object, calls))
     return Turn(calls, any(map(message.get, _SAYING)), "", raw, checksum(raw), False, malformed)
 
 
@@ -89,4 +89,4 @@ def is_regular(call: ToolCall) -> bool:
 
 def _holds_object(call: ToolCall) -> bool:
     written = object_of(call.source.get("function")).get("arguments")
-    return isinstance(written, str) and exact_json.as_object(written) is not None
+    return call.opaque or (isinstance(written, str) and exact_json.as_object(written) is not None)

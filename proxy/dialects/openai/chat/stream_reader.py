@@ -66,14 +66,21 @@ class ChatStreamReader(EventReader):
         self._extras: Json = {}
         self._error: Json | None = None
         self._error_event = b""
-        self._lane: tuple[bytes, list[str]] | None = None  # how a chunk of plain text starts, and where its text goes
+        self._shortcut: tuple[bytes, list[str]] | None = (
+            None  # how a chunk of plain text starts, and where its text goes
+        )
         self._done = self._usage_apart = False
         self._regular = not writer.dropped  # every chunk has either gone out or is held, as it came
 
     def feed(self, chunk: bytes) -> bytes:
-        lane = self._lane
-        if lane and chunk.startswith(lane[0]) and not self._splitter.pending and (text := _PLAIN(chunk, len(lane[0]))):
-            lane[1].append(text[1].decode(errors="replace"))
+        shortcut = self._shortcut
+        if (
+            shortcut
+            and chunk.startswith(shortcut[0])
+            and not self._splitter.pending
+            and (text := _PLAIN(chunk, len(shortcut[0])))
+        ):
+            shortcut[1].append(text[1].decode(errors="replace"))
             return chunk
         return super().feed(chunk)
 
@@ -92,7 +99,7 @@ class ChatStreamReader(EventReader):
         return self._writer.texts(texts) + self._error_event + super().unsent()
 
     def _event(self, raw: bytes, data: bytes | None) -> bytes:
-        self._lane = None
+        self._shortcut = None
         if data == b"[DONE]" or self._done:
             if not self._done:
                 self._done = True
@@ -125,22 +132,22 @@ class ChatStreamReader(EventReader):
             if holds or (self._held and not live):
                 self._held.append(raw)
                 return b""
-            self._writer.greeted.update(
+            self._writer.roles_sent.update(
                 _index(written) for written in choices if "role" in object_of(written.get("delta"))
             )
             if len(live) == 1 == len(live[0]["delta"]) and not chunk.get("usage"):
-                self._learn_lane(raw, self._choices[live[0]["index"]], *live[0]["delta"])
+                self._learn_shortcut(raw, self._choices[live[0]["index"]], *live[0]["delta"])
             return raw
         self._regular = False
         if not live and (choices or holds):
             return b""
         return self._writer.live(chunk, live)
 
-    def _learn_lane(self, raw: bytes, choice: _Choice, field: str) -> None:
+    def _learn_shortcut(self, raw: bytes, choice: _Choice, field: str) -> None:
         """Chunks that start as this one does, up to its text, and end as plain text does need no parsing."""
         start = _TEXT_FIELD.search(raw)
         if start and start[1] == field.encode() and choice.scanner.idle and _PLAIN(raw, start.end()):
-            self._lane = raw[: start.end()], choice.said if field == "content" else choice.other[field]
+            self._shortcut = raw[: start.end()], choice.said if field == "content" else choice.other[field]
 
     def _take(self, written: Json) -> tuple[Json | None, bool, bool]:
         """Note one choice of a chunk. Gives its live part, whether some of it is held, and whether it changed."""
@@ -172,7 +179,7 @@ class ChatStreamReader(EventReader):
             changed |= choice.finish is not None
             held, choice.last = True, {key: value for key, value in written.items() if key != "logprobs"}
             choice.finish = choice.finish if choice.finish in FINISH_REASONS else str(finish)
-        if delta.get("role") and index not in self._writer.greeted and (live or not held):
+        if delta.get("role") and index not in self._writer.roles_sent and (live or not held):
             live["role"] = delta["role"]
         elif delta.get("role") and not self._regular:
             changed = True

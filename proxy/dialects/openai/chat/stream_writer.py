@@ -1,11 +1,11 @@
 """The client's side of a Chat Completions stream: one id, one role for each choice, and one end."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from proxy.core.text_calls.scanner import closing
-from proxy.core.values import Accept, ModelReply
-from proxy.dialects.base import NO_FIELDS, Json, object_of
+from proxy.core.value import Value
+from proxy.core.values import Accept, ModelReply, changes_anything
+from proxy.dialects.base import Json, object_of
 from proxy.dialects.openai.chat.messages import write_call
 from proxy.dialects.openai.chat.whole import NO_USAGE, finish_of, own_head
 from proxy.http import sse
@@ -14,31 +14,32 @@ DONE = b"data: [DONE]\n\n"
 HEAD = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
 
 
-class EndedChoice(NamedTuple):
+class EndedChoice(Value, frozen=True):
     number: int = 0
     reply: ModelReply = ModelReply()
     prose: str = ""  # what the scanner still held at the end, up to any calls in the text
     finish: str | None = None
-    last: Json = NO_FIELDS  # the chunk's choice that held the finish reason
+    last: Json = {}  # the chunk's choice that held the finish reason
 
 
-class EndedStream(NamedTuple):
+class EndedStream(Value, frozen=True):
     choices: tuple[EndedChoice, ...] = ()
     held: bytes | None = None  # the chunks that were held, if they can go out as they came
     done: bool = False
     usage: Json | None = None
     usage_apart: bool = False  # it came in a chunk of its own
-    extras: Json = NO_FIELDS  # other fields of the held chunks
+    extras: Json = {}  # other fields of the held chunks
     error_event: bytes = b""
 
 
 class ChatStreamWriter:
-    def __init__(self, request: Json) -> None:
-        self._request = request
+    def __init__(self, fields: Json) -> None:
+        self._fields = fields
         self._early: list[Json] = []  # Azure's filter results, which come before there is an id
         self.head: Json | None = None
-        self.greeted: set[int] = set()  # choices whose role the client has
+        self.roles_sent: set[int] = set()  # choices whose role the client has
         self.dropped = False
+        self._usage_apart = bool(object_of(fields.get("stream_options")).get("include_usage"))
 
     def begin(self, chunk: Json) -> bytes | None:
         """Take the stream's id from its first real chunk. None if this is not that chunk."""
@@ -50,19 +51,20 @@ class ChatStreamWriter:
 
     def live(self, chunk: Json, choices: list[Json]) -> bytes:
         """A chunk with only these parts of its choices."""
-        self.greeted.update(part["index"] for part in choices if "role" in part["delta"])
+        self.roles_sent.update(part["index"] for part in choices if "role" in part["delta"])
         fields = {key: value for key, value in chunk.items() if key != "usage"}
         return sse.write(fields | {"id": object_of(self.head).get("id") or "", "choices": choices})
 
     def drop(self, source: EndedStream | None) -> bytes:
         self.dropped = True
+        self._usage_apart |= bool(source and source.usage_apart)
         return b""
 
     def deliver(self, source: EndedStream | None, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
         ended = source or EndedStream()
-        if ended.held is not None and not any(verdict and verdict.actions for verdict in verdicts):
+        if ended.held is not None and not changes_anything(verdicts):
             return ended.held
-        out = b"" if self.head else self.begin(own_head("chat.completion.chunk", self._request)) or b""
+        out = b"" if self.head else self.begin(own_head("chat.completion.chunk", self._fields)) or b""
         ends = []
         for choice, verdict in zip(ended.choices or (EndedChoice(),), verdicts, strict=True):
             out += self._rest(choice, verdict)
@@ -71,7 +73,7 @@ class ChatStreamWriter:
                 ends.append(choice.last | {"index": choice.number, "delta": {}, "finish_reason": finish})
         if not ends:
             return out  # the provider's text just stopped, and the client must see that
-        apart = ended.usage_apart or bool(object_of(self._request.get("stream_options")).get("include_usage"))
+        apart = ended.usage_apart or self._usage_apart
         usage = usage or ended.usage or (NO_USAGE if apart and not ended.choices else None)
         if usage and apart:
             return out + self._chunk(ends, ended.extras) + self._chunk([], {"usage": usage}) + DONE
@@ -90,7 +92,7 @@ class ChatStreamWriter:
         """The text and the calls that the client has yet to get."""
         index, text_calls = choice.number, choice.reply.text_calls
         if verdict and verdict.text:
-            text = ("\n\n" if index in self.greeted and choice.reply.text else "") + verdict.text
+            text = ("\n\n" if index in self.roles_sent and choice.reply.text else "") + verdict.text
         elif text_calls:
             text = choice.prose + (closing(text_calls) if verdict and verdict.lifted else text_calls.text)
         else:
@@ -98,7 +100,7 @@ class ChatStreamWriter:
         calls = verdict.calls if verdict else choice.reply.calls
         deltas: list[Json] = [{"content": text}] if text else []
         deltas += [{"tool_calls": [{"index": at} | write_call(call)]} for at, call in enumerate(calls)]
-        if deltas and index not in self.greeted:
+        if deltas and index not in self.roles_sent:
             deltas[0] = {"role": "assistant"} | deltas[0]
         return b"".join(self._chunk([{"index": index, "delta": delta, "finish_reason": None}], {}) for delta in deltas)
 

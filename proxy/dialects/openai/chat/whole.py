@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxy.core import exact_json, ids
 from proxy.core.text_calls.scanner import read_text, without_text_calls
-from proxy.core.values import Accept, ModelReply, StopReason
-from proxy.dialects.base import NO_FIELDS, Json, NotInspected, object_of, objects_in, text_of
+from proxy.core.value import Value
+from proxy.core.values import Accept, ModelReply, StopReason, changes_anything
+from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.openai.chat.messages import is_regular, read_call, reasoning_in, with_calls
 from proxy.dialects.quirks import FINISH_REASONS
@@ -16,9 +17,9 @@ from proxy.dialects.readers import WholeReader
 NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
 
-class Completion(NamedTuple):
+class Completion(Value, frozen=True):
     raw: bytes
-    body: Json = NO_FIELDS  # empty if an error came instead
+    body: Json = {}  # empty if an error came instead
     replies: tuple[ModelReply, ...] = ()
 
 
@@ -29,7 +30,7 @@ class ChatReader(WholeReader):
             if not body.get("error"):
                 raise NotInspected("unreadable_reply")
             return ReceivedReply((), body, source=Completion(raw))
-        replies = tuple([self._reply(object_of(choice)) for choice in choices])
+        replies = tuple(map(self._reply, map(object_of, choices)))
         return ReceivedReply(replies, None, body.get("usage"), Completion(raw, body, replies))
 
     def _reply(self, choice: Json) -> ModelReply:
@@ -37,41 +38,41 @@ class ChatReader(WholeReader):
         stop = StopReason.REFUSED if message.get("refusal") else FINISH_REASONS.get(finish, StopReason.COMPLETE)
         calls = tuple(map(read_call, objects_in(message.get("tool_calls"))))
         said, text_calls, reasoning = message.get("content") or "", None, ""
-        if isinstance(said, str) and not any(call.name for call in calls):
+        if isinstance(said, str) and not (calls and calls[0].name):
             text_calls, reasoning = read_text(said, stop, self._toolset, self._lift), reasoning_in(message)
         mended = () if all(map(is_regular, calls)) else ("envelope",)
         return ModelReply(calls, stop, finish == "tool_calls", text_calls, mended, text_of(said), reasoning, message)
 
 
 class ChatWriter:
-    def __init__(self, request: Json) -> None:
-        self._request = request
+    def __init__(self, fields: Json) -> None:
+        self._fields = fields
 
     def drop(self, source: Completion | None) -> bytes:
         return b""
 
     def deliver(self, source: Completion | None, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
-        if source and not usage and not any(verdict and verdict.actions for verdict in verdicts):
+        if source and not usage and not changes_anything(verdicts):
             return source.raw
         if source and source.body:
             body, replies = source.body, source.replies
         else:
             own = {"choices": [{"index": 0, "logprobs": None}], "usage": NO_USAGE}
-            body, replies = own_head("chat.completion", self._request) | own, (ModelReply(),)
-        choices = [_choice(*each) for each in zip(map(object_of, body["choices"]), replies, verdicts, strict=True)]
+            body, replies = own_head("chat.completion", self._fields) | own, (ModelReply(),)
+        choices = list(map(_choice, map(object_of, body["choices"]), replies, verdicts))
         return exact_json.encode(exact_json.dumps(body | {"choices": choices} | ({"usage": usage} if usage else {})))
 
     def fail(self, source: Completion, error: Json | None) -> bytes:
         return source.raw
 
 
-def own_head(kind: str, request: Json) -> Json:
+def own_head(kind: str, fields: Json) -> Json:
     """The head of a reply that no provider wrote."""
     return {
         "id": f"chatcmpl-tm1{ids.fresh()}",
         "object": kind,
         "created": int(time.time()),
-        "model": request.get("model"),
+        "model": fields.get("model"),
     }
 
 

@@ -1,12 +1,13 @@
 """Items, to and from entries. A run of the model's items is one turn, so reasoning stays with its calls."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxy.core import exact_json, ids
 from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.exact_json import Verbatim
 from proxy.core.history.heal import ORPHAN
+from proxy.core.value import Value
 from proxy.core.values import Entry, Message, ToolCall, ToolResult, Turn
 from proxy.dialects import content
 from proxy.dialects.base import Json, object_of, text_of
@@ -27,7 +28,7 @@ class Unpaired(Verbatim):
     __slots__ = ()
 
 
-class HiddenItems(NamedTuple):
+class HiddenItems(Value, frozen=True):
     """The output of an attempt that the agent never sees, as the source of its turn."""
 
     items: list[Json]
@@ -122,15 +123,15 @@ def _turn(turn: Turn) -> list[Any]:
 def _echoed(turn: Turn, hidden: HiddenItems) -> Turn:
     """The turn with those of its items that can go back to the provider."""
     if not turn.calls:
-        return turn._replace(source=tuple((item, False) for item in already_run(hidden.items)))
+        return turn.replace(source=tuple((item, False) for item in already_run(hidden.items)))
     kept = [item for item in hidden.items if item.get("type") not in CLIENT_RUN]
     bare = [item for item in kept if item.get("type") == "reasoning" and not item.get("encrypted_content")]
     calls = turn.calls
     if not hidden.stored and not all(item.get("content") for item in bare):
         # The provider has neither kept this reasoning nor sent it, and ids would refer to it.
         kept = [_without_id(item) for item in kept if item not in bare]
-        calls = tuple(call._replace(source=_without_id(object_of(call.source))) for call in calls)
-    return turn._replace(calls=calls, source=tuple((item, item.get("type") in CALLS) for item in kept))
+        calls = tuple(call.replace(source=_without_id(object_of(call.source))) for call in calls)
+    return turn.replace(calls=calls, source=tuple((item, item.get("type") in CALLS) for item in kept))
 
 
 def already_run(items: Sequence[Json]) -> list[Json]:

@@ -21,8 +21,8 @@ NO_USAGE = {
 class OutputWriter:
     """What the two writers share."""
 
-    def __init__(self, request: Json) -> None:
-        self.request = request
+    def __init__(self, fields: Json) -> None:
+        self.fields = fields
         self.delivered: Json = {}  # the response as the client got it
         self.rewritten = False  # it differs from the provider's copy
 
@@ -30,7 +30,7 @@ class OutputWriter:
         """A response that no provider wrote."""
         head = {"id": f"resp_tm1{ids.fresh()}{ids.fresh()}", "object": "response", "created_at": int(time.time())}
         settings: Json = {
-            "model": self.request.get("model"),
+            "model": self.fields.get("model"),
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": [],
@@ -38,7 +38,9 @@ class OutputWriter:
         return head | settings | {"status": "completed", "error": None, "incomplete_details": None, "usage": NO_USAGE}
 
     def _close(self, response: Json, output: list[Json], verdict: Accept | None, usage: Json | None) -> Json:
-        response = (response or self._own()) | {"output": output} | ({"usage": usage} if usage else {})
+        response = (response or self._own()) | {"output": output}
+        if usage:
+            response["usage"] = object_of(response.get("usage")) | usage
         if verdict and (verdict.calls or verdict.text):
             response |= {"status": "completed", "incomplete_details": None, "error": None}
         self.rewritten |= bool(verdict and verdict.actions)
@@ -46,13 +48,13 @@ class OutputWriter:
         return response
 
 
-def reply_of(items: list[Json], stop: StopReason, text_calls: TextCalls | None, request: Json) -> ModelReply:
+def reply_of(items: list[Json], stop: StopReason, text_calls: TextCalls | None, fields: Json) -> ModelReply:
     written = [item for item in items if item.get("type") in CALLS]
     ends_in_thought = not written and items and items[-1].get("type") == "reasoning"
     reasoning = content.joined(items[-1].get("content")) if ends_in_thought else ""
     regular = all(isinstance(item.get("arguments", item.get("input")), str) for item in written)
     calls, mended = tuple(map(read_call, written)), () if regular else ("envelope",)
-    source = HiddenItems(items, request.get("store") is not False)
+    source = HiddenItems(items, fields.get("store") is not False)
     return ModelReply(calls, stop, bool(written), text_calls, mended, said(items), reasoning, source)
 
 

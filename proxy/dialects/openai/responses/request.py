@@ -1,6 +1,5 @@
 """A Responses request, and how it goes on from a reply that the provider stores."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -8,12 +7,20 @@ from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.steps import Send
-from proxy.core.values import Entry, Message, ModelRequest, Remedy, ToolCall, ToolResult, ToolSet, Turn
+from proxy.core.values import Entry, Message, ModelReply, ModelRequest, Remedy, ToolResult, ToolSet, Turn
 from proxy.dialects.base import ConversationRecord, Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
-from proxy.dialects.openai.responses.items import MORE_TOOLS, Unpaired, merged, read_item, without_own_id, write_items
+from proxy.dialects.openai.responses.items import (
+    CALLS,
+    MORE_TOOLS,
+    Unpaired,
+    merged,
+    read_item,
+    without_own_id,
+    write_items,
+)
 from proxy.dialects.openai.responses.output import OutputWriter
 
 WITHHELD = "Not run: the call was not valid."
@@ -66,7 +73,7 @@ class ResponsesRequest(WireRequest):
     def record_of(
         self,
         writer: OutputWriter,
-        made: Sequence[ToolCall],
+        reply: ModelReply | None,
         history: list[Entry],
         before: HistorySummary,
         after: HistorySummary,
@@ -74,7 +81,9 @@ class ResponsesRequest(WireRequest):
         if self._conversation:
             # Its copy of a withheld call still wants an output, so the next request brings one.
             delivered = {item.get("call_id") for item in objects_in(writer.delivered.get("output"))}
-            outputs = write_items(ToolResult(call.id, WITHHELD) for call in made if call.id not in delivered)
+            items = reply.source.items if reply and reply.source else ()
+            made = [text_of(item.get("call_id")) for item in items if item.get("type") in CALLS]
+            outputs = write_items(ToolResult(call_id, WITHHELD) for call_id in made if call_id not in delivered)
             return self._conversation, ConversationRecord(after, None, tuple(map(exact_json.dumps, outputs)))
         name = text_of(writer.delivered.get("id"))
         if not name:

@@ -73,9 +73,9 @@ class ResponseStreamReader(EventReader):
             open_text = OpenText(text.at, "".join(text.passed), *text.scanner.finish(stop))
             is_last = text.item.value is values[-1] and text.at >= len(objects_in(values[-1].get("content"))) - 1
             text_calls = open_text.text_calls if is_last else None
-        reply = reply_of(values, stop, text_calls, self._writer.request)
+        reply = reply_of(values, stop, text_calls, self._writer.fields)
         if reply.calls and (not self._response or any(map(_disagrees, self._items))):
-            reply = reply._replace(mended=("stream",))
+            reply = reply.replace(mended=("stream",))
         items = tuple(
             EndedItem(item.value, item.index, item.closed, open_text if text and text.item is item else None)
             for item in self._items

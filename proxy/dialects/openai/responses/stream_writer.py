@@ -1,17 +1,17 @@
 """The client's side of a streamed response, whose deltas, done events and final response must agree."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from proxy.core.text_calls.scanner import closing
+from proxy.core.value import Value
 from proxy.core.values import Accept, TextCalls
-from proxy.dialects.base import NO_FIELDS, Json, object_of, objects_in
+from proxy.dialects.base import Json, object_of, objects_in
 from proxy.dialects.openai.responses.events import NumberedEvents
 from proxy.dialects.openai.responses.items import already_run
 from proxy.dialects.openai.responses.output import OutputWriter, output_for
 
 
-class OpenText(NamedTuple):
+class OpenText(Value, frozen=True):
     """The part of a message whose end the client has not seen."""
 
     at: int
@@ -20,30 +20,30 @@ class OpenText(NamedTuple):
     text_calls: TextCalls | None
 
 
-class EndedItem(NamedTuple):
+class EndedItem(Value, frozen=True):
     value: Json
-    told_as: int | None  # its index at the client, if that has seen it begin
+    client_index: int | None  # its index at the client, if that has seen it begin
     closed: bool
     text: OpenText | None
 
 
-class EndedResponse(NamedTuple):
-    response: Json = NO_FIELDS  # empty if the stream stopped before it
+class EndedResponse(Value, frozen=True):
+    response: Json = {}  # empty if the stream stopped before it
     items: tuple[EndedItem, ...] = ()
     held: bytes | None = None  # the events that were held, if they can go out as they came
     errors: tuple[tuple[Json, bytes], ...] = ()
 
 
 class ResponseStreamWriter(OutputWriter):
-    def __init__(self, request: Json) -> None:
-        super().__init__(request)
+    def __init__(self, fields: Json) -> None:
+        super().__init__(fields)
         self.events = NumberedEvents()
         self.head: Json = {}  # the response as the client saw it begin
 
     def drop(self, source: EndedResponse | None) -> bytes:
         self.rewritten, items = True, source.items if source else ()
         out = self._close_open(items, keep_text_calls=False)
-        unsent = already_run([item.value for item in items if item.told_as is None])
+        unsent = already_run([item.value for item in items if item.client_index is None])
         return out + b"".join(map(self.events.whole_item, unsent))
 
     def deliver(self, source: EndedResponse | None, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
@@ -54,7 +54,7 @@ class ResponseStreamWriter(OutputWriter):
             return ended.held
         out = self._begin(ended.response)
         out += self._close_open(ended.items, keep_text_calls=not (verdict and (verdict.lifted or verdict.text)))
-        told = {id(item.value) for item in ended.items if item.told_as is not None}
+        told = {id(item.value) for item in ended.items if item.client_index is not None}
         out += b"".join(self.events.whole_item(item) for item in output_for(values, verdict) if id(item) not in told)
         if not ended.response and not changed:
             return out  # the provider's stream just stopped, and the client must see that
@@ -84,8 +84,9 @@ class ResponseStreamWriter(OutputWriter):
     def _close_open(self, items: Sequence[EndedItem], keep_text_calls: bool) -> bytes:
         """Finish the items that the client has seen begin."""
         out, events = b"", self.events
-        for value, index, closed, text in items:
-            if index is None or closed:
+        for item in items:
+            value, index, text = item.value, item.client_index, item.text
+            if index is None or item.closed:
                 continue
             if text:
                 calls = text.text_calls

@@ -1,21 +1,21 @@
 """A response that comes in one piece."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from proxy.core import exact_json
 from proxy.core.text_calls.scanner import read_text, without_text_calls
+from proxy.core.value import Value
 from proxy.core.values import Accept, TextCalls, ToolSet
-from proxy.dialects.base import NO_FIELDS, Json, NotInspected, objects_in, text_of
+from proxy.dialects.base import Json, NotInspected, objects_in, text_of
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.openai.responses.items import already_run
 from proxy.dialects.openai.responses.output import OutputWriter, output_for, reply_of, said, stop_reason_of
 from proxy.dialects.readers import WholeReader
 
 
-class WholeResponse(NamedTuple):
+class WholeResponse(Value, frozen=True):
     raw: bytes = b""
-    body: Json = NO_FIELDS  # empty if an error came instead
+    body: Json = {}  # empty if an error came instead
     items: tuple[Json, ...] = ()
     text_calls: TextCalls | None = None
 
@@ -23,7 +23,7 @@ class WholeResponse(NamedTuple):
 class ResponseReader(WholeReader):
     def __init__(self, writer: OutputWriter, toolset: ToolSet, lift: bool) -> None:
         super().__init__(writer, toolset, lift)
-        self._request = writer.request
+        self._fields = writer.fields
 
     def _read(self, raw: bytes, body: Json) -> ReceivedReply:
         if body.get("error"):
@@ -34,13 +34,13 @@ class ResponseReader(WholeReader):
         stop, last = stop_reason_of(body, items), items[-1] if items else {}
         parts = objects_in(last.get("content")) if last.get("type") == "message" else []
         text_calls = read_text(text_of(parts[-1].get("text")), stop, self._toolset, self._lift) if parts else None
-        reply = reply_of(items, stop, text_calls, self._request)
+        reply = reply_of(items, stop, text_calls, self._fields)
         return ReceivedReply((reply,), None, body.get("usage"), WholeResponse(raw, body, tuple(items), text_calls))
 
 
 class ResponseWriter(OutputWriter):
-    def __init__(self, request: Json) -> None:
-        super().__init__(request)
+    def __init__(self, fields: Json) -> None:
+        super().__init__(fields)
         self._earlier: list[Json] = []
 
     def drop(self, source: WholeResponse | None) -> bytes:
@@ -49,11 +49,12 @@ class ResponseWriter(OutputWriter):
         return b""
 
     def deliver(self, source: WholeResponse | None, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
-        (verdict,), (raw, body, items, text_calls) = verdicts, source or WholeResponse()
-        if verdict and verdict.lifted and text_calls:
-            items = _without(items, text_calls)
-        response = self._close(body, self._earlier + output_for(items, verdict), verdict, usage)
-        return exact_json.encode(exact_json.dumps(response)) if self.rewritten else raw
+        (verdict,), whole = verdicts, source or WholeResponse()
+        items = (
+            _without(whole.items, whole.text_calls) if verdict and verdict.lifted and whole.text_calls else whole.items
+        )
+        response = self._close(whole.body, self._earlier + output_for(items, verdict), verdict, usage)
+        return exact_json.encode(exact_json.dumps(response)) if self.rewritten else whole.raw
 
     def fail(self, source: WholeResponse, error: Json | None) -> bytes:
         return source.raw
