@@ -149,7 +149,7 @@ def _delivered(verdict: Accept | None) -> list[str]:
 def _any_tools(replies: Sequence[ModelReply]) -> list[Json]:
     any_tool = ToolSet({_UNNAMED["name"]: None})
     found = [one.text_calls or read_reasoning(one.reasoning, one.stop, any_tool, lift=True) for one in replies]
-    calls = [call for holder in (*replies, *filter(None, found)) for call in holder.calls]
+    calls = [call for one in replies for call in one.calls] + [call for one in found if one for call in one.calls]
     return [{"type": "custom" if call.opaque else "function", "name": call.name} for call in calls]
 
 

@@ -26,6 +26,7 @@ _KEY_CHARS = 128
 
 _FIELD = re.compile(r'[ \t\r\n]*([{,])[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
 _MARK = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
+_NEXT_OBJECT = (",{", ", {")
 _scan = exact_json.DECODER.raw_decode
 
 Read = Callable[[Any, Verbatim], Any]
@@ -104,6 +105,9 @@ def _items(text: str, start: int, read: Read) -> tuple[list[Any], int]:
     while len(items) < MAX_ENTRIES:
         item, at = _part(text, at, read)
         items.append(item)
+        if text.startswith(_NEXT_OBJECT, at):
+            at = text.index("{", at)
+            continue
         mark = _MARK.match(text, at)
         if mark[1] == "]":
             return items, mark.end(1)
