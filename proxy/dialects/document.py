@@ -143,7 +143,9 @@ def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     part = read(value, raw)
     # A parsed schema takes about eight times its text, and a message twice.
     weight = len(raw) * (8 if isinstance(value, list) else 2) + 1000
-    if weight <= CACHE_BYTES // 2:
-        with _writing:
+    if weight <= CACHE_BYTES // 2 and _writing.acquire(blocking=False):  # queueing costs more than reading it again
+        try:
             _read_before[key] = raw, part, weight
+        finally:
+            _writing.release()
     return part, end

@@ -63,7 +63,8 @@ async def _run(inbound: Inbound, prepared: PreparedRequest, answer: ClientReply)
     size = prepared.size  # of the work; the request counts too, since its schemas are compiled on first use
     step = next_step(context, attempts)
     while True:
-        trace.report(step.actions)
+        if step.actions:
+            trace.report(step.actions)
         match step:
             case Send():
                 body = await trace.in_thread_if_large(size, prepared.wire.write, step)

@@ -44,8 +44,9 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         before, size = record.summary, size + sum(map(len, record.items))
         await trace.in_thread_if_large(size, wire.resume, record)
     history = await trace.in_thread_if_large(size, prepare_history, wire.request, policy, before)
-    trace.report(history.actions)
-    trace.saved = history.saved
+    if history.entries is not wire.request.history:
+        trace.report(history.actions)
+        trace.saved = history.saved
     if history.review.fresh:
         own = await _count_results(inbound, caller, wire, history.review, known.in_scope)
         known = known if own is known.in_scope else known.replace(in_scope=own)

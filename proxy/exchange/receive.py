@@ -18,6 +18,7 @@ from proxy.http.client_stream import ClientStream
 from proxy.ops.request_trace import LARGE
 
 _WORK_PER_BYTE = 4  # repairing a byte can cost this many times more than reading one
+_TIMED_EVERY = 16  # chunks of a stream, since timing one costs as much as passing it on
 _LONG_LINE = LARGE // _WORK_PER_BYTE
 
 
@@ -83,6 +84,7 @@ class UpstreamReply:
     async def _read_stream(self, reader: ReplyReader, stream: ClientStream) -> int:
         content, trace, most = self.response.content, self._inbound.trace, self._inbound.policy.limits.max_body
         size, feed, clock = 0, reader.feed, time.perf_counter
+        untimed = 0
         line = 0  # bytes since a chunk held a newline
         while True:
             try:
@@ -96,12 +98,14 @@ class UpstreamReply:
             if size > most:
                 raise self._too_large()
             line += len(chunk)
-            if line < _LONG_LINE:
-                began = clock()
-                out = feed(chunk)
-                trace.busy += clock() - began
-            else:
+            if line >= _LONG_LINE:
                 out = await trace.in_thread_if_large(LARGE, feed, chunk)
+            elif untimed:
+                out, untimed = feed(chunk), untimed - 1
+            else:
+                began = clock()
+                out, untimed = feed(chunk), _TIMED_EVERY - 1
+                trace.busy += (clock() - began) * (_TIMED_EVERY if size > len(chunk) else 1)
             line = 0 if 10 in chunk else line
             if out:
                 await stream.send(out)

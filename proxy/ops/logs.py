@@ -45,7 +45,7 @@ class Log:
     def flush(self) -> None:
         lines, self._lines = self._lines, []
         if lines:
-            print("".join(lines), end="", file=sys.stderr, flush=True)
+            sys.stderr.write("".join(lines))
 
     def take_over_logging(self) -> None:
         """Have libraries' warnings come out in the same form, without their exceptions' messages."""

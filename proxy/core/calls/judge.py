@@ -162,6 +162,8 @@ def _arguments(
 
 def _object_in(text: str) -> dict[str, Any] | None:
     """Quick but inexact, so it is good for validation and never written back."""
+    if text.startswith("{'"):  # the commonest fault, for which an exception would cost as much as the repair
+        return None
     try:
         value = orjson.loads(text)
     except ValueError:

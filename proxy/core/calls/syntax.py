@@ -20,6 +20,7 @@ _BARE_KEY = re.compile(r"[^\W\d][\w$-]*|\$[\w$-]*")
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 _PLAIN_STRING = re.compile(r""" ?("[^"\\]++"|'[^'\\]++')""")
 _PLAIN_KEY = re.compile(rf"{_PLAIN_STRING.pattern} ?:")
+_PLAIN_MEMBER = re.compile(rf"{_PLAIN_KEY.pattern}{_PLAIN_STRING.pattern},")
 _RAW_QUOTES = ('<|"|>', "<escape>")  # Gemma's, which know no escapes
 _OPENER = re.compile("|".join(map(re.escape, ('"""', "'''", '"', "'", "“", *_RAW_QUOTES))))
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)", re.DOTALL)
@@ -66,9 +67,7 @@ class JsonReader:
         return char
 
     def value(self, depth: int = 0) -> Any:
-        self._tokens += 1
-        if depth > MAX_DEPTH or self._tokens > MAX_TOKENS:
-            raise Unreadable("it is nested too deeply or has too many values", self.at)
+        self._count(depth)
         if plain := _PLAIN_STRING.match(self.text, self.at):
             self.at = plain.end()
             return plain[1][1:-1]
@@ -87,6 +86,9 @@ class JsonReader:
         """An object, or Python's keyword arguments, from its opening bracket on."""
         self.at += 1
         found: dict[str, Any] = {}
+        while separator == ":" and (plain := _PLAIN_MEMBER.match(self.text, self.at)) and plain[1][1:-1] not in found:
+            found[plain[1][1:-1]], self.at = plain[2][1:-1], plain.end()
+            self._count(depth + 1)
         while self.peek() != closer:
             key = self._key(separator)
             value = self.value(depth + 1)
@@ -100,6 +102,11 @@ class JsonReader:
                 raise self._expected(f"',' or '{closer}'")
         self.at += 1
         return found
+
+    def _count(self, depth: int) -> None:
+        self._tokens += 1
+        if depth > MAX_DEPTH or self._tokens > MAX_TOKENS:
+            raise Unreadable("it is nested too deeply or has too many values", self.at)
 
     def _items(self, closer: str, depth: int) -> list[Any]:
         self.at += 1

@@ -4,12 +4,13 @@ import heapq
 import time
 from collections.abc import Callable, Sequence
 
-from cachetools import LRUCache
+from cachetools import Cache, FIFOCache, LRUCache
 
 from proxy.state.stores.base import StoreUnavailable, key
 
 # In bytes. When one of these kinds is full, its least recently used records go.
-CAPACITY = {"breakers": 8_000_000, "seen": 3_000_000, "link": 32_000_000}
+CAPACITY = {"breakers": 8_000_000, "link": 32_000_000}
+MAX_MARKS = 6000  # of results that were counted; past it the oldest goes
 WRITE_CAPACITY = 256_000_000
 _OVERHEAD = 320
 _KIND = len(key("seen", "")) - len("seen:")
@@ -22,14 +23,15 @@ class MemoryStore:
 
     def __init__(self, clock: Callable[[], float] = time.time, write_capacity: int = WRITE_CAPACITY) -> None:
         self._clock, self._room = clock, write_capacity
-        self._kinds: dict[str, LRUCache[str, Expiring]] = {
+        self._kinds: dict[str, Cache[str, Expiring]] = {
             kind[:4]: LRUCache(size, _weight) for kind, size in CAPACITY.items()
         }
+        self._kinds["seen"] = FIFOCache(MAX_MARKS)
         self._writes: dict[str, Expiring] = {}
         self._expiries: list[tuple[float, str]] = []
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        return [self._read(one) for one in keys]
+        return list(map(self._read, keys))
 
     async def put(self, key: str, value: bytes, ttl: float) -> None:
         self.write(key, value, ttl)

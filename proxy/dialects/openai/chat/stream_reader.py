@@ -73,16 +73,15 @@ class ChatStreamReader(EventReader):
         self._regular = not writer.dropped  # every chunk has either gone out or is held, as it came
 
     def feed(self, chunk: bytes) -> bytes:
+        return chunk if not self._splitter.pending and self._is_plain_text(chunk) else super().feed(chunk)
+
+    def _is_plain_text(self, event: bytes) -> bool:
+        """If it is, its text is noted."""
         shortcut = self._shortcut
-        if (
-            shortcut
-            and chunk.startswith(shortcut[0])
-            and not self._splitter.pending
-            and (text := _PLAIN(chunk, len(shortcut[0])))
-        ):
+        if shortcut and event.startswith(shortcut[0]) and (text := _PLAIN(event, len(shortcut[0]))):
             shortcut[1].append(text[1].decode(errors="replace"))
-            return chunk
-        return super().feed(chunk)
+            return True
+        return False
 
     def end(self) -> tuple[bytes, ReceivedReply]:
         out = self._last_event()
@@ -99,6 +98,8 @@ class ChatStreamReader(EventReader):
         return self._writer.texts(texts) + self._error_event + super().unsent()
 
     def _event(self, raw: bytes, data: bytes | None) -> bytes:
+        if self._is_plain_text(raw):
+            return raw
         self._shortcut = None
         if data == b"[DONE]" or self._done:
             if not self._done:
