@@ -31,7 +31,8 @@ class ToolCall(Value, frozen=True):
     name: str
     arguments: str
     source: Any = None
-    opaque: bool = False  # to a custom tool or one in a namespace, so its arguments are never judged
+    opaque: bool = False  # to a custom tool or one that we can't see, so its arguments are never judged
+    namespace: str = ""
 
 
 class ToolResult(Value, frozen=True):
@@ -41,6 +42,7 @@ class ToolResult(Value, frozen=True):
     source: Any = None
     checksum: int = 0
     edited: bool = False
+    for_program: bool = False  # code reads it, not the model, so it is neither cut nor replayed
     orphan: bool = False  # it answers no call, so it is written as a user's message
 
 
@@ -62,6 +64,7 @@ class Message(Value, frozen=True):
     source: Any = None
     checksum: int = 0
     edited: bool = False
+    said: str = ""  # the text of a user's message
 
 
 Entry = Message | Turn | ToolResult

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from proxy.core.history.prepare import PreparedHistory, prepare_history
 from proxy.core.history.review import HistorySummary
+from proxy.core.loop.context import LoopContext, loop_context
 from proxy.core.loop.rules import next_step
-from proxy.core.loop.steps import Attempt, LoopContext, NextStep, Send, loop_context
+from proxy.core.loop.steps import Attempt, NextStep, Send
 from proxy.core.policy.settings import Policy
 from proxy.core.request.plan import plan
 from proxy.core.value import Value

@@ -8,7 +8,7 @@ from proxy.core import ids
 from proxy.core.history.evidence import breaker_events, fingerprint
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistoryReview, HistorySummary
-from proxy.core.loop.steps import LoopContext, loop_context
+from proxy.core.loop.context import LoopContext, loop_context
 from proxy.core.request.plan import plan
 from proxy.core.resilience.breaker import BreakerEvent
 from proxy.core.value import Value
@@ -60,7 +60,7 @@ async def _count_results(
 ) -> ScopeBreakers:
     """Count the fresh results, once. Only news of a failure or of a sick tool is worth a wait for Redis."""
     runtime, policy = inbound.runtime, inbound.policy
-    state, events = runtime.state, breaker_events(review, policy)
+    state, events = runtime.state, breaker_events(review, policy, wire.request.toolset)
     runtime.telemetry.answered(caller.credential, review.fresh)
 
     async def count() -> ScopeBreakers:

@@ -37,7 +37,7 @@ async def remember_conversation(
 ) -> None:
     """Keep what a request that names this reply as its parent will need."""
     runtime, policy = inbound.runtime, inbound.policy
-    after = review([Turn(delivered)], policy, prepared.review.summary).summary
+    after = review([Turn(delivered)], policy, prepared.review.summary, prepared.wire.request.toolset).summary
     if named := prepared.wire.record_of(writer, reply, history, prepared.before, after):
         name, record = named
         keeping = runtime.state.keep(ids.digest(prepared.caller.credential, name), record, policy)

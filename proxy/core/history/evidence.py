@@ -8,12 +8,12 @@ from proxy.core import exact_json
 from proxy.core.history.review import HistoryReview, by_tool
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.breaker import BreakerEvent
-from proxy.core.values import Entry, Outcome, ToolResult
+from proxy.core.values import Entry, Outcome, ToolResult, ToolSet
 
 _CHECKSUM = attrgetter("checksum")
 
 
-def breaker_events(seen: HistoryReview, policy: Policy) -> dict[str, BreakerEvent]:
+def breaker_events(seen: HistoryReview, policy: Policy, toolset: ToolSet) -> dict[str, BreakerEvent]:
     """A tool behind the gateway is judged there."""
     found = {}
     for tool, outcome in by_tool(seen.fresh).items():

@@ -22,7 +22,7 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
         healed, rules = heal.heal(history)
         if request.results_adjacent or rules != [heal.MOVED]:
             history, actions = healed, [Action("heal", rule) for rule in rules]
-    seen = review(history, policy, summary)
+    seen = review(history, policy, summary, request.toolset)
     saved = 0
     if seen.notable:
         history, trimmed, saved = trim(history, seen, policy)

@@ -12,7 +12,7 @@ from proxy.core.ids import REPLAY_PREFIX
 from proxy.core.policy.settings import Policy
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
 from proxy.core.value import Value
-from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, ToolSet, Turn
 
 REST_TURNS = 5
 
@@ -47,7 +47,7 @@ class HistoryReview(Value, frozen=True):
     replayed: bool  # some of the calls are replays
 
 
-def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary) -> HistoryReview:
+def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, toolset: ToolSet) -> HistoryReview:
     turns, answered = summary.turns, summary.answered
     waiting, streaks = dict(summary.waiting), dict(summary.streaks)
     rules_of, open_keys = policy.rules, OpenKeys(summary.keys) if policy.has_keys else None
@@ -58,7 +58,7 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary) ->
         if isinstance(entry, ToolResult):
             call = waiting.pop(entry.call_id, None) or ToolCall(entry.call_id, "", "")
             rules = rules_of(call.name)
-            run = AnsweredCall(call, entry, outcome_of(entry, call.name, rules), at)
+            run = AnsweredCall(call, entry, outcome_of(entry, call.name, rules, toolset), at)
             if run.outcome is not Outcome.OK or len(entry.text) > rules.results.max_chars:
                 notable.append(run)
                 failed = True

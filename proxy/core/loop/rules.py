@@ -14,7 +14,8 @@ from proxy.core.calls.judge import judge
 from proxy.core.errors import ProxyError
 from proxy.core.history.heal import heal_for
 from proxy.core.history.replay import Replay
-from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, LoopContext, NextStep, Purpose, Send
+from proxy.core.loop.context import LoopContext
+from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, NextStep, Purpose, Send
 from proxy.core.request.mask import ForcedToolMasked
 from proxy.core.request.plan import Forward
 from proxy.core.values import WIRE_REMEDIES, Accept, Action, ModelReply, Problem, Reject, Remedy, Verdict

@@ -1,31 +1,12 @@
-"""What the loop knows, and the steps that it can choose."""
+"""The steps that the loop can choose, and the attempts that they lead to."""
 
 from enum import Enum
 from typing import Any
 
-from proxy.core.calls.judge import JudgeContext
 from proxy.core.errors import ProxyError
-from proxy.core.history.prepare import PreparedHistory
-from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import Mask
-from proxy.core.request.plan import Forward, Plan
 from proxy.core.value import Value
-from proxy.core.values import Accept, Action, Entry, ModelReply, ModelRequest, ProviderError, Remedy, ToolCall
-
-
-class LoopContext(Value, frozen=True):
-    """What stays the same through all attempts."""
-
-    request: ModelRequest
-    history: list[Entry]  # as prepared for the model
-    plan: Plan
-    judging: JudgeContext
-
-
-def loop_context(request: ModelRequest, history: PreparedHistory, plan: Plan, policy: Policy) -> LoopContext:
-    masked = plan.mask.tools if isinstance(plan, Forward) else frozenset()
-    judging = JudgeContext(request.toolset, policy, masked, history.review.summary.keys)
-    return LoopContext(request, history.entries, plan, judging)
+from proxy.core.values import Accept, Action, Entry, ModelReply, ProviderError, Remedy, ToolCall
 
 
 class Purpose(Enum):

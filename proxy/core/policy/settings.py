@@ -71,6 +71,7 @@ class ToolRules(Section):
     patterns: Patterns | None = None
     max_failures: WholeNumber = Field(default=6, ge=1)
     final: bool = False
+    workspace: bool | None = None
     hint: str = Field(default="", max_length=1000)
     idempotency_arg: str | None = None
     url: Url | None = None
@@ -95,7 +96,7 @@ class UpstreamSettings(Section):
 
 class Repair(Section):
     reprompts: WholeNumber = Field(default=2, ge=0, le=10)
-    on_exhausted: Literal["message", "error", "pass"] = "message"
+    on_exhausted: Literal["auto", "message", "error", "pass"] = "auto"
     usage: Literal["sum", "last"] = "sum"
     lift: bool = True
     heal: bool = True
@@ -109,6 +110,7 @@ class Limits(Section):
     result_wait: Duration = 300
     conversation_ttl: Duration = 86_400
     drain: Delay = 25
+    agent_turns: WholeNumber | None = Field(default=None, ge=1)
 
 
 class Log(Section):

@@ -11,7 +11,7 @@ from typing import Any
 from proxy.core.calls.syntax import JsonReader, Unreadable
 from proxy.core.policy.settings import MAX_NAME, ToolRules
 from proxy.core.results import error_patterns
-from proxy.core.values import Outcome, ResultReading, ToolResult
+from proxy.core.values import Outcome, ResultReading, ToolResult, ToolSet
 
 EDGE = 1000  # how much of each end of a result is read
 MAX_PARSED = 8000
@@ -81,7 +81,7 @@ def read_result(text: str, layers: int = 3) -> ResultReading:
     return _read_bare(head.rstrip()) if len(text) <= MAX_BARE else OK
 
 
-def outcome_of(result: ToolResult, tool: str, rules: ToolRules) -> Outcome:
+def outcome_of(result: ToolResult, tool: str, rules: ToolRules, toolset: ToolSet) -> Outcome:
     if not rules.classify:
         return Outcome.OK
     if rules.patterns:

@@ -2,8 +2,9 @@
 
 from proxy.core.calls.judge import JudgeContext
 from proxy.core.calls.schema import Schema
+from proxy.core.loop.context import LoopContext
 from proxy.core.loop.rules import next_step
-from proxy.core.loop.steps import Attempt, Deliver, Fail, LoopContext, Purpose, Send
+from proxy.core.loop.steps import Attempt, Deliver, Fail, Purpose, Send
 from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward

@@ -2,7 +2,7 @@ import pytest
 
 from proxy.core.policy.settings import ToolRules
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of, retry_after
-from proxy.core.values import Outcome
+from proxy.core.values import Outcome, ToolSet
 from proxy.dialects.content import result
 from tests.rig import cases
 
@@ -15,7 +15,7 @@ KNOWN_MISSES = {
 
 
 def outcome(content, tool="lookup", **rules):
-    return outcome_of(result("id", content, ""), tool, ToolRules.model_validate(rules))
+    return outcome_of(result("id", content, ""), tool, ToolRules.model_validate(rules), ToolSet({}))
 
 
 def test_every_labelled_result_gets_its_label_but_for_the_known_misses():

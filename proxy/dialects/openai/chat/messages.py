@@ -22,7 +22,8 @@ def read_message(message: Any, raw: Verbatim) -> Entry:
         return content.result(message.get("tool_call_id"), message.get("content"), raw)
     if role != "assistant":
         # A system prompt often holds the time, which must not make a resent request look new.
-        return Message(text_of(role), source=raw, checksum=0 if role == "system" else checksum(raw))
+        said = content.joined(message.get("content")) if role == "user" else ""
+        return Message(text_of(role), "", raw, 0 if role == "system" else checksum(raw), False, said)
     written = message.get("tool_calls")
     if written is not None and not isinstance(written, list):
         raise ValueError("tool_calls is not a list")

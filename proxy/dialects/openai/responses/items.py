@@ -60,9 +60,9 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
     if (kind == "message" and item.get("role") != "assistant") or kind.endswith(("_output", "_response")):
         role = text_of(item.get("role"))
         # Unlike some chat templates, this API takes a system message anywhere.
-        return Message(
-            "developer" if role == "system" else role, source=raw, checksum=0 if role != "user" else checksum(raw)
-        )
+        if role != "user":
+            return Message("developer" if role == "system" else role, source=raw)
+        return Message(role, source=raw, checksum=checksum(raw), said=content.joined(item.get("content")))
     return Turn((), True, "", ((raw, False),), checksum(raw))
 
 
