@@ -47,5 +47,6 @@ class Routes:
         if path.startswith("/tools/"):
             return await self._gateway.handle(request, body)
         if headers.get("Upgrade", "").lower() == "websocket":
+            runtime.telemetry.blind_spot("websocket")
             return await relay_websocket(request, runtime.upstream, runtime.policy)
         return await relay(request, body, runtime.upstream, runtime.policy)

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from proxy.core.calls.schema import Schema
+from proxy.core.errors import ProxyError
 from proxy.core.value import Value
 
 
@@ -79,6 +80,7 @@ class ToolSet(Value, frozen=True):
     forced: str | None = None
     partial: bool = False  # the model may also have tools that the request doesn't show
     wants_format: bool = False  # a reply that is all JSON is the answer, not a call
+    namespaces: Mapping[str, str] = {}  # of the tools that are in one
 
 
 class ModelRequest(Value, frozen=True):
@@ -125,20 +127,30 @@ class ModelReply(Value, frozen=True):
 class Remedy(StrEnum):
     """A change that one provider's 400 calls for. Its value is the rule that is reported."""
 
+    PORTABLE_HISTORY = "portable"  # for a 400 that doesn't say what it objects to
     NINE_CHARACTER_IDS = "id_form"
     USER_AFTER_RESULT = "user_after_result"
     TOOLS_KEPT = "tools_kept"
     LONE_REASONING = "lone_reasoning"
+    ARRAY_ITEMS = "array_items"
+    IMAGE_IN_RESULT = "image_in_result"
+    EMPTY_RESULT = "empty_result"
+    NULL_CONTENT = "null_content"
+    REASONING_CONTENT = "reasoning_content"
+    THOUGHT_SIGNATURE = "thought_signature"
 
 
-# These change the body in ways that only its dialect can see.
-WIRE_REMEDIES = frozenset({Remedy.LONE_REASONING})
+HISTORY_REMEDIES = frozenset({Remedy.PORTABLE_HISTORY, Remedy.NINE_CHARACTER_IDS, Remedy.USER_AFTER_RESULT})
+# The rest change the body in ways that only its dialect can see.
+WIRE_REMEDIES = frozenset(Remedy) - HISTORY_REMEDIES - {Remedy.TOOLS_KEPT}
 
 
 class ProviderError(Value, frozen=True):
     status: int  # 200 if it came in place of a reply, or inside a stream
     remedies: frozenset[Remedy] = frozenset()
     source: Any = None
+    retry_after: float = 0
+    unanswered: ProxyError | None = None  # the provider could not be reached, or went silent
 
 
 class Action(Value, frozen=True):

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from proxy.core import exact_json
 from proxy.core.loop.steps import Attempt, Send
 from proxy.core.text_calls.scanner import read_text
 from proxy.core.values import WIRE_REMEDIES, ModelReply, ProviderError, Remedy, StopReason, ToolSet
 from proxy.dialects import quirks
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.dialect import ReceivedReply, WireRequest
+from proxy.dialects.document import read_json
 
 MAX_MESSAGE = 2000  # of an error, to be searched
 
@@ -15,12 +17,22 @@ MAX_MESSAGE = 2000  # of an error, to be searched
 def attempt_of(wire: WireRequest, sent: Send, status: int, received: ReceivedReply, lift: bool) -> Attempt:
     if received.error is None:
         return Attempt(sent, received.choices, None, received.usage, received.source)
-    error, request = _error_in(received.error), wire.request
+    given, request = _error_in(received.error), wire.request
+    error = _unwrapped(given)
     meanings = {row.meaning for row in quirks.ERRORS if row.sign.search(text_of(error.get(row.field))[:MAX_MESSAGE])}
-    remedies = frozenset(one for one in meanings if isinstance(one, Remedy) and _may_help(one, wire, sent))
+    remedies = {one for one in meanings if status == 400 and isinstance(one, Remedy) and _may_help(one, wire, sent)}
+    if not remedies & WIRE_REMEDIES and "unrelated" not in meanings:
+        remedies.add(Remedy.PORTABLE_HISTORY)
     malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
     replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
-    return Attempt(sent, replies, ProviderError(status, remedies, error), received.usage, received.source)
+    return Attempt(sent, replies, ProviderError(status, frozenset(remedies), given), received.usage, received.source)
+
+
+def _unwrapped(error: Json) -> Json:
+    """OpenRouter passes on its provider's error as text, inside one of its own."""
+    raw = object_of(error.get("metadata")).get("raw")
+    inner = (read_json(exact_json.encode(raw)) if isinstance(raw, str) else raw) or {}
+    return _error_in(inner) or ({"message": raw} if raw else error)
 
 
 def _error_in(body: Any) -> Json:
@@ -33,8 +45,10 @@ def _error_in(body: Any) -> Json:
 def _may_help(remedy: Remedy, wire: WireRequest, sent: Send) -> bool:
     if remedy not in WIRE_REMEDIES:
         return True
-    rewritten = sent.replace(history=list(sent.history))  # so that layout makes no difference
-    return wire.write(rewritten.replace(remedies=frozenset({remedy}))) != wire.write(rewritten)
+    rewritten = sent.replace(
+        history=list(sent.history), remedies=sent.remedies - {remedy}
+    )  # so that layout makes no difference
+    return wire.write(rewritten.replace(remedies=sent.remedies | {remedy})) != wire.write(rewritten)
 
 
 def _malformed_reply(error: Json, arrived: tuple[ModelReply, ...], toolset: ToolSet, lift: bool) -> ModelReply:

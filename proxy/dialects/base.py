@@ -6,6 +6,7 @@ from proxy.core.history.review import HistorySummary
 from proxy.core.value import Value
 
 Json = dict[str, Any]
+SEPARATOR = "\n\n"  # between the texts of two attempts
 
 
 class NotInspected(Exception):

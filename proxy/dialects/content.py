@@ -9,6 +9,8 @@ from proxy.core.values import ToolResult
 from proxy.dialects.base import object_of, text_of
 from proxy.dialects.document import checksum
 
+NO_OUTPUT = "(no output)"
+
 
 def result(call_id: Any, content: Any, raw: Verbatim) -> ToolResult:
     text = joined(content)
@@ -19,6 +21,10 @@ def joined(content: Any) -> str:
     if isinstance(content, list):
         return "\n".join([part["text"] for part in content if _is_text(part)])
     return argument_text(content)
+
+
+def is_empty(content: Any) -> bool:
+    return not joined(content).strip() and (not isinstance(content, list) or all(map(_is_text, content)))
 
 
 def with_text(content: Any, text: str, part_type: str) -> Any:

@@ -28,12 +28,19 @@ class ReplyReader(Protocol):
     def end(self) -> tuple[bytes, ReceivedReply]:
         """The reply is over: what else the client may have now, and what the model said."""
 
+    @property
+    def holding(self) -> bool:
+        """Whether the provider has sent more than the client has got."""
+
     def unsent(self) -> bytes:
         """All that the client has not been given, for when inspection fails."""
 
 
 class ReplyWriter(Protocol):
     """Writes the client's one reply, however many attempts it takes. `source` is None where no reply came."""
+
+    def keep_alive(self) -> bytes:
+        """An event that says nothing, for a stream whose next real one is held back. None before it has begun."""
 
     def drop(self, source: Any) -> bytes:
         """An attempt won't be delivered: close whatever the client has seen begin."""

@@ -6,26 +6,79 @@ from typing import Literal
 from proxy.core.value import Value
 from proxy.core.values import Remedy, StopReason
 
+# `unrelated`: no change to the history can help.
+Meaning = Remedy | Literal["malformed_call", "unrelated"]
+
 
 class ErrorQuirk(Value, frozen=True):
     provider: str
-    field: Literal["code", "message"]
+    field: str
     sign: re.Pattern[str]
-    meaning: Remedy | Literal["malformed_call"]
+    meaning: Meaning
 
 
-def _row(provider: str, sign: str, meaning: Remedy | Literal["malformed_call"]) -> ErrorQuirk:
-    return ErrorQuirk(provider, "message", re.compile(sign), meaning)
+def _row(provider: str, sign: str, meaning: Meaning, field: str = "message") -> ErrorQuirk:
+    return ErrorQuirk(provider, field, re.compile(sign, re.IGNORECASE | re.DOTALL), meaning)
 
 
+_PARAMETER = r"\b(?:temperature|top_[pk]|max_\w*tokens|\w+_penalty|logprobs|seed|reasoning[._]effort|stream_options)\b"
 ERRORS = (
-    ErrorQuirk("Groq", "code", re.compile(r"\Atool_use_failed\Z"), "malformed_call"),
+    _row("Groq", r"\Atool_use_failed\Z", "malformed_call", "code"),
     _row("llama.cpp", r"\A(?:Failed to parse (?:tool call arguments|input at pos)|Invalid diff:)", "malformed_call"),
     _row("Ollama", r"\Aerror parsing tool call", "malformed_call"),
-    _row("Mistral", r"(?i)\bid\b.{0,200}(?:\b9\b|nine)", Remedy.NINE_CHARACTER_IDS),
-    _row("Mistral", r"(?i)role \W*user\W* after role \W*tool", Remedy.USER_AFTER_RESULT),
+    _row("Mistral", r"\bid\b.{0,200}(?:\b9\b|nine)", Remedy.NINE_CHARACTER_IDS),
+    _row("Mistral", r"role \W*user\W* after role \W*tool", Remedy.USER_AFTER_RESULT),
     _row("Bedrock", r"toolConfig", Remedy.TOOLS_KEPT),  # it wants tools whenever the history has calls
     _row("OpenAI", r"required following item", Remedy.LONE_REASONING),
+    _row("OpenAI", r"array schema missing items", Remedy.ARRAY_ITEMS),
+    _row(
+        "Gemini",
+        r"\bitems\W{1,3}(?:missing field|field required)|array.{0,60}(?:missing|must have|requires?) \W?items",
+        Remedy.ARRAY_ITEMS,
+    ),
+    _row("OpenAI", r"image.{0,200}\btool\b|\btool\b.{0,200}image", Remedy.IMAGE_IN_RESULT),
+    _row(
+        "several",
+        r"(?:content|output|result|response|text).{0,80}(?:\bempty|blank|at least 1 char)"
+        r"|\bempty.{0,40}(?:content|output|result|text)",
+        Remedy.EMPTY_RESULT,
+    ),
+    _row(
+        "several",
+        r"\bcontent\b.{0,120}(?:\bnull\b|\bnil\b|NoneType|\bNone\b|required|valid string)"
+        r"|(?:\bnull|missing field)\W{1,3}content",
+        Remedy.NULL_CONTENT,
+    ),
+    _row(
+        "DeepSeek, Kimi",
+        r"reasoning_content.{0,120}(?:missing|passed back|required)|missing.{0,20}reasoning_content",
+        Remedy.REASONING_CONTENT,
+    ),
+    _row("Gemini", r"thought.?signature", Remedy.THOUGHT_SIGNATURE),
+    _row(
+        "OpenAI", r"context_length|model_not_found|content_(?:filter|policy)|api_key|_parameter\Z", "unrelated", "code"
+    ),
+    _row("OpenAI", r"\A(?!messages|input)\w", "unrelated", "param"),
+    _row(
+        "several",
+        r"context.{0,3}(?:length|window|size|limit)|(?:prompt|input|request) (?:is )?too (?:long|large)",
+        "unrelated",
+    ),
+    _row(
+        "several",
+        r"too many (?:input )?tokens|token (?:limit|count)|maximum.{0,40}tokens|reduce the length",
+        "unrelated",
+    ),
+    _row(
+        "several",
+        rf"{_PARAMETER}|(?:unsupported|unknown|unrecognized) (?:request )?(?:parameter|argument)",
+        "unrelated",
+    ),
+    _row(
+        "several",
+        r"api.?key|credit balance|model.{0,80}(?:not found|does not exist|does not support)|invalid model",
+        "unrelated",
+    ),
 )
 # Where a malformed call's raw text is: a field of the error, and what stands before and after it there.
 # llama.cpp quotes only the part that it could not parse, which may leave out earlier calls, so it has no row.
@@ -40,3 +93,9 @@ FINISH_REASONS = {
 }
 REASONING_FIELDS = ("reasoning_content", "reasoning")  # DeepSeek's name, and OpenRouter's
 REQUIRED_CHOICES = ("required", "any")  # the second is Mistral's
+# What may go back of a reply that the agent never saw. Groq, for one, refuses fields that it has streamed itself.
+ECHOED_FIELDS = ("content", *REASONING_FIELDS, "reasoning_details", "thinking_blocks", "extra_content")
+ECHOED_CALL_FIELDS = ("extra_content",)  # Gemini's thought signature
+NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # for a call that isn't Gemini's
+SIGNED_REASONING_FIELDS = ("reasoning_details", "thinking_blocks")  # OpenRouter's, and LiteLLM's
+UNBOUND_REASONING_FORMATS = ("google", "openai", "xai")  # others' signatures are bound to all that came before

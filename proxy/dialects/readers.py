@@ -11,6 +11,8 @@ from proxy.http import sse
 
 
 class WholeReader(ABC):
+    holding = True
+
     def __init__(self, _writer: Any, toolset: ToolSet, lift: bool) -> None:
         self._toolset, self._lift = toolset, lift
         self._chunks: list[bytes] = []
@@ -32,6 +34,8 @@ class WholeReader(ABC):
 
 class ErrorReader:
     """For a body whose status says that it is an error, in any API."""
+
+    holding = True
 
     def __init__(self) -> None:
         self._body = bytearray()
@@ -58,6 +62,10 @@ class EventReader(ABC):
 
     def feed(self, chunk: bytes) -> bytes:
         return self._handle(self._splitter.feed(chunk))
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
 
     def unsent(self) -> bytes:
         return b"".join(self._held) + self._splitter.pending

@@ -9,9 +9,9 @@ from proxy.core.loop.steps import Attempt
 from proxy.dialects.base import Json, object_of
 
 
-def total_usage(attempts: Sequence[Attempt], way: Literal["sum", "last"]) -> Json | None:
-    """None if the last attempt's own report stands."""
-    if way == "last" or len(attempts) < 2 or not any(attempt.usage for attempt in attempts[:-1]):
+def total_usage(attempts: Sequence[Attempt], delivered: Attempt, way: Literal["sum", "last"]) -> Json | None:
+    """None if the delivered attempt's own report stands."""
+    if way == "last" or not any(attempt.usage for attempt in attempts if attempt is not delivered):
         return None
     return object_of(reduce(_summed, [attempt.usage for attempt in attempts])) or None
 

@@ -8,6 +8,7 @@ from multidict import CIMultiDict
 from proxy.core.errors import ProxyError
 from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail
 from proxy.core.values import Accept, Entry, ModelReply, ToolCall
+from proxy.dialects.clients import usage_way
 from proxy.dialects.usage import total_usage
 from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.inbound import Inbound
@@ -25,7 +26,8 @@ class ClientReply:
         self._inbound, self._prepared, self._request = inbound, prepared, prepared.wire.request
         self._in_hand: UpstreamReply | None = None  # the provider's reply that is in hand
         self.writer = inbound.dialect.reply_format(self._request).writer(prepared.wire.fields)
-        self.stream = ClientStream(inbound.http, inbound.policy.limits, keep_alive=True)
+        self.stream = ClientStream(inbound.http, inbound.policy.limits, self._keep_alive)
+        self._asking_again = self._ending = False
 
     @property
     def begun(self) -> bool:
@@ -40,6 +42,7 @@ class ClientReply:
 
     async def drop(self, attempt: Attempt) -> None:
         out = self.writer.drop(attempt.source) if attempt.replies else b""
+        self._asking_again = True
         self._release()
         if out:
             await self.stream.send(out)
@@ -49,21 +52,23 @@ class ClientReply:
         await self._remember(self._request.history, None, step.calls)
         return await self._finish(200, CIMultiDict(), body)
 
-    async def deliver(self, step: Deliver, attempts: Sequence[Attempt]) -> web.StreamResponse:
-        reply, last, verdicts = self._in_hand, attempts[-1], step.verdicts
-        assert reply
-        usage = total_usage(attempts, self._inbound.policy.repair.usage)
-        write = self.writer.deliver
-        body = await self._inbound.trace.in_thread_if_large(reply.work_size, write, last.source, verdicts, usage)
-        if reply.broken and not any(verdict and (verdict.calls or verdict.text) for verdict in verdicts):
+    async def deliver(self, step: Deliver, attempts: Sequence[Attempt], size: int) -> web.StreamResponse:
+        inbound, chosen, verdicts, usage = self._inbound, attempts[step.attempt], step.verdicts, None
+        reply, self._ending = self._in_hand if chosen is attempts[-1] else None, True
+        if len(attempts) > 1:
+            usage = total_usage(attempts, chosen, usage_way(inbound.http.headers, inbound.policy.repair))
+        body = await inbound.trace.in_thread_if_large(size, self.writer.deliver, chosen.source, verdicts, usage)
+        if reply and reply.broken and not any(verdict and (verdict.calls or verdict.text) for verdict in verdicts):
             await self.stream.send(body)
             return self.stream.cut()
-        await self._remember(self._prepared.context.history, last.replies[0], verdicts[0].calls if verdicts[0] else ())
-        return await self._finish(200, reply.headers() if reply.status == 200 else CIMultiDict(), body)
+        await self._remember(
+            self._prepared.context.history, chosen.replies[0], verdicts[0].calls if verdicts[0] else ()
+        )
+        return await self._finish(200, reply.headers() if reply and reply.status == 200 else CIMultiDict(), body)
 
     async def fail(self, step: Fail, attempts: Sequence[Attempt]) -> web.StreamResponse:
         if step.error:
-            if attempts:
+            if attempts and attempts[-1].replies:
                 await self._remember(self._prepared.context.history, attempts[-1].replies[0], ())
             raise step.error
         reply, last = self._in_hand, attempts[-1]
@@ -108,6 +113,13 @@ class ClientReply:
     def close(self) -> None:
         self._release()
         self.stream.close()
+
+    def _keep_alive(self) -> bytes:
+        """A real event while we are the cause of the silence, since comments don't reset clients' timers."""
+        reader = self._in_hand.reader if self._in_hand else None
+        if self._ending or self._inbound.trace.in_thread or not (self._asking_again or (reader and reader.holding)):
+            return b""
+        return self.writer.keep_alive()
 
     def _release(self) -> None:
         if self._in_hand:

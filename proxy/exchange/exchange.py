@@ -21,6 +21,8 @@ from aiohttp import web
 from proxy.core.errors import ProxyError
 from proxy.core.loop.rules import next_step
 from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, Send
+from proxy.core.request.blind_spots import has_plain_text_history
+from proxy.core.values import ProviderError
 from proxy.dialects.dialect import Dialect
 from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.deliver import ClientReply
@@ -40,6 +42,8 @@ async def inspect(runtime: Runtime, request: web.BaseRequest, body: bytes, diale
         try:
             with FaultBoundary(trace):
                 prepared = await prepare(inbound)
+                if has_plain_text_history(prepared.wire.request):
+                    runtime.telemetry.blind_spot("plain_text_history")
                 if inbound.policy.mode == "shadow":
                     return await shadow(inbound, prepared)
                 answer = ClientReply(inbound, prepared)
@@ -70,17 +74,21 @@ async def _run(inbound: Inbound, prepared: PreparedRequest, answer: ClientReply)
                 body = await trace.in_thread_if_large(size, prepared.wire.write, step)
                 if attempts:
                     await answer.drop(attempts[-1])
-                reply = UpstreamReply(inbound, prepared, answer.writer, await send(inbound, attempts, body))
-                await answer.take_up(reply)
-                if reply.reader is None:
-                    return await answer.pass_unjudged()
-                attempts += (await reply.receive(step, answer.stream),)
-                size = prepared.size + reply.work_size
+                    await asyncio.sleep(step.wait)
+                try:
+                    reply = UpstreamReply(inbound, prepared, answer.writer, await send(inbound, attempts, body))
+                    await answer.take_up(reply)
+                    if reply.reader is None:
+                        return await answer.pass_unjudged()
+                    attempts += (await reply.receive(step, answer.stream),)
+                    size = max(size, prepared.size + reply.work_size)
+                except ProxyError as error:  # the provider can't be reached, or went silent
+                    attempts += (Attempt(step, (), ProviderError(error.status, unanswered=error)),)
                 step = await trace.in_thread_if_large(size, next_step, context, attempts)
             case AnswerLocally():
                 await asyncio.sleep(step.wait)
                 return await answer.answer_locally(step)
             case Deliver():
-                return await answer.deliver(step, attempts)
+                return await answer.deliver(step, attempts, size)
             case Fail():
                 return await answer.fail(step, attempts)

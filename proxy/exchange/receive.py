@@ -15,6 +15,7 @@ from proxy.exchange.prepare import PreparedRequest
 from proxy.http import sse, upstream
 from proxy.http.client import Incoming
 from proxy.http.client_stream import ClientStream
+from proxy.http.retry_after import retry_after
 from proxy.ops.request_trace import LARGE
 
 _WORK_PER_BYTE = 4  # repairing a byte can cost this many times more than reading one
@@ -66,7 +67,10 @@ class UpstreamReply:
 
     def _end(self, reader: ReplyReader, sent: Send) -> tuple[bytes, Attempt]:
         out, received = reader.end()
-        return out, attempt_of(self._wire, sent, self.status, received, self._inbound.policy.repair.lift)
+        attempt = attempt_of(self._wire, sent, self.status, received, self._inbound.policy.repair.lift)
+        if attempt.error:
+            attempt = attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
+        return out, attempt
 
     async def _read_whole(self, reader: ReplyReader) -> int:
         size, content, policy = 0, self.response.content, self._inbound.policy

@@ -1,7 +1,9 @@
 """A response that goes to the client piece by piece. A client that is too slow is cut off."""
 
 import asyncio
+import contextlib
 import time
+from collections.abc import Callable
 from typing import Self
 
 from aiohttp import web
@@ -11,17 +13,18 @@ from proxy.core.policy.settings import Limits
 from proxy.http import sse
 
 KEEP_ALIVE_EVERY = 5.0
+_TICKS = 3  # of the timer in that time
 
 
 class ClientStream:
     """One timer serves the keep-alives and both deadlines."""
 
-    def __init__(self, request: web.BaseRequest, limits: Limits, keep_alive: bool = False) -> None:
+    def __init__(self, request: web.BaseRequest, limits: Limits, keep_alive: Callable[[], bytes] | None = None) -> None:
         self._request, self._limits, self._keep_alive = request, limits, keep_alive
         self._response: web.StreamResponse | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._comment: asyncio.Task[None] | None = None
-        self._sent = self._sent_before = 0
+        self._beat: asyncio.Task[None] | None = None
+        self._sent = self._sent_before = self._idle_ticks = 0
         self._writing = False
         self._began = self._moved = 0.0
 
@@ -66,7 +69,7 @@ class ClientStream:
         return self._response
 
     def _watch_later(self) -> None:
-        every = min(KEEP_ALIVE_EVERY, self._limits.client_timeout / 2, self._limits.max_stream / 2)
+        every = min(KEEP_ALIVE_EVERY / _TICKS, self._limits.client_timeout / 2, self._limits.max_stream / 2)
         self._timer = asyncio.get_running_loop().call_later(every, self._watch)
 
     def _watch(self) -> None:
@@ -76,7 +79,12 @@ class ClientStream:
         if now - self._moved >= self._limits.client_timeout or now - self._began >= self._limits.max_stream:
             self.cut()
             return
-        if idle and self._keep_alive and not self._writing and self._response is not None:
-            self._comment = asyncio.ensure_future(self._response.write(sse.KEEP_ALIVE))
-            self._comment.add_done_callback(lambda written: written.cancelled() or written.exception())
+        self._idle_ticks = self._idle_ticks + 1 if idle else 0
+        if self._keep_alive and self._idle_ticks % _TICKS == _TICKS - 1:
+            self._beat = asyncio.create_task(self._send_keep_alive(self._keep_alive))
         self._watch_later()
+
+    async def _send_keep_alive(self, keep_alive: Callable[[], bytes]) -> None:
+        if self._response is not None and not self._writing:
+            with contextlib.suppress(ConnectionError):
+                await self._response.write(keep_alive() or sse.KEEP_ALIVE)

@@ -19,6 +19,8 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class RequestTrace:
+    in_thread = False  # while it is, nothing else may touch what the job works on
+
     def __init__(self, telemetry: Telemetry, headers: Mapping[str, str]) -> None:
         self._telemetry, self._headers = telemetry, headers
         self._span = telemetry.tracer.span("toolmend inspect", headers) if telemetry.tracer else None
@@ -48,7 +50,14 @@ class RequestTrace:
     async def in_thread_if_large(self, size: int, job: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Run the job, and count its time as the request's."""
         began = time.perf_counter()
-        result = job(*arguments) if size < LARGE else await asyncio.to_thread(job, *arguments)
+        if size < LARGE:
+            result = job(*arguments)
+        else:
+            self.in_thread = True
+            try:
+                result = await asyncio.to_thread(job, *arguments)
+            finally:
+                self.in_thread = False
         self.busy += time.perf_counter() - began
         return result
 

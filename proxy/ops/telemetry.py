@@ -61,6 +61,13 @@ class Telemetry:
             self.recent.popitem(last=False)
         self.log.say_soon(_line(action, self.shadow, self.log.as_json), request_id)
 
+    def blind_spot(self, rule: str) -> None:
+        """Traffic that can't be inspected. It is counted each time, and said once."""
+        if self.counts.get(("relay", "", rule)):
+            self.counts["relay", "", rule] += 1
+        else:
+            self.report(Action("relay", rule))
+
     def finished(self, busy: float, saved: int) -> None:
         self.counts["request",] += 1
         self.counts["cut",] += saved

@@ -20,6 +20,7 @@ _WORDS = {
         "types": "gave values the types that the schema asks for",
         "wrapper": "took the arguments out of a wrapper",
         "name": "corrected the spelling of a tool's name",
+        "namespace": "gave a call its tool's namespace",
         "id": "gave a call an id of its own",
         "lenient": "let json-repair guess at the arguments",
         "stream": "put a faulty stream back together",
@@ -34,6 +35,11 @@ _WORDS = {
     "lift": {"": "lifted a call out of the text"},
     "reprompt": {rule: f"asked the model again: {fault}" for rule, fault in _FAULTS.items()},
     "exhausted": {rule: f"gave up on a reply: {fault}" for rule, fault in _FAULTS.items()},
+    "give_way": {rule: f"left a reply for the agent to deal with: {fault}" for rule, fault in _FAULTS.items()},
+    "resend": {
+        "rate_limit": "waited out a rate limit in mid-stream",
+        "provider_error": "sent a request again after a provider's passing error",
+    },
     "replay": {
         "attempt_2": "had the agent run a failed call again, without the model",
         "": "had the agent run a call yet again, as its replay failed too",
@@ -57,6 +63,9 @@ _WORDS = {
     "breaker": {"opened": "opened the breaker", "closed": "closed the breaker"},
     "relay": {
         "unusable_schema": "could not use the tool's schema, so a call was not validated",
+        "websocket": "a WebSocket is only relayed, so nothing in it is protected",
+        "plain_text_history": "an agent's history is plain text, so its calls are repaired but no result is seen",
+        "rewritten_ids": "an agent rewrites call ids, so replays are known only by their place",
         "link_too_large": "could not remember a rewritten reply",
         "": "relayed a body without inspecting it",
     },

@@ -26,7 +26,7 @@ async def received(http, proxy, **options):
 @pytest.mark.parametrize("say", [SLOPPY, CUT_OFF], ids=["to repair", "to send back"])
 async def test_a_reply_that_cannot_be_written_again_is_relayed_and_counted(proxy, provider, http, say):
     message = wire.chat_message(say, 1)
-    message["tool_calls"][0]["vendor"] = DEEP
+    message["tool_calls"][0]["extra_content"] = DEEP
     sent = json.dumps(wire.chat_whole(message, "tool_calls")).encode()
     provider.play(answering(200, sent))
     assert await received(http, proxy) == (200, sent)

@@ -7,7 +7,21 @@ import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
 from tests.rig.servers import answering, streaming
-from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, PARIS, SLOPPY, Talk, offered, on_offer, results_in, use
+from tests.rig.talk import (
+    CUT_OFF,
+    DONE,
+    DOWN,
+    FINE,
+    FORMS,
+    GOOD,
+    PARIS,
+    SLOPPY,
+    Talk,
+    offered,
+    on_offer,
+    results_in,
+    use,
+)
 from tests.rig.wire import Say, call, sse, tool
 
 POLICY = {
@@ -20,7 +34,7 @@ WANTED = [("get_weather", PARIS)]
 LEAK = '<tool_call>{"name": "get_weather", "arguments": {"city": "Paris", "days": 3}}</tool_call>'
 
 
-@pytest.fixture(params=[(api, stream) for api in ("chat", "responses") for stream in (False, True)], ids=str)
+@pytest.fixture(params=FORMS, ids=str)
 def form(request):
     return request.param
 
@@ -132,7 +146,7 @@ async def test_any_other_error_is_relayed_once(talk, provider):
 
 
 async def test_an_error_during_a_reprompt_reaches_the_client(talk, provider):
-    provider.play(CUT_OFF, answering(429, {"error": {"message": "Slow down."}}))
+    provider.play(CUT_OFF, answering(403, {"error": {"message": "Slow down."}}))
     with pytest.raises(openai.APIError, match="Slow down"):
         await talk.ask()
 

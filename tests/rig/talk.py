@@ -19,6 +19,7 @@ SLOPPY = wire.call("get_weather", "{'city': 'Paris', 'days': '3',}")
 CUT_OFF = wire.call("get_weather", '{"days": 3, "city": "Par', cut=True)
 DONE = wire.Say("Done.")
 DOWN, FINE = "Error: HTTP 503 Service Unavailable", '{"hits": 1}'
+FORMS = [(api, stream) for api in ("chat", "responses") for stream in (False, True)]
 EVENT = TypeAdapter(ResponseStreamEvent)
 
 

@@ -13,6 +13,7 @@ class Purpose(Enum):
     FIRST = "first"
     REPROMPT = "reprompt"
     HEAL = "heal"
+    RESEND = "resend"  # the same again, after a passing error
 
 
 class Send(Value, frozen=True):
@@ -22,7 +23,8 @@ class Send(Value, frozen=True):
     mask: Mask = Mask()
     purpose: Purpose = Purpose.FIRST
     hidden: tuple[Entry, ...] = ()  # the turns at its end that the agent never sees
-    remedies: frozenset[Remedy] | None = None  # None until a 400 has been healed
+    remedies: frozenset[Remedy] = frozenset()
+    wait: float = 0  # before it is sent
     actions: tuple[Action, ...] = ()
 
 
@@ -35,10 +37,11 @@ class AnswerLocally(Value, frozen=True):
 
 
 class Deliver(Value, frozen=True):
-    """Give the agent the last attempt's reply."""
+    """Give the agent an attempt's reply."""
 
     verdicts: tuple[Accept | None, ...]  # one for each choice; None leaves it as the model gave it
     actions: tuple[Action, ...] = ()
+    attempt: int = -1  # the last, unless asking again failed
 
 
 class Fail(Value, frozen=True):

@@ -6,68 +6,109 @@ from typing import Any
 from proxy.core import exact_json
 from proxy.core.calls.schema import Schema
 from proxy.core.exact_json import Verbatim
+from proxy.core.loop.steps import Send
 from proxy.core.request.mask import Mask
 from proxy.core.value import Value
-from proxy.core.values import ToolSet
+from proxy.core.values import Remedy, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.document import Document
 from proxy.dialects.quirks import REQUIRED_CHOICES
+from proxy.dialects.schemas import with_array_items
 
 _OURS = ("function", "custom")
-_HIDING = ("tool_search", "namespace")  # they give the model tools that the list doesn't show
 
 
 class Declared(Value, frozen=True):
-    tools: Mapping[str, Schema | None]
-    partial: bool
+    tools: Mapping[str, Schema | None] = {}
+    partial: bool = False
+    namespaces: Mapping[str, str] = {}
 
 
 def read_tools(value: Any, _raw: Verbatim) -> Declared:
+    """A tool in a namespace goes by its own name, unless another tool has that."""
     tools: dict[str, Schema | None] = {}
+    namespaces: dict[str, str] = {}
     for tool in objects_in(value):
         if name := _name(tool):
-            tools[name] = None if tool.get("type") == "custom" else Schema(_inner(tool).get("parameters"))
+            tools[name] = _schema(tool)
         elif name := text_of(object_of(tool.get("function")).get("name")):
             tools[name] = None  # a provider's own kind, such as Kimi's builtin_function
-    return Declared(tools, any(tool.get("type") in _HIDING for tool in objects_in(value)))
+    for group in objects_in(value):
+        for tool in objects_in(group.get("tools")) if group.get("type") == "namespace" else ():
+            if (name := _name(tool)) and name not in tools:
+                tools[name], namespaces[name] = _schema(tool), text_of(group.get("name"))
+    return Declared(tools, any(tool.get("type") == "tool_search" for tool in objects_in(value)), namespaces)
 
 
 def read_toolset(fields: Json, wants_format: bool, partial: bool = False) -> ToolSet:
-    declared = fields.get("tools") or Declared({}, False)
+    declared = fields.get("tools") or Declared()
     if not isinstance(declared, Declared):
         raise NotInspected("unreadable_body")
-    choice = fields.get("tool_choice")
+    choice = _spelled_out(fields.get("tool_choice"))
     allowed, forced, required = None, None, choice in REQUIRED_CHOICES
     if choice == "none":
         allowed = frozenset[str]()
     elif isinstance(choice, dict) and choice.get("type") == "allowed_tools":
         allowed = frozenset(map(_name, objects_in(_inner(choice).get("tools"))))
-        required = _inner(choice).get("mode") == "required"
+        required = _inner(choice).get("mode") in REQUIRED_CHOICES
     elif isinstance(choice, dict) and (forced := _name(choice) or None):
         allowed, required = frozenset((forced,)), True
-    return ToolSet(declared.tools, allowed, required, forced, declared.partial or partial, wants_format)
+    return ToolSet(
+        declared.tools, allowed, required, forced, declared.partial or partial, wants_format, declared.namespaces
+    )
 
 
-def masked(document: Document, mask: Mask, nested: bool) -> Json:
-    """The fields that change when tools are hidden."""
-    if not mask.tools:
+def tool_changes(document: Document, send: Send, nested: bool) -> Json:
+    """The fields that differ from the request's own."""
+    mask, completed = send.mask, Remedy.ARRAY_ITEMS in send.remedies
+    if not (mask.tools or completed) or not document.fields.get("tools"):
         return {}
-    kept = [tool for tool in objects_in(exact_json.loads(document.raw("tools"))) if _name(tool) not in mask.tools]
+    tools = objects_in(exact_json.loads(document.raw("tools")))
+    tools = list(map(with_array_items, tools)) if completed else tools
+    changes: Json = {"tools": tools} if completed else {}
+    return (
+        changes | _masked(tools, mask, _spelled_out(document.fields.get("tool_choice")), nested)
+        if mask.tools
+        else changes
+    )
+
+
+def _masked(tools: list[Json], mask: Mask, choice: Any, nested: bool) -> Json:
+    kept = _unmasked(tools, mask)
     changes: Json = {} if mask.narrow else {"tools": kept}
-    choice = document.fields.get("tool_choice")
     if not kept and not mask.narrow:
         return {"tools": None, "tool_choice": None, "parallel_tool_calls": None}
     if object_of(choice).get("type") == "allowed_tools":
         limit = _inner(object_of(choice))
         entries = [one for one in objects_in(limit.get("tools")) if _name(one) not in mask.tools]
     elif mask.narrow and not isinstance(choice, dict):
-        limit = {"mode": "required" if choice == "required" else "auto"}
+        limit = {"mode": "required" if choice in REQUIRED_CHOICES else "auto"}
         entries = [_reference(tool, nested) for tool in kept]
     else:
         return changes
     limit = limit | {"tools": entries}
     narrowed = {"type": "allowed_tools"} | ({"allowed_tools": limit} if nested else limit)
     return changes | {"tool_choice": narrowed if entries else "none"}
+
+
+def _unmasked(tools: list[Json], mask: Mask) -> list[Json]:
+    kept = []
+    for tool in tools:
+        if tool.get("type") != "namespace":
+            kept += [] if _name(tool) in mask.tools else [tool]
+        elif inner := _unmasked(objects_in(tool.get("tools")), mask):
+            kept.append(tool | {"tools": inner})
+    return kept
+
+
+def _spelled_out(choice: Any) -> Any:
+    """Some servers take {"type": "any"} for the plain word."""
+    kind = object_of(choice).get("type")
+    return kind if kind in ("auto", "none", *REQUIRED_CHOICES) else choice
+
+
+def _schema(tool: Json) -> Schema | None:
+    return None if tool.get("type") == "custom" else Schema(_inner(tool).get("parameters"))
 
 
 def _inner(value: Json) -> Json:

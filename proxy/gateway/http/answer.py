@@ -1,16 +1,14 @@
 """What an HTTP status means to the layers, and which status the gateway's own errors get."""
 
-import contextlib
 import math
-import time
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
 from proxy.core.resilience.idempotency import StoredAnswer
 from proxy.gateway.call import Declined, KeyConflict, NoAnswer, ToolAnswer
+from proxy.http.retry_after import retry_after
 
 _STATUS_OF_CODE = {"other_payload": 422, "rate_limited": 429}
 _STATUS_OF_KIND = ((KeyConflict, 409), (Declined, 503), (NoAnswer, 502))
@@ -36,10 +34,7 @@ class HttpAnswer(ToolAnswer):
 
     @property
     def retry_after(self) -> float:
-        written = self.headers.get("Retry-After", "")
-        with contextlib.suppress(ValueError, OverflowError):
-            return float(written) if written[:1].isdigit() else parsedate_to_datetime(written).timestamp() - time.time()
-        return 0
+        return retry_after(self.headers)
 
     def stored(self) -> StoredAnswer:
         headers = tuple((name, value) for name, value in self.headers.items() if name.lower() != "set-cookie")

@@ -8,11 +8,11 @@ from proxy.core.loop.steps import Attempt, Deliver, Fail, Purpose, Send
 from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward
-from proxy.core.values import Message, ModelReply, ModelRequest, ProviderError, ToolCall, ToolSet
+from proxy.core.values import Message, ModelReply, ModelRequest, ProviderError, Remedy, ToolCall, ToolSet
 
 TOOLSET = ToolSet({"add": Schema({"properties": {"n": {"type": "integer"}}, "required": ["n"]})})
 QUESTION = [Message("user", "Add one.")]
-REFUSED = ProviderError(400)
+REFUSED = ProviderError(400, frozenset({Remedy.PORTABLE_HISTORY}))
 
 
 def calling(arguments, name="add"):

@@ -9,7 +9,7 @@ from proxy.core.values import Entry, Message, ToolCall, ToolResult, Turn
 from proxy.dialects import content
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.document import checksum
-from proxy.dialects.quirks import REASONING_FIELDS
+from proxy.dialects.quirks import ECHOED_CALL_FIELDS, ECHOED_FIELDS, REASONING_FIELDS
 
 _SAYING = ("content", "refusal", "audio", "function_call")
 
@@ -44,14 +44,20 @@ def write_message(entry: Entry) -> Any:
             return message | {"role": "tool", "tool_call_id": entry.call_id, "content": said}
         case Turn():
             message |= {"role": "assistant", "content": entry.text or message.get("content")}
-            return with_calls(message, entry.calls)
+            hidden = not isinstance(entry.source, str)
+            return with_calls(message, tuple(map(_echoed_call, entry.calls)) if hidden else entry.calls)
         case Message():
             return message | {"role": entry.role, "content": entry.text or message.get("content")}
 
 
 def _echoed(message: Json) -> Json:
-    """What goes back of a reply that the agent never saw."""
-    return {key: value for key, value in message.items() if value and key != "annotations"}
+    """What goes back of a reply that the agent never saw. DeepSeek wants even an empty `reasoning_content`."""
+    return {key: message[key] for key in ECHOED_FIELDS if message.get(key) or message.get(key) == ""}
+
+
+def _echoed_call(call: ToolCall) -> ToolCall:
+    source = object_of(call.source)
+    return call.replace(source={key: source[key] for key in ECHOED_CALL_FIELDS if source.get(key)})
 
 
 def reasoning_in(message: Json) -> str:

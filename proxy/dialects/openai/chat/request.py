@@ -10,6 +10,7 @@ from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
 from proxy.dialects.openai.chat.messages import read_message, write_message
+from proxy.dialects.openai.chat.remedies import remedied
 
 _EACH, _WHOLE = {"messages": read_message}, {"tools": tools.read_tools}
 
@@ -30,16 +31,16 @@ class ChatRequest(WireRequest):
 
     def write(self, send: Send) -> bytes:
         history, mask = send.history, send.mask
-        if history is self.request.history and not mask.notice:
+        if history is self.request.history and not mask.notice and not send.remedies:
             return self._body
-        messages = list(map(write_message, history))
+        messages = remedied(list(map(write_message, history)), send.remedies)
         if mask.notice and mask.narrow:
             messages.append({"role": "developer", "content": mask.notice})
         elif mask.notice and history and isinstance(history[0], Message) and history[0].role in ("system", "developer"):
             messages[0] = _with_notice(exact_json.loads(history[0].source), mask.notice)
         elif mask.notice:
             messages.insert(0, {"role": "system", "content": mask.notice})
-        return self._document.write({"messages": messages} | tools.masked(self._document, mask, nested=True))
+        return self._document.write({"messages": messages} | tools.tool_changes(self._document, send, nested=True))
 
 
 def _with_notice(message: Any, notice: str) -> Any:

@@ -15,11 +15,13 @@ from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
 from proxy.dialects.openai.chat.messages import read_call, reasoning_in
+from proxy.dialects.openai.chat.signatures import merged
 from proxy.dialects.openai.chat.stream_writer import HEAD, ChatStreamWriter, EndedChoice, EndedStream
-from proxy.dialects.quirks import FINISH_REASONS
+from proxy.dialects.quirks import FINISH_REASONS, SIGNED_REASONING_FIELDS
 from proxy.dialects.readers import EventReader
 
 MAX_CHOICES = 128
+_NOTES = ("logprobs", "content_filter_results")  # of a choice, which go out even with no text
 _TEXT_FIELD = re.compile(rb'"(content|reasoning_content|reasoning)": ?"')
 _PLAIN = re.compile(
     rb'([^"\\%s]+)"(?:[}\]]|, ?"\w+": ?null|, ?"obfuscation": ?"\w*")+\n\n' % re.escape(SIGN_STARTS).encode()
@@ -50,9 +52,9 @@ class _Choice:
     def message(self) -> Json:
         texts = {key: "".join(parts) for key, parts in self.other.items() if all(isinstance(p, str) for p in parts)}
         lists = {
-            key: [one for part in parts for one in part]
+            key: merged([one for part in parts for one in part])
             for key, parts in self.other.items()
-            if all(isinstance(part, list) for part in parts)
+            if key in SIGNED_REASONING_FIELDS and all(isinstance(part, list) for part in parts)
         }
         return texts | lists | {"content": "".join(self.said) or None}
 
@@ -92,6 +94,10 @@ class ChatStreamReader(EventReader):
         held = super().unsent() if as_it_came else None
         ended = EndedStream(choices, held, self._done, self._usage, self._usage_apart, self._extras, self._error_event)
         return out, ReceivedReply(tuple(choice.reply for choice in choices), self._error, self._usage, ended)
+
+    @property
+    def holding(self) -> bool:
+        return super().holding or any(choice.withheld for choice in self._choices.values())
 
     def unsent(self) -> bytes:
         texts = {at: "".join(one.said)[-one.withheld :] for at, one in self._choices.items() if one.withheld}
@@ -160,8 +166,15 @@ class ChatStreamReader(EventReader):
             choice = self._choices[index] = _Choice(self._toolset, self._lift)
         live: Json = {}
         held = changed = False
+        for key in delta.keys() & SIGNED_REASONING_FIELDS:
+            choice.other.setdefault(key, []).append(delta[key] or [])
+        if self._writer.dropped:
+            delta, given = self._writer.continued(delta), delta
+            changed = delta != given
         for key, value in delta.items():
             if not value:
+                if value == "" and key == "reasoning_content":
+                    choice.other.setdefault(key, [])
                 continue
             if key == "content" and isinstance(value, str):
                 choice.said.append(value)
@@ -173,6 +186,8 @@ class ChatStreamReader(EventReader):
                 held = True
                 for part in objects_in(value):
                     choice.add_call(part)
+            elif key in SIGNED_REASONING_FIELDS:
+                live[key] = value
             elif key != "role":
                 choice.other.setdefault(key, []).append(value)
                 live[key] = value
@@ -185,7 +200,7 @@ class ChatStreamReader(EventReader):
         elif delta.get("role") and not self._regular:
             changed = True
         part = written | {"index": index, "delta": live, "finish_reason": None}
-        return part if live or (written.get("logprobs") and not held) else None, held, changed
+        return part if live or (not held and any(map(written.get, _NOTES))) else None, held, changed
 
     def _ended(self, index: int, choice: _Choice) -> EndedChoice:
         ended = choice.finish or self._done
@@ -197,7 +212,7 @@ class ChatStreamReader(EventReader):
         mended = ("stream",) if choice.assembly.irregular or (calls and not self._done) else ()
         announced, text = choice.finish == "tool_calls", message["content"] or ""
         reply = ModelReply(calls, stop, announced, text_calls, mended, text, reasoning, message)
-        return EndedChoice(index, reply, prose, choice.finish, choice.last)
+        return EndedChoice(index, reply, prose, choice.finish, choice.last, len(text) > choice.withheld)
 
 
 def _index(choice: Json) -> int:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from proxy.core.text_calls.scanner import closing
 from proxy.core.value import Value
 from proxy.core.values import Accept, ModelReply, changes_anything
-from proxy.dialects.base import Json, object_of
+from proxy.dialects.base import SEPARATOR, Json, object_of, objects_in, text_of
 from proxy.dialects.openai.chat.messages import write_call
+from proxy.dialects.openai.chat.signatures import after_hidden_turns
 from proxy.dialects.openai.chat.whole import NO_USAGE, finish_of, own_head
+from proxy.dialects.quirks import REASONING_FIELDS, SIGNED_REASONING_FIELDS
 from proxy.http import sse
 
 DONE = b"data: [DONE]\n\n"
@@ -20,6 +22,7 @@ class EndedChoice(Value, frozen=True):
     prose: str = ""  # what the scanner still held at the end, up to any calls in the text
     finish: str | None = None
     last: Json = {}  # the chunk's choice that held the finish reason
+    spoke: bool = False  # some of its text has gone out
 
 
 class EndedStream(Value, frozen=True):
@@ -39,6 +42,8 @@ class ChatStreamWriter:
         self.head: Json | None = None
         self.roles_sent: set[int] = set()  # choices whose role the client has
         self.dropped = False
+        self._said: set[str] = set()  # fields whose text the next attempt must not run into
+        self._signed_parts = 0  # that the client has from earlier attempts
         self._usage_apart = bool(object_of(fields.get("stream_options")).get("include_usage"))
 
     def begin(self, chunk: Json) -> bytes | None:
@@ -55,14 +60,32 @@ class ChatStreamWriter:
         fields = {key: value for key, value in chunk.items() if key != "usage"}
         return sse.write(fields | {"id": object_of(self.head).get("id") or "", "choices": choices})
 
+    def continued(self, delta: Json) -> Json:
+        """A later attempt's delta, as it may follow what the client has of the earlier ones."""
+        delta = dict(delta)
+        for field in [field for field in self._said if text_of(delta.get(field))]:
+            delta[field] = SEPARATOR + delta[field]
+            self._said.remove(field)
+        for field in delta.keys() & SIGNED_REASONING_FIELDS:
+            delta[field] = after_hidden_turns(delta[field], self._signed_parts)
+        return delta
+
+    def keep_alive(self) -> bytes:
+        return self._chunk([{"index": 0, "delta": {"content": ""}, "finish_reason": None}], {}) if self.head else b""
+
     def drop(self, source: EndedStream | None) -> bytes:
+        for choice in source.choices if source else ():
+            message = choice.reply.source
+            self._said.update(["content"] * choice.spoke, (key for key in REASONING_FIELDS if message.get(key)))
+            parts = [part for field in SIGNED_REASONING_FIELDS for part in objects_in(message.get(field))]
+            self._signed_parts += max([1 + one["index"] for one in parts if isinstance(one.get("index"), int)] or [0])
         self.dropped = True
         self._usage_apart |= bool(source and source.usage_apart)
         return b""
 
     def deliver(self, source: EndedStream | None, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
         ended = source or EndedStream()
-        if ended.held is not None and not changes_anything(verdicts):
+        if ended.held is not None and not self.dropped and not changes_anything(verdicts):
             return ended.held
         out = b"" if self.head else self.begin(own_head("chat.completion.chunk", self._fields)) or b""
         ends = []
@@ -92,7 +115,7 @@ class ChatStreamWriter:
         """The text and the calls that the client has yet to get."""
         index, text_calls = choice.number, choice.reply.text_calls
         if verdict and verdict.text:
-            text = ("\n\n" if index in self.roles_sent and choice.reply.text else "") + verdict.text
+            text = SEPARATOR * (choice.spoke or "content" in self._said) + verdict.text
         elif text_calls:
             text = choice.prose + (closing(text_calls) if verdict and verdict.lifted else text_calls.text)
         else:

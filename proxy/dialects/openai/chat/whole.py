@@ -11,7 +11,8 @@ from proxy.core.values import Accept, ModelReply, StopReason, changes_anything
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.openai.chat.messages import is_regular, read_call, reasoning_in, with_calls
-from proxy.dialects.quirks import FINISH_REASONS
+from proxy.dialects.openai.chat.signatures import with_first_signatures
+from proxy.dialects.quirks import FINISH_REASONS, SIGNED_REASONING_FIELDS
 from proxy.dialects.readers import WholeReader
 
 NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
@@ -47,12 +48,20 @@ class ChatReader(WholeReader):
 class ChatWriter:
     def __init__(self, fields: Json) -> None:
         self._fields = fields
+        self._first: Completion | None = None  # if it was dropped
+
+    def keep_alive(self) -> bytes:
+        return b""
 
     def drop(self, source: Completion | None) -> bytes:
+        if self._first is None:
+            self._first = source or Completion(b"")
         return b""
 
     def deliver(self, source: Completion | None, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
-        if source and not usage and not changes_anything(verdicts):
+        first = self._first if self._first is not source else None
+        signed = first and source and any(one.source.keys() & SIGNED_REASONING_FIELDS for one in source.replies)
+        if source and not usage and not signed and not changes_anything(verdicts):
             return source.raw
         if source and source.body:
             body, replies = source.body, source.replies
@@ -60,6 +69,9 @@ class ChatWriter:
             own = {"choices": [{"index": 0, "logprobs": None}], "usage": NO_USAGE}
             body, replies = own_head("chat.completion", self._fields) | own, (ModelReply(),)
         choices = list(map(_choice, map(object_of, body["choices"]), replies, verdicts))
+        if first and signed:
+            earlier = first.replies[0].source if first.replies else {}
+            choices[0] = choices[0] | {"message": with_first_signatures(choices[0]["message"], earlier)}
         return exact_json.encode(exact_json.dumps(body | {"choices": choices} | ({"usage": usage} if usage else {})))
 
     def fail(self, source: Completion, error: Json | None) -> bytes:

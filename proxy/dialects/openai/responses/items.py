@@ -14,8 +14,7 @@ from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.document import checksum
 
 CALLS = ("function_call", "custom_tool_call")
-# Other items that ask the client to act. They are not judged, but none may leave with a rejected reply.
-CLIENT_RUN = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call", "mcp_approval_request")
+_CLIENT_RUN = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call", "mcp_approval_request")
 OWN_CALL, OWN_MESSAGE = "fc_tm1", "msg_tm1"  # ids that the provider has never seen
 REFERENCE = "item_reference"
 MORE_TOOLS = "more_tools"
@@ -42,10 +41,13 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
     kind = text_of(item.get("type")) or ("message" if "role" in item else REFERENCE)
     own = text_of(item.get("id")).startswith((OWN_CALL, OWN_MESSAGE))
     if kind in _OUTPUTS:
-        return content.result(item.get("call_id"), item.get("output"), raw)
+        result = content.result(item.get("call_id"), item.get("output"), raw)
+        return result.replace(for_program=True) if by_program(item) else result
     if kind in CALLS:
         call = read_call(item)
         malformed = not call.opaque and exact_json.as_object(text_of(item.get("arguments"))) is None
+        if item.get("async") or by_program(item):  # its output may come at any time
+            raw = Unpaired(raw)
         return Turn((call,), False, "", ((raw, True),), checksum(raw), own, malformed)
     if text_of(item.get("id")).startswith(OWN_MESSAGE):
         # The only message that the proxy writes is this one, so a reference to it needs no store.
@@ -55,7 +57,7 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
         )
     if kind in ("additional_tools", "tool_search_output"):
         return Message(MORE_TOOLS, source=raw)
-    if kind == REFERENCE or kind in CLIENT_RUN:
+    if kind == REFERENCE or is_client_run(item):
         return Turn((), True, "", ((Unpaired(raw), False),), checksum(raw))
     if (kind == "message" and item.get("role") != "assistant") or kind.endswith(("_output", "_response")):
         role = text_of(item.get("role"))
@@ -64,6 +66,15 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
             return Message("developer" if role == "system" else role, source=raw)
         return Message(role, source=raw, checksum=checksum(raw), said=content.joined(item.get("content")))
     return Turn((), True, "", ((raw, False),), checksum(raw))
+
+
+def by_program(item: Json) -> bool:
+    return object_of(item.get("caller")).get("type") not in (None, "direct")
+
+
+def is_client_run(item: Json) -> bool:
+    """Whether it asks the client to act, other than by a call. It is not judged, but never leaves with a bad reply."""
+    return item.get("type") in _CLIENT_RUN or item.get("execution") == "client"
 
 
 def merged(entries: Iterable[Entry]) -> list[Entry]:
@@ -124,7 +135,13 @@ def _echoed(turn: Turn, hidden: HiddenItems) -> Turn:
     """The turn with those of its items that can go back to the provider."""
     if not turn.calls:
         return turn.replace(source=tuple((item, False) for item in already_run(hidden.items)))
-    kept = [item for item in hidden.items if item.get("type") not in CLIENT_RUN]
+    kept: list[Json] = []
+    thoughts: list[Json] = []  # reasoning is refused without the item that it led to
+    for item in hidden.items:
+        thoughts.append(item)
+        if item.get("type") != "reasoning":
+            kept += [] if is_client_run(item) else thoughts
+            thoughts = []
     bare = [item for item in kept if item.get("type") == "reasoning" and not item.get("encrypted_content")]
     calls = turn.calls
     if not hidden.stored and not all(item.get("content") for item in bare):
@@ -136,8 +153,8 @@ def _echoed(turn: Turn, hidden: HiddenItems) -> Turn:
 
 def already_run(items: Sequence[Json]) -> list[Json]:
     """What the provider has done by itself, such as MCP calls, with its reasoning. No rejection undoes that."""
-    ours = ("message", "reasoning", *CALLS, *CLIENT_RUN)
-    kinds = [item.get("type") for item in items] + ["message"]
+    ours = ("message", "reasoning", *CALLS)
+    kinds = ["message" if is_client_run(item) else item.get("type") for item in items] + ["message"]
     return [item for at, item in enumerate(items) if kinds[at + (kinds[at] == "reasoning")] not in ours]
 
 
@@ -154,20 +171,21 @@ def _result(result: ToolResult, free_text: bool) -> Json:
 def read_call(item: Json) -> ToolCall:
     custom = item.get("type") == "custom_tool_call"
     arguments = content.argument_text(item.get("input" if custom else "arguments"))
-    opaque = custom or bool(item.get("namespace"))
-    return ToolCall(text_of(item.get("call_id")), text_of(item.get("name")), arguments, item, opaque)
+    name, namespace = text_of(item.get("name")), text_of(item.get("namespace"))
+    return ToolCall(text_of(item.get("call_id")), name, arguments, item, custom or by_program(item), namespace)
 
 
 def write_call(call: ToolCall) -> Json:
     kind, field = ("custom_tool_call", "input") if _is_custom(call) else ("function_call", "arguments")
     item = object_of(call.source) or {"id": OWN_CALL + ids.fresh(), "status": "completed"}
     done = {"status": "completed"} if "status" in item else {}
-    return item | done | {"type": kind, "call_id": call.id, "name": call.name, field: call.arguments}
+    written = item | done | {"type": kind, "call_id": call.id, "name": call.name, field: call.arguments}
+    written.pop("namespace", None)
+    return written | {"namespace": call.namespace} if call.namespace else written
 
 
 def _is_custom(call: ToolCall) -> bool:
-    item = object_of(call.source)
-    return (call.opaque and not item.get("namespace")) or item.get("type") == "custom_tool_call"
+    return call.opaque if call.source is None else bool(call.source.get("type") == "custom_tool_call")
 
 
 def own_message(text: str) -> Json:

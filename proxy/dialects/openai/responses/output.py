@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 
 from proxy.core import ids
-from proxy.core.values import Accept, ModelReply, StopReason, TextCalls
+from proxy.core.values import Accept, ModelReply, StopReason, TextCalls, ToolCall, ToolSet
 from proxy.dialects import content
-from proxy.dialects.base import Json, object_of, objects_in
+from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.openai.responses.items import CALLS, HiddenItems, already_run, own_message, read_call, write_call
 
 NO_USAGE = {
@@ -25,6 +25,9 @@ class OutputWriter:
         self.fields = fields
         self.delivered: Json = {}  # the response as the client got it
         self.rewritten = False  # it differs from the provider's copy
+
+    def keep_alive(self) -> bytes:
+        return b""
 
     def _own(self) -> Json:
         """A response that no provider wrote."""
@@ -48,14 +51,29 @@ class OutputWriter:
         return response
 
 
-def reply_of(items: list[Json], stop: StopReason, text_calls: TextCalls | None, fields: Json) -> ModelReply:
+def reply_of(
+    items: list[Json], stop: StopReason, text_calls: TextCalls | None, fields: Json, toolset: ToolSet
+) -> ModelReply:
     written = [item for item in items if item.get("type") in CALLS]
     ends_in_thought = not written and items and items[-1].get("type") == "reasoning"
     reasoning = content.joined(items[-1].get("content")) if ends_in_thought else ""
     regular = all(isinstance(item.get("arguments", item.get("input")), str) for item in written)
-    calls, mended = tuple(map(read_call, written)), () if regular else ("envelope",)
+    calls = tuple(_placed(read_call(item), toolset) for item in written)
+    renamed = any(call.name != text_of(item.get("name")) for call, item in zip(calls, written, strict=True))
+    mended = ("envelope",) * (not regular) + ("namespace",) * renamed
     source = HiddenItems(items, fields.get("store") is not False)
     return ModelReply(calls, stop, bool(written), text_calls, mended, said(items), reasoning, source)
+
+
+def _placed(call: ToolCall, toolset: ToolSet) -> ToolCall:
+    """A call into a namespace is judged if that namespace is one that we can see."""
+    if toolset.namespaces and call.name not in toolset.tools:
+        for name, namespace in toolset.namespaces.items():
+            if call.name in (f"{namespace}{joint}{name}" for joint in (".", "__", "/", ":", "")):
+                return call.replace(name=name, namespace=namespace)
+    known = toolset.namespaces.get(call.name) if call.name in toolset.tools else call.namespace
+    visible = known == call.namespace and known in toolset.namespaces.values()
+    return call.replace(opaque=True) if call.namespace and not visible else call
 
 
 def output_for(items: Sequence[Json], verdict: Accept | None) -> list[Json]:

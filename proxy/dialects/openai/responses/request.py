@@ -1,14 +1,13 @@
 """A Responses request, and how it goes on from a reply that the provider stores."""
 
-from itertools import pairwise
-from typing import Any
+from functools import lru_cache
 
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.steps import Send
-from proxy.core.values import Entry, Message, ModelReply, ModelRequest, Remedy, ToolResult, ToolSet, Turn
-from proxy.dialects.base import ConversationRecord, Json, NotInspected, object_of, objects_in, text_of
+from proxy.core.values import Entry, Message, ModelReply, ModelRequest, ToolResult, ToolSet, Turn
+from proxy.dialects.base import ConversationRecord, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
@@ -16,12 +15,14 @@ from proxy.dialects.openai.responses.items import (
     CALLS,
     MORE_TOOLS,
     Unpaired,
+    by_program,
     merged,
     read_item,
     without_own_id,
     write_items,
 )
 from proxy.dialects.openai.responses.output import OutputWriter
+from proxy.dialects.openai.responses.remedies import remedied_items
 
 WITHHELD = "Not run: the call was not valid."
 _EACH, _WHOLE = {"input": read_item}, {"tools": tools.read_tools}
@@ -53,15 +54,14 @@ class ResponsesRequest(WireRequest):
             self.request = self._read()
 
     def write(self, send: Send) -> bytes:
-        history, mask, lone_reasoning = send.history, send.mask, Remedy.LONE_REASONING in (send.remedies or ())
+        history, mask = send.history, send.mask
         if self._background:
             relinked = {"input": write_items(merged(self._given)), "previous_response_id": self._parent}
             return self._document.write(relinked) if self._resumed else self._body
-        changes = tools.masked(self._document, mask, nested=False)
-        edited = history is not self.request.history or self._resumed or self._own_ids or lone_reasoning
+        changes = tools.tool_changes(self._document, send, nested=False)
+        edited = history is not self.request.history or self._resumed or self._own_ids or send.remedies
         if edited or (mask.notice and mask.narrow):
-            items = write_items(history)
-            changes["input"] = _without_lone_reasoning(items) if lone_reasoning else items
+            changes["input"] = remedied_items(history, send.remedies)
         if self._resumed:
             changes["previous_response_id"] = self._parent
         if mask.notice and mask.narrow:
@@ -104,10 +104,15 @@ class ResponsesRequest(WireRequest):
         stored = bool(self._conversation or self._parent)
         self_contained = not stored and not any(isinstance(turn.source[0][0], Unpaired) for turn in turns)
         wants_format = object_of(object_of(fields.get("text")).get("format")).get("type", "text") != "text"
-        more = any(isinstance(entry, Message) and entry.role == MORE_TOOLS for entry in history)
-        toolset = tools.read_toolset(
-            fields, wants_format, more or bool(fields.get("prompt")) or not fields.get("tools")
-        )
+        more = [_loaded_tools(one.source) for one in history if isinstance(one, Message) and one.role == MORE_TOOLS]
+        unseen = bool(more or fields.get("prompt") or not fields.get("tools"))
+        toolset = tools.read_toolset(fields, wants_format, unseen)
+        for loaded in more:
+            added = {name: namespace for name, namespace in loaded.namespaces.items() if name not in toolset.tools}
+            toolset = toolset.replace(
+                tools={**loaded.tools, **toolset.tools}, namespaces={**added, **toolset.namespaces}
+            )
+        history = history if self_contained else _with_programs_marked(history)
         return ModelRequest(
             history,
             toolset,
@@ -120,19 +125,19 @@ class ResponsesRequest(WireRequest):
         )
 
 
+def _with_programs_marked(history: list[Entry]) -> list[Entry]:
+    """An output need not repeat that a program made its call."""
+    calls = (call for entry in history if isinstance(entry, Turn) for call in entry.calls)
+    made = {call.id for call in calls if by_program(call.source)}
+    return [
+        one.replace(for_program=True) if isinstance(one, ToolResult) and one.call_id in made else one for one in history
+    ]
+
+
+@lru_cache(maxsize=32)
+def _loaded_tools(raw: Verbatim) -> tools.Declared:
+    return tools.read_tools(exact_json.loads(raw).get("tools"), raw)
+
+
 def _entry(text: str) -> Entry:
     return read_item(exact_json.loads(text), Verbatim(text))
-
-
-def _without_lone_reasoning(items: list[Any]) -> list[Any]:
-    """Reasoning that had streamed before its call was rejected is in the client's history without that call."""
-
-    def kind(item: Json | str | None) -> str:
-        item = object_of(exact_json.loads(item) if isinstance(item, str) else item)
-        if text_of(item.get("id")).startswith("rs_"):
-            return "reasoning"
-        return text_of(item.get("role") or item.get("type")) or "user"
-
-    following = pairwise([*map(kind, items), "user"])
-    lone = [own == "reasoning" and after in ("reasoning", "user", "developer") for own, after in following]
-    return [item for item, drop in zip(items, lone, strict=True) if not drop]

@@ -12,10 +12,12 @@ from proxy.core.values import StopReason, ToolSet
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
-from proxy.dialects.openai.responses.items import CALLS, CLIENT_RUN
-from proxy.dialects.openai.responses.output import reply_of, stop_reason_of
+from proxy.dialects.openai.responses.items import CALLS, is_client_run
+from proxy.dialects.openai.responses.output import reply_of, said, stop_reason_of
+from proxy.dialects.openai.responses.spacing import Spacer
 from proxy.dialects.openai.responses.stream_writer import EndedItem, EndedResponse, OpenText, ResponseStreamWriter
 from proxy.dialects.readers import EventReader
+from proxy.http import sse
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _CLOSINGS = ("response.completed", "response.incomplete")
@@ -57,7 +59,12 @@ class ResponseStreamReader(EventReader):
         self._text: _Text | None = None
         self._response: Json = {}
         self._error_events: list[tuple[Json, bytes]] = []
+        self._spacer = Spacer() if said(writer.events.output).strip() else None
         self._regular = not writer.rewritten  # every event has either gone out or is held, as it came
+
+    @property
+    def holding(self) -> bool:
+        return super().holding or bool(self._text and self._text.scanner.holding)
 
     def end(self) -> tuple[bytes, ReceivedReply]:
         out = self._last_event()
@@ -73,7 +80,7 @@ class ResponseStreamReader(EventReader):
             open_text = OpenText(text.at, "".join(text.passed), *text.scanner.finish(stop))
             is_last = text.item.value is values[-1] and text.at >= len(objects_in(values[-1].get("content"))) - 1
             text_calls = open_text.text_calls if is_last else None
-        reply = reply_of(values, stop, text_calls, self._writer.fields)
+        reply = reply_of(values, stop, text_calls, self._writer.fields, self._toolset)
         if reply.calls and (not self._response or any(map(_disagrees, self._items))):
             reply = reply.replace(mended=("stream",))
         items = tuple(
@@ -89,6 +96,8 @@ class ResponseStreamReader(EventReader):
         event = read_json(data) if data else None
         if not isinstance(event, dict):
             return self._hold(None, raw) if self._held else raw
+        if self._spacer and (spaced := self._spacer.spaced(event)) is not event:
+            event, raw = spaced, sse.write(spaced, spaced["type"])
         kind = event.get("type")
         if kind in _OPENINGS:
             first = not self._writer.head or (self._regular and not self._items)
@@ -125,7 +134,7 @@ class ResponseStreamReader(EventReader):
         elif kind in _ARGUMENT_DELTAS:
             item.fragments.append(text_of(event.get("delta")))
         if item.index is None:
-            if self._held or item.value.get("type") in (*CALLS, *CLIENT_RUN):
+            if self._held or item.value.get("type") in CALLS or is_client_run(item.value):
                 return self._hold(event, raw)
             item.index = len(self._events.output)
             self._events.output.append(item.value)
@@ -183,5 +192,5 @@ class ResponseStreamReader(EventReader):
 
 def _disagrees(item: _Item) -> bool:
     """Whether a call's deltas, their done event, the item and the final response fail to say one thing."""
-    said = {*item.versions, *filter(None, ["".join(item.fragments)])}
-    return item.value.get("type") in CALLS and (not item.done or len(said) > 1)
+    versions = {*item.versions, *filter(None, ["".join(item.fragments)])}
+    return item.value.get("type") in CALLS and (not item.done or len(versions) > 1)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from proxy.core.text_calls.scanner import closing
 from proxy.core.value import Value
 from proxy.core.values import Accept, TextCalls
-from proxy.dialects.base import Json, object_of, objects_in
+from proxy.dialects.base import SEPARATOR, Json, object_of, objects_in, text_of
 from proxy.dialects.openai.responses.events import NumberedEvents
 from proxy.dialects.openai.responses.items import already_run
-from proxy.dialects.openai.responses.output import OutputWriter, output_for
+from proxy.dialects.openai.responses.output import OutputWriter, output_for, said
 
 
 class OpenText(Value, frozen=True):
@@ -39,9 +39,18 @@ class ResponseStreamWriter(OutputWriter):
         super().__init__(fields)
         self.events = NumberedEvents()
         self.head: Json = {}  # the response as the client saw it begin
+        self.renumbered = False  # an event of our own has taken a sequence number
+        self._dropped: list[EndedResponse | None] = []
+
+    def keep_alive(self) -> bytes:
+        if not self.events.sequence:
+            return b""
+        self.renumbered = True
+        return self.events.make("in_progress", response=self.head)
 
     def drop(self, source: EndedResponse | None) -> bytes:
         self.rewritten, items = True, source.items if source else ()
+        self._dropped.append(source)
         out = self._close_open(items, keep_text_calls=False)
         unsent = already_run([item.value for item in items if item.client_index is None])
         return out + b"".join(map(self.events.whole_item, unsent))
@@ -49,12 +58,17 @@ class ResponseStreamWriter(OutputWriter):
     def deliver(self, source: EndedResponse | None, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
         (verdict,), ended = verdicts, source or EndedResponse()
         changed, values = bool(verdict and verdict.actions), [item.value for item in ended.items]
-        if ended.held is not None and not changed:
+        if ended.held is not None and not changed and not self.renumbered and not self.rewritten:
             self._close(ended.response, values, verdict, usage)
             return ended.held
         out = self._begin(ended.response)
-        out += self._close_open(ended.items, keep_text_calls=not (verdict and (verdict.lifted or verdict.text)))
         told = {id(item.value) for item in ended.items if item.client_index is not None}
+        if source and any(one is source for one in self._dropped):
+            told.update(map(id, already_run(values)))
+        else:
+            out += self._close_open(ended.items, keep_text_calls=not (verdict and (verdict.lifted or verdict.text)))
+        if verdict and verdict.text and said(self.events.output).strip():
+            verdict = verdict.replace(text=SEPARATOR + verdict.text)
         out += b"".join(self.events.whole_item(item) for item in output_for(values, verdict) if id(item) not in told)
         if not ended.response and not changed:
             return out  # the provider's stream just stopped, and the client must see that
@@ -66,8 +80,13 @@ class ResponseStreamWriter(OutputWriter):
     def fail(self, source: EndedResponse | None, error: Json | None) -> bytes:
         if error is None:
             return b"".join(self._provider_error(*each) for each in (source.errors if source else ()))
-        flat = {"code": error.get("code"), "message": error.get("message"), "param": error.get("param")}
-        return self.events.send({"type": "error", **flat, "error": error})
+        code, message = str(error.get("code") or "server_error"), text_of(error.get("message"))
+        # The SDKs raise on the first event, and other clients go by the second.
+        out = self._begin({}) + self.events.send(
+            {"type": "error", "code": code, "message": message, "param": error.get("param"), "error": error}
+        )
+        failed = {"status": "failed", "output": self.events.output, "error": {"code": code, "message": message}}
+        return out + self.events.make("failed", response=self.head | failed)
 
     def _begin(self, response: Json) -> bytes:
         self.head = self.head or response or self._own()

@@ -34,17 +34,17 @@ class ResponseReader(WholeReader):
         stop, last = stop_reason_of(body, items), items[-1] if items else {}
         parts = objects_in(last.get("content")) if last.get("type") == "message" else []
         text_calls = read_text(text_of(parts[-1].get("text")), stop, self._toolset, self._lift) if parts else None
-        reply = reply_of(items, stop, text_calls, self._fields)
+        reply = reply_of(items, stop, text_calls, self._fields, self._toolset)
         return ReceivedReply((reply,), None, body.get("usage"), WholeResponse(raw, body, tuple(items), text_calls))
 
 
 class ResponseWriter(OutputWriter):
     def __init__(self, fields: Json) -> None:
         super().__init__(fields)
-        self._earlier: list[Json] = []
+        self._dropped: list[WholeResponse] = []
 
     def drop(self, source: WholeResponse | None) -> bytes:
-        self._earlier += already_run(source.items) if source else []
+        self._dropped += [source] if source else []
         self.rewritten = True
         return b""
 
@@ -53,7 +53,8 @@ class ResponseWriter(OutputWriter):
         items = (
             _without(whole.items, whole.text_calls) if verdict and verdict.lifted and whole.text_calls else whole.items
         )
-        response = self._close(whole.body, self._earlier + output_for(items, verdict), verdict, usage)
+        earlier = [item for one in self._dropped if one is not source for item in already_run(one.items)]
+        response = self._close(whole.body, earlier + output_for(items, verdict), verdict, usage)
         return exact_json.encode(exact_json.dumps(response)) if self.rewritten else whole.raw
 
     def fail(self, source: WholeResponse, error: Json | None) -> bytes:

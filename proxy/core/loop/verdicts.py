@@ -1,0 +1,80 @@
+"""A reply's verdict in the light of its whole request, and what becomes of one that stays rejected."""
+
+from collections.abc import Sequence
+
+from proxy.core.calls import tolerance
+from proxy.core.calls.feedback import EXHAUSTED
+from proxy.core.calls.judge import judge
+from proxy.core.errors import ProxyError
+from proxy.core.loop.context import LoopContext
+from proxy.core.loop.steps import Attempt, Deliver, Fail
+from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, ToolSet, Verdict
+
+
+def verdict_on(reply: ModelReply, context: LoopContext) -> Verdict:
+    verdict = _judged(reply, context, context.judging.toolset)
+    if isinstance(verdict, Reject) and tolerance.is_agents_business(reply, verdict, context.request.toolset):
+        proven = tolerance.as_proven(context.judging.toolset, context.request.history, context.judging.policy)
+        return _judged(reply, context, proven) if proven else verdict
+    return verdict
+
+
+def given_way(reply: ModelReply, rejected: Reject, context: LoopContext) -> Accept | None:
+    """The rejected reply for the agent to deal with, if the policy allows that and it is safe."""
+    toolset = context.judging.toolset
+    if context.judging.policy.repair.on_exhausted != "auto" or not tolerance.is_agents_business(
+        reply, rejected, toolset
+    ):
+        return None
+    proven = tolerance.as_proven(toolset, context.request.history, context.judging.policy) or toolset
+    verdict = _judged(reply, context, tolerance.without_objection(proven, rejected))
+    return verdict if isinstance(verdict, Accept) else None
+
+
+def exhausted(context: LoopContext, last: Attempt, verdicts: Sequence[Verdict]) -> Deliver | Fail:
+    accepted: list[Accept | None] = []
+    actions: tuple[Action, ...] = ()
+    for reply, verdict in zip(last.replies, verdicts, strict=True):
+        if isinstance(verdict, Reject):
+            actions += faults("exhausted", verdict)
+            passed = given_way(reply, verdict, context)
+            actions += (*faults("give_way", verdict), *passed.actions) if passed else ()
+            accepted.append(passed)
+        else:
+            actions += verdict.actions
+            accepted.append(verdict)
+    way = context.judging.policy.repair.on_exhausted
+    if way == "pass":
+        return Fail(None, actions) if last.error else Deliver(tuple(accepted), actions)
+    # A caller that demands a call has no use for a message.
+    if (way == "error" or context.request.toolset.required) and not any(accepted):
+        rules = ", ".join(sorted({action.rule for action in actions}))
+        why = f"the model did not produce a valid tool call ({rules})"
+        return Fail(ProxyError(422, "invalid_tool_call", why), actions)
+    message = Accept((), actions, text=EXHAUSTED)
+    return Deliver(tuple(verdict or message for verdict in accepted), actions)
+
+
+def faults(kind: str, rejected: Reject) -> tuple[Action, ...]:
+    return tuple(dict.fromkeys(Action(kind, one.rule, one.tool) for one in rejected.problems if one))
+
+
+def _judged(reply: ModelReply, context: LoopContext, toolset: ToolSet) -> Verdict:
+    judging = context.judging
+    verdict = judge(reply, judging if toolset is judging.toolset else judging.replace(toolset=toolset))
+    if isinstance(verdict, Reject):
+        return verdict
+    # In a conversation that the provider keeps, a result can only answer a call that it has too.
+    if context.request.provider_appends and [one.id for one in verdict.calls] != [one.id for one in reply.calls]:
+        return Reject((), (Problem("not_in_conversation", "", ""),))
+    return _in_namespaces(verdict, context.request.toolset) if toolset.namespaces else verdict
+
+
+def _in_namespaces(verdict: Accept, toolset: ToolSet) -> Accept:
+    calls, actions = [], verdict.actions
+    for call in verdict.calls:
+        namespace = toolset.namespaces.get(call.name, "")
+        if call.name in toolset.tools and not (call.opaque and call.namespace) and call.namespace != namespace:
+            call, actions = call.replace(namespace=namespace), (*actions, Action("repair", "namespace", call.name))
+        calls.append(call)
+    return verdict.replace(calls=tuple(calls), actions=actions)

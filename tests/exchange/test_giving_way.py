@@ -1,0 +1,127 @@
+"""What would have gone well with no proxy goes well through it, on every API."""
+
+import asyncio
+import itertools
+import json
+import time
+
+import openai
+import pytest
+
+from proxy.core.calls.feedback import EXHAUSTED
+from tests.rig import wire
+from tests.rig.servers import answering, streaming
+from tests.rig.talk import CUT_OFF, DONE, FINE, FORMS, GOOD, PARIS, WEATHER, Talk
+from tests.rig.wire import Say, call
+
+INCOMPLETE = call("get_weather", {"city": "Paris"})
+CLOSED = WEATHER | {"parameters": WEATHER["parameters"] | {"additionalProperties": False}}
+
+
+@pytest.fixture(params=FORMS, ids=str)
+async def talk(running, request):
+    return Talk((await running()).url, *request.param)
+
+
+@pytest.mark.parametrize("say", [INCOMPLETE, call("replace", {"a": 1})], ids=["schema", "name"])
+async def test_a_well_formed_call_reaches_the_agent_in_the_end(talk, provider, say):
+    provider.play(say)
+    ((name, arguments),) = say.calls
+    assert ((await talk.ask()).calls, len(provider.raw)) == ([(name, json.loads(arguments))], 3)
+
+
+@pytest.mark.parametrize(
+    "say",
+    [
+        call("get_weather", {"city": "Paris"}, cut=True),
+        Say('<tool_call>{"name": "get_weather", "arguments": {"city": "Paris"}}</tool_call>'),
+        call("get<|x|>thing", {}),
+        Say(calls=INCOMPLETE.calls + call("book", '{"q": "a" "b"}').calls),
+    ],
+    ids=["cut", "lifted", "markup", "beside an unreadable one"],
+)
+async def test_any_other_bad_call_never_does(talk, provider, say):
+    provider.play(say)
+    got = await talk.ask()
+    assert (got.calls, got.text.strip()) == ([], EXHAUSTED)
+
+
+async def test_the_former_default_is_still_there(running, provider):
+    provider.play(INCOMPLETE)
+    assert (await Talk((await running({"repair": {"on_exhausted": "message"}})).url).ask()).text == EXHAUSTED
+
+
+@pytest.mark.parametrize("say", [call("get_weather", PARIS | {"why": "x"}), call("alias", {})], ids=["key", "name"])
+@pytest.mark.parametrize(("result", "asked"), [(FINE, 1), ("Error: invalid arguments", 3)])
+async def test_what_ran_with_success_is_not_asked_again(talk, provider, say, result, asked):
+    talk.tools = [CLOSED]
+    provider.play(say)
+    await talk.ask()
+    provider.play(say)
+    assert (await talk.answer(result)).calls and len(provider.raw) == asked
+
+
+async def hang_up(request):
+    request.transport.abort()
+    await asyncio.sleep(1)
+
+
+@pytest.mark.parametrize("failure", [answering(400, {"error": {"message": "Prompt is too long"}}), hang_up])
+async def test_when_asking_again_fails_the_agent_gets_the_first_reply(talk, provider, failure):
+    provider.play(Say("On it.", INCOMPLETE.calls), failure, answering(403, {}))
+    got = await talk.ask()
+    assert (got.text, got.calls) == ("On it.", [("get_weather", {"city": "Paris"})])
+
+
+async def test_a_rate_limit_in_mid_stream_is_waited_out_within_bounds(talk, provider):
+    limited = answering(429, {"error": {"message": "Slow down."}}, **{"retry-after-ms": "5"})
+    provider.play(CUT_OFF, limited)
+    with pytest.raises(openai.APIError, match="Slow down"):
+        await talk.ask()
+    assert len(provider.raw) == (5 if talk.stream else 2)
+    provider.play(CUT_OFF, *[limited] * talk.stream, GOOD)
+    assert (await talk.ask()).calls == [("get_weather", PARIS)]
+
+
+async def test_the_texts_of_two_attempts_are_kept_apart(talk, provider):
+    provider.play(Say("Let me check.", CUT_OFF.calls), Say("Sorry, which city?"))
+    assert (await talk.ask()).text == "Let me check.\n\n" * talk.stream + "Sorry, which city?"
+
+
+@pytest.mark.parametrize(("repair", "tokens"), [({}, 100), ({"usage": "sum"}, 200)])
+async def test_a_client_that_sizes_its_context_from_usage_gets_the_last(running, provider, repair, tokens):
+    provider.play(CUT_OFF, GOOD)
+    talk = Talk((await running({"repair": repair})).url)
+    assert (await talk.ask(extra_headers={"User-Agent": "opencode/1.19"})).tokens == tokens
+
+
+async def test_a_held_call_keeps_the_stream_alive_with_events(running, provider, http):
+    url = (await running()).url
+    chat = wire.chat_events(wire.chat_steps(wire.chat_message(GOOD, 1), "tool_calls", 8), usage=True)
+    responses = wire.response_events(wire.response(GOOD), 20)
+
+    async def slowly(request):
+        events = chat if request.path.endswith("completions") else responses
+        return await streaming(events, 7.5 / len(events))(request)
+
+    async def gaps():
+        times, body = [time.monotonic()], {"messages": [], "tools": [{"function": WEATHER}], "stream": True}
+        async with http.post(f"{url}/v1/chat/completions", json=body) as reply:
+            times += [time.monotonic() async for line in reply.content if b'"content":""' in line]
+        return [later - earlier for earlier, later in itertools.pairwise(times)]
+
+    provider.play(slowly)
+    beats, *got = await asyncio.gather(gaps(), Talk(url, "chat", True).ask(), Talk(url, "responses", True).ask())
+    assert beats and [one.calls for one in got] == [[("get_weather", PARIS)]] * 2
+
+
+async def test_what_cannot_be_inspected_is_said_once(running, provider):
+    proxy = await running({"log": {"format": "json"}})
+    provider.play(GOOD)
+    for _ in range(2):
+        talk = Talk(proxy.url)
+        talk.history += [{"role": "assistant", "content": "Calling tools: …"}, {"role": "user", "content": "Seen: 3"}]
+        await talk.ask(tool_choice="required")
+    provider.play(DONE)
+    await Talk(proxy.url).ask()
+    assert proxy.log.read_text().count("plain_text_history") == 1
