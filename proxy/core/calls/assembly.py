@@ -17,6 +17,7 @@ class _Slot:
     fragments: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
     opaque: bool = False
+    twin: "_Slot | None" = None  # the call before it, if no id or name tells the two apart
     budget: int = 400_000  # characters that `is_whole` may still read, so that asking often stays cheap
 
     def is_whole(self) -> bool:
@@ -46,7 +47,8 @@ class Assembly:
         slot = self._find(index, id)
         if slot is None or (name and self._starts_another(slot, id, name, text)):
             self.irregular |= index != len(self._slots)
-            slot = _Slot()
+            alike = slot and slot.id and id in ("", slot.id) and name == slot.name
+            slot = _Slot(twin=slot if alike else None)
             self._slots.append(slot)
         else:
             misplaced = index is None or self._by_index.get(index) is not slot
@@ -64,11 +66,24 @@ class Assembly:
 
     def calls(self, stop: StopReason) -> tuple[ToolCall, ...]:
         """In the order of their indices where each has its own, and else in the order of arrival."""
-        indexed = len(self._by_index) == len(self._slots)
-        slots = [self._by_index[index] for index in sorted(self._by_index)] if indexed else self._slots
-        if len(set(map(id, slots))) < len(slots):
-            slots = self._slots
-        return tuple(ToolCall(one.id, one.name, self._arguments(one, stop), one.extras, one.opaque) for one in slots)
+        arguments = {id(slot): self._arguments(slot, stop) for slot in self._slots}
+        first = self._first_statements(arguments)
+        slots = [slot for slot in self._slots if first[id(slot)] is slot]
+        by_index = [first[id(self._by_index[index])] for index in sorted(self._by_index)]
+        if len(by_index) == len(set(map(id, by_index))) == len(slots):
+            slots = by_index
+        return tuple(ToolCall(one.id, one.name, arguments[id(one)], one.extras, one.opaque) for one in slots)
+
+    def _first_statements(self, arguments: dict[int, str]) -> dict[int, _Slot]:
+        """For each slot, the one that it only restates in another spelling, or else itself."""
+        first: dict[int, _Slot] = {}
+        for slot in self._slots:
+            first[id(slot)] = slot
+            if slot.twin and _said_once(arguments[id(slot.twin)] + arguments[id(slot)]):
+                first[id(slot)] = first[id(slot.twin)]
+                first[id(slot)].extras |= slot.extras
+                self.irregular = True
+        return first
 
     def _find(self, index: int | None, id: str) -> _Slot | None:
         known = self._by_id.get(id)
@@ -100,4 +115,28 @@ class Assembly:
         if (snapshots or last.startswith("".join(pieces[:-1]))) and exact_json.as_object(last) is not None:
             self.irregular = True
             return last
-        return joined
+        once = _said_once("".join(pieces))
+        self.irregular |= bool(once)
+        return once or joined
+
+
+def _said_once(text: str) -> str | None:
+    """The first of several objects in a row, if they all have the same value."""
+    reader = JsonReader(text)
+    try:
+        first, end = reader.value(), reader.at
+        while reader.peek() == "{" and _same(first, reader.value()):
+            if not reader.peek():
+                return text[:end] if isinstance(first, dict) else None
+    except Unreadable:
+        pass
+    return None
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Equality, but for Python's `True == 1`."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(inner, other[key]) for key, inner in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
