@@ -1,20 +1,26 @@
-"""A tool's JSON Schema, read as its client will read it. One that can't be used accepts everything."""
+"""A tool's JSON Schema, read as its client will read it. One that can't be used accepts everything.
+
+Clients differ, so a value that the schema refuses as written is tried in their other readings: a required field
+that has a default may be missing, and a pattern's classes may be ASCII or take any script.
+"""
 
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 import jsonschema_rs
 
-from proxy.core.calls.shape import UNIONS, Node, Shape, in_place, listed, takes_null
+from proxy.core.calls import patterns
+from proxy.core.calls.shape import UNIONS, Node, Shape, in_place, joined_with, listed, takes_null
 from proxy.core.calls.syntax import MAX_DEPTH
 
 MAX_BRANCHES = 5_000
 MAX_ERROR_WORK = 50_000
 _MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _IN_PLACE = (*UNIONS, "allOf", "not", "if", "then", "else")
-_NESTED = (*_IN_PLACE, "items", "prefixItems", "additionalProperties", "contains")
+_NESTED = (*_IN_PLACE, "items", "prefixItems", "additionalProperties", "contains", "propertyNames")
 
 
 class Schema:
@@ -31,7 +37,9 @@ class Schema:
 
     def accepts(self, value: Any) -> bool:
         try:
-            return self._validator is None or bool(self._validator.is_valid(value))
+            if self._validator is None or self._validator.is_valid(value):
+                return True
+            return any(validator.is_valid(value) for _, validator in self._readings[1:])
         except ValueError:  # a lone surrogate or extreme depth, on which the validator has no opinion
             return isinstance(value, dict) and _extent(value)[0] <= MAX_DEPTH
 
@@ -43,7 +51,8 @@ class Schema:
         if count > MAX_ERROR_WORK:
             validator = None
         else:
-            validator = self._validator if affordable else _compiled(_mapped(self.root, _without_unions))
+            schema, validator = self._readings[-1]
+            validator = validator if affordable else _compiled(_mapped(schema, _without_unions))
         errors = islice(validator.iter_errors(value), 4) if validator else ()
         return "; ".join(map(_worded, errors)) or "they fit none of the forms that the schema allows"
 
@@ -56,6 +65,20 @@ class Schema:
             return _compiled(_mapped(self.root, _with_null))
         except RecursionError:
             return None
+
+    @cached_property
+    def _readings(self) -> list[tuple[Node, Any]]:
+        """The schema as written, and then each other reading that differs, with their validators."""
+        found = [(self.root, self._validator)]
+        if self._validator is None:
+            return found
+        with suppress(RecursionError):
+            relaxed = _mapped(self.root, partial(_with_defaults_optional, self.root))
+            for reading in (patterns.in_ascii, patterns.in_any_script):
+                schema = _mapped(relaxed, partial(_with_patterns, reading))
+                if schema != found[-1][0] and (validator := _compiled(_mapped(schema, _with_null))):
+                    found.append((schema, validator))
+        return found
 
     @cached_property
     def _nodes(self) -> list[Node]:
@@ -113,6 +136,31 @@ def _with_null(node: Node) -> Node:
         node["type"] = [*listed(node["type"]), "null"]
     if isinstance(node.get("enum"), list) and None not in node["enum"]:
         node["enum"] = [*node["enum"], None]
+    return node
+
+
+def _with_defaults_optional(root: Node, node: Node) -> Node:
+    if not node.keys() & {"required", "allOf"}:
+        return node
+    maps = [part["properties"] for part in joined_with(root, node) if isinstance(part.get("properties"), dict)]
+    optional = {
+        key
+        for properties in maps
+        for key, inner in properties.items()
+        if any("default" in part for part in joined_with(root, inner))
+    }
+    # The node and its own `allOf` are copies, unlike what a reference leads to.
+    for part in (node, *listed(node.get("allOf"))):
+        if isinstance(part, dict) and isinstance(part.get("required"), list):
+            part["required"] = [key for key in part["required"] if str(key) not in optional]
+    return node
+
+
+def _with_patterns(reading: Callable[[str], str], node: Node) -> Node:
+    if isinstance(node.get("pattern"), str):
+        node["pattern"] = reading(node["pattern"])
+    if isinstance(node.get("patternProperties"), dict):
+        node["patternProperties"] = {reading(key): inner for key, inner in node["patternProperties"].items()}
     return node
 
 

@@ -65,14 +65,19 @@ def in_place(root: Node, node: Node, keys: tuple[str, ...]) -> list[Any]:
     return found
 
 
-def _branches(root: Node, nodes: list[Any]) -> list[Node]:
+def joined_with(root: Node, node: Any) -> list[Node]:
+    """The node, and all that must hold with it by `allOf` or a reference."""
+    return _branches(root, [node], ("allOf",))
+
+
+def _branches(root: Node, nodes: list[Any], keys: tuple[str, ...] = (*UNIONS, "allOf")) -> list[Node]:
     found: dict[int, Node] = {}
     pending = list(nodes)
     while pending:
         node = pending.pop()
         if isinstance(node, dict) and id(node) not in found:
             found[id(node)] = node
-            pending += in_place(root, node, (*UNIONS, "allOf"))
+            pending += in_place(root, node, keys)
     return list(found.values())
 
 
