@@ -20,6 +20,9 @@ _PER_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
     *("transfer-encoding", "upgrade", "host", "content-length", "expect", "x-toolmend"),
 }
+# aiohttp reads a byte that isn't UTF-8 as a surrogate, which its writer drops, and it can only write UTF-8.
+# Such a byte is Latin-1 by HTTP's custom, so that character is sent in its place.
+_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
 def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
@@ -28,7 +31,9 @@ def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     named = copy["Connection"].replace(" ", "").split(",") if "Connection" in copy else ()
     for name in (*filter(copy.__contains__, _PER_HOP), *named):
         copy.popall(name, None)
-    return copy
+    if "".join(copy.values()).isascii():
+        return copy
+    return CIMultiDict((name, value.translate(_AS_LATIN_1)) for name, value in copy.items())
 
 
 def joined(base_url: str, rest: str) -> URL:

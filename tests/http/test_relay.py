@@ -14,6 +14,7 @@ from openai import AsyncAzureOpenAI
 from yarl import URL
 
 from tests.rig import wire
+from tests.rig.raw import raw_server
 from tests.rig.servers import Proxy, answering, free_port, self_signed, streaming, until
 from tests.rig.talk import GOOD, PARIS, SLOPPY, TOOLS, Talk
 
@@ -226,3 +227,13 @@ async def test_a_private_ca_is_trusted_only_when_named(http, tmp_path):
             statuses.append(reply.status)
     await runner.cleanup()
     assert statuses == [502, 200]
+
+
+async def test_a_header_byte_that_is_not_utf8_arrives_as_its_latin1_character():
+    sent, arrives = b"X-A: caf\xe9\r\nX-B: \xe6\x9d\xb1\r\n", "X-A: café\r\nX-B: 東\r\n".encode()
+    async with raw_server(b"HTTP/1.1 200 OK\r\n" + sent + b"Content-Length: 0\r\n\r\n") as far, Proxy(far.url) as proxy:
+        reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
+        writer.write(b"GET /v1/models HTTP/1.1\r\nHost: a\r\n" + sent + b"\r\n")
+        answer = await reader.readuntil(b"\r\n\r\n")
+        writer.close()
+    assert arrives in far.requests[0] and arrives in answer
