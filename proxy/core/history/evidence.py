@@ -8,6 +8,7 @@ from proxy.core import exact_json
 from proxy.core.history.review import HistoryReview, by_tool
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.breaker import BreakerEvent
+from proxy.core.results.workspace import breaker_applies
 from proxy.core.values import Entry, Outcome, ToolResult, ToolSet
 
 _CHECKSUM = attrgetter("checksum")
@@ -20,7 +21,7 @@ def breaker_events(seen: HistoryReview, policy: Policy, toolset: ToolSet) -> dic
         rules = policy.rules(tool)
         if rules.url:
             continue
-        if outcome is Outcome.TOOL_FAILURE:
+        if outcome is Outcome.TOOL_FAILURE and breaker_applies(tool, rules, toolset):
             early = seen.summary.streaks[tool].failures <= rules.breaker.failures_per_sample
             found[tool] = BreakerEvent.FAILURE if early else BreakerEvent.REPEATED_FAILURE
         else:

@@ -25,6 +25,6 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
     seen = review(history, policy, summary, request.toolset)
     saved = 0
     if seen.notable:
-        history, trimmed, saved = trim(history, seen, policy)
+        history, trimmed, saved = trim(history, seen, policy, request.toolset)
         actions += trimmed
     return PreparedHistory(seen, fold(history) if seen.replayed else history, actions, saved)

@@ -6,39 +6,49 @@ from cachetools import LRUCache, cached
 
 from proxy.core.history.review import AnsweredCall, HistoryReview
 from proxy.core.policy.settings import Policy, ToolRules
-from proxy.core.results import error_patterns
+from proxy.core.results import error_patterns, workspace
 from proxy.core.results.outcomes import EDGE
 from proxy.core.results.truncate import shorten_error, shorten_result
-from proxy.core.values import Action, Entry, Outcome, ToolResult
+from proxy.core.values import Action, Entry, Outcome, ToolResult, ToolSet
 
 MAY_HAVE_HAPPENED = "The action may have happened all the same. Check before you repeat it."
 
 CACHE_CHARS = 8_000_000
 
 
-def trim(history: list[Entry], seen: HistoryReview, policy: Policy) -> tuple[list[Entry], list[Action], int]:
+def trim(
+    history: list[Entry], seen: HistoryReview, policy: Policy, toolset: ToolSet
+) -> tuple[list[Entry], list[Action], int]:
     """The history, what was done to its fresh results, and how many characters all of it lost."""
     changed: dict[int, ToolResult] = {}
     fresh = {run.at for run in seen.fresh}
     actions, saved = [], 0
     for run in seen.notable:
-        text = _short(run, policy.rules(run.call.name))
+        if run.result.for_program:
+            continue
+        limit, note = _limit_and_note(run, policy.rules(run.call.name), toolset)
+        text = _short(run.result.text, limit, note)
         if text != run.result.text:
             changed[run.at] = run.result.replace(text=text, edited=True)
             cut = max(len(run.result.text) - len(text), 0)
             saved += cut
             if run.at in fresh:
-                rule = "note" if not cut else "result" if run.outcome is Outcome.OK else "error"
+                rule = "note" if not cut else "result" if note is None else "error"
                 actions.append(Action("truncate", rule, run.call.name))
     return [changed.get(at, entry) for at, entry in enumerate(history)] if changed else history, actions, saved
 
 
-def _short(run: AnsweredCall, rules: ToolRules) -> str:
-    text = run.result.text
-    if run.outcome is Outcome.OK:
-        limit, note = rules.results.max_chars, None
-    else:
-        limit, note = rules.results.max_error_chars, _note(run, rules)
+def _limit_and_note(run: AnsweredCall, rules: ToolRules, toolset: ToolSet) -> tuple[int, str | None]:
+    """The note is None for a result that is not to be treated as an error."""
+    results, failed = rules.results, run.outcome is not Outcome.OK
+    stated = results.model_fields_set
+    if (failed and "max_error_chars" in stated) or not workspace.is_workspace(run.call.name, rules, toolset):
+        return (results.max_error_chars, _note(run, rules)) if failed else (results.max_chars, None)
+    hint = rules.hint if run.outcome is Outcome.TOOL_FAILURE else ""
+    return results.max_chars if "max_chars" in stated else workspace.MAX_CHARS, hint or None
+
+
+def _short(text: str, limit: int, note: str | None) -> str:
     if len(text) <= limit and (not note or note[:40] in text):  # a stored conversation resends what we wrote
         return text
     return _shortened(text, limit, note)[0]

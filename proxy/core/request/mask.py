@@ -1,10 +1,13 @@
 """Which tools are hidden from the model, and what it is told."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from proxy.core.policy.settings import Policy
+from proxy.core.results.workspace import breaker_applies, budget_applies
 from proxy.core.value import Value
 from proxy.core.values import ToolSet
+
+_APPLIES = {"breaker": breaker_applies, "budget": budget_applies}
 
 
 class Mask(Value, frozen=True):
@@ -17,9 +20,13 @@ class ForcedToolMasked(Value, frozen=True):
     tool: str
 
 
-def mask(toolset: ToolSet, unavailable: Collection[str], policy: Policy) -> Mask | ForcedToolMasked:
+def mask(toolset: ToolSet, unavailable: Mapping[str, str], policy: Policy) -> Mask | ForcedToolMasked:
+    """`unavailable` has the reason for each tool: its breaker, or its budget."""
     callable_ = [name for name in toolset.tools if toolset.allowed is None or name in toolset.allowed]
-    names = sorted(name for name in callable_ if name in unavailable and not policy.rules(name).final)
+    asked = {name: policy.rules(name) for name in callable_ if name in unavailable}
+    names = sorted(
+        name for name, rules in asked.items() if not rules.final and _APPLIES[unavailable[name]](name, rules, toolset)
+    )
     if not names:
         return Mask()
     if toolset.forced in names:

@@ -23,15 +23,20 @@ _SERVICE = (
 FRAME = _any(
     r"An error occurred while (?:running the tool|parsing tool arguments)\.?(?: Please try again[^.]{0,30}\.)?",
     rf"An? (?:unexpected )?error occurred while (?:invoking|executing|calling) (?:the )?(?:function|tool) {_TOOL}",
-    rf"Error (?:executing|invoking|calling|running|in|while \w+) (?:the )?(?:tool|function)(?: {_TOOL})?",
+    rf"Error (?:executing|invoking|calling|running|in|from|while \w+) (?:the )?(?:MCP )?(?:tool|function)(?: {_TOOL})?"
+    r"(?: with arguments (?s:.*?)[}'\"]:(?= \w+: ))?",
+    r"Error executing request to team member '[^']{1,80}' with arguments (?s:.*?)\}:",
+    r"(?:Unexpected error during MCP tool execution|MCP execution error):|Invoking `[^`]{1,200}` failed",
     r"(?:Error: )?Function failed\.(?: Exception:)?",
-    rf"(?:Error: )?(?:The )?(?:Tool|Function)(?: call| execution)?(?: {_TOOL})? (?:failed|raised|errored)\b"
+    rf"(?:Error: )?(?:The |MCP )?(?:Tool|Function)(?: call| execution)?(?: {_TOOL})? (?:failed|raised|errored)\b"
     r"(?: after \d+ attempts?)?",
     r"MCP error(?= -?\d)|Tool (?:execution |call )?error\b|<tool_use_error>|ToolException:"
-    r"|I encountered an error while trying to use",
+    r"|I encountered an error(?::| while trying to use(?: the tool\. This was the error:)?)",
 )
+# What may stand before a frame, or between two.
+LEAD = re.compile(r"[\s:.]*(?:Call id: \S{1,80}\n)?(?:Error:\s+)?")
 # The same, where the library itself says what is wrong.
-FRAMED_FAILURE = _any(rf"(?:Error: )?Tool(?: call| execution)?(?: {_TOOL})? (?:timed out|was cancell?ed)")
+FRAMED_FAILURE = _any(rf"(?:Error: )?(?:MCP )?Tool(?: call| execution)?(?: {_TOOL})? (?:timed out|was cancell?ed)")
 FRAMED_MISTAKE = _any(
     rf"(?:Error: )?(?:Requested )?(?:Tool|Function) {_TOOL} (?:was )?(?:not found|does not exist|is not available)",
     rf"(?:Error: )?{_TOOL} is not a valid tool",
@@ -41,6 +46,28 @@ FRAMED_MISTAKE = _any(
     r"There are \S+ tool call arguments required|The tool call arguments are malformed|Missing required argument",
     r"'\w+' is a required property|[^\n]{1,200}\n\nFailed validating '",
     r"\d+ validation errors?(?: for |:)|Input validation error",
+    # Agno, CrewAI, smolagents and Google ADK.
+    r"Error while (?:decoding|parsing) (?:function arguments|tool call)|The requested tool does not exist",
+    r"Tool call limit reached|Failed to parse tool arguments|Tool arguments must be|the Action Input is not a valid",
+    rf"Tool {_TOOL} has reached its usage limit|Tool execution blocked by hook|You tried to use the tool ",
+    r"I tried reusing the same input|Arguments validation failed|Error in code parsing|Invalid call to tool",
+    r"Argument (?:\S{1,80} )?(?:is not in the tool's input schema|has type '|is required)",
+    r"Invoking `[^`]{1,200}` failed (?:due to argument|as the following mandatory|as no tool)",
+    r"This tool call (?:requires confirmation|is rejected)",
+    # An MCP server that could run the tool has its own session, so this one is the caller's.
+    r"Error executing tool \w{1,80}: session not found",
+)
+# A library's counsel to the model, which says nothing of the error before it.
+ADVICE = re.compile(
+    r"\s(?:Please try again or (?:use|request to) another|Now let's retry: |You have called '\S+' with the same"
+    r"|You could retry\b|Tool \S+ accepts these inputs: |The MCP server may be unreachable or)"
+)
+# An MCP client that has lost its server. Some of these come with a 400 or a 404.
+LOST_SESSION = _any(
+    r"session (?:is |was |has been )?(?:terminated|closed|lost|not (?:initiali[sz]ed|running|connected))\b",
+    r"\bsession not found(?!:? ['\"]|: \w| for | with )|MCP session|(?:Closed|Broken)ResourceError",
+    r"(?:no valid|Request: missing|invalid or (?:expired|missing)) session ID|Mcp-Session-Id|server not initiali[sz]ed",
+    r"unhandled errors in a TaskGroup|request from a closed client|MCP (?:client|server) (?:is |was )?(?:not|disconn)",
 )
 # What a library appends to any error, whoever is at fault.
 SUFFIX = re.compile(r"\s(?:Please fix (?:your mistakes|the error and try again)|Fix the errors and try again)\.\s*\Z")
@@ -48,7 +75,7 @@ SUFFIX = re.compile(r"\s(?:Please fix (?:your mistakes|the error and try again)|
 # The start of a text that is an error, whatever follows.
 OPENING = _any(
     r"Traceback \(most recent call last\)|Exception in thread |Unhandled exception|panic: |rpc error: ",
-    r"(?:\[(?:error|fatal)\]|❌|⚠️?|🚫)",
+    r"Call id: \S{1,80}\nError:|(?:\[(?:error|fatal)\]|❌|⚠️?|🚫)",
     r"(?:(?:\w+ ){0,2}(?:error|exception|failure)|fatal|failed)(?: \d{3,5}| \[\w+\]| \([^)]{1,40}\))?(?::| -) ",
     r"(?:error|exception)(?:[:!.]|\Z)|(?:an? )?(?:\w+ )?error (?:has )?occurred|something went wrong",
     r"(?-i:(?:[\w$]{1,40}(?:\.|::)){0,8}[\w$]{0,60}(?:Error|Exception|Timeout|Fault)(?:\$\w+"
@@ -91,7 +118,8 @@ OUTAGE_FIRST = _any(
 )
 _PLAIN_MISTAKES = (
     r"\binvalid|validation (?:error|fail)|not (?:a )?valid|malformed|badly formed|out of range|can(?:not|'t) be blank",
-    r"\bmust (?:not )?(?:be|have|match|contain|exceed|start|provide|specify|include)|too (?:long|short|large|small)",
+    r"\bmust (?:not )?(?:be|have|match|contain|exceed|start|provide|specify|include|look)",
+    r"too (?:long|short|large|small)",
     r"(?:is|are|field) required|missing \d* ?(?:required|param|arg|field)|required (?:param|arg|field)",
     r"unexpected keyword|does not match|could not (?:convert|be parsed|find)|cannot be (?:empty|null|negative|in the)",
     r"not.?found|no such (?!host)|does(?: not|n't) exist|couldn't find|unknown (?!error|host|reason"
@@ -111,7 +139,7 @@ MISTAKE = _any(
     *_PLAIN_MISTAKES,
     r"InvalidArg|IllegalArg|validation|ZodError|should (?:be|have|match)|\bunknown (?!error|host|reason|exception)\w",
     r"\bno \w+(?: \w+)? (?:with|named|found|match)|already|duplicate|unauthenticated|NoSuchTool"
-    r"|declined|expected \w|expired on",
+    r"|declined|expected (?!error|exception|failure|EOF)\w|expired on",
     r"bad.?user.input|unprocessable|FAILED.?PRECOND|-3260[012]\b|-32700\b|not_in_channel|Argument\w*Exception",
     r"(?:Value|Range|Permission|Integrity|Cast|Format|Parse|Lookup)(?:Error|Exception)|格式|权限|入力|権限",
 )
@@ -159,6 +187,9 @@ BARE_TROUBLE = _any(
     r"|error)|unknown error|internal error)",
     r"^(?:\w+ ){1,2}failed(?::| with| because| due| after)|^(?:this operation was aborted|remote end closed)",
     r"^(?:\w+ ){0,2}(?:request|connect(?:ion)?|read|socket|query) timeout\W*\Z|^no module named '",
+    r"^(?:unhandled errors in a TaskGroup|(?:MCP )?session (?:terminated|is not initiali[sz]ed)(?:\Z| before))",
+    r"^(?:the client session is not running|server not initiali[sz]ed|attempted to send a request from a closed)",
+    r"^(?:MCP library not available|Authentication failed for MCP server|maximum recursion depth exceeded)",
     r"^(?:temporary failure in name|name or service not known|expecting value: line 1|cannot read propert)",
     r"^(?:error \d+ connecting|object reference not set|division by zero|all connection attempts|time data ')",
     r"^'\w+' object (?:has no attribute|is not )|^[\w.]+\(\) (?:missing \d|got an unexpected|takes \d)",
@@ -184,19 +215,11 @@ HTML_ERROR = _any(
     r"<(?:title|h1)>Error establishing|<\w+:Body>\s*<\w+:Fault\b",
 )
 
-# Tools that run, search or read the user's own code, files and logs.
-CODE_TOOL = re.compile(
-    r"(?:^|_)(?:bash|sh|shell|zsh|powershell|terminal|cmd|command|repl|interpreter|python|ipython|jupyter|notebook"
-    r"|pytest|tests?|lint|linter|compile|build|grep|rg|ripgrep|glob|cat|tail|git|logs?|sandbox"
-    r"|script|editor|patch|cell|eval"
-    r"|diff|codebase|diagnostics|typecheck|javascript|js|npm|cargo)(?:_|$)"
-    r"|^(?:read|view|edit|write|exec|execute|eval|run|ls|make)$"
-    r"|(?:read|view|open|edit|search|show|get)_(?:\w+_)?files?(?:_|$)|file_(?:read|view)"
-    r"|(?:run|exec|execute|eval|search)_code|code_(?:exec|run|search)"
+# With a sign of an outage, these say that a workspace tool itself broke. `backend:5432` is only a host.
+NOT_RUN = _any(
+    r"(?:sandbox|kernel|container|executor|backend|workspace|runner)(?![\w.-]*:\d|/)",
+    r"not (?:executed|run)\b|沙箱|サンドボックス",
 )
-# Of those, the ones whose result is a file's text, which may well be a saved error.
-FILE_TOOL = re.compile(r"(?:^|_)(?:read|view|open|cat|show)(?:_\w*file\w*)?$|file_(?:read|view|content)")
-NOT_RUN = _any(r"sandbox|kernel|container|executor|backend|workspace|runner|not (?:executed|run)\b|沙箱|サンドボックス")
 MAY_HAVE_RUN = _any(
     r"timed?[ _-]?out|deadline|\b504\b|connection.?(?:reset|aborted|closed|lost)|hang up|超时|タイムアウト"
 )
@@ -208,7 +231,15 @@ DOUBT = _any(
 NO_RECEIPT = re.compile(
     r"""<|\{(?:\s*["'](?:message|msg|detail|code)["']\s*:\s*(?:"[^"]*"|'[^']*'|[\w-]+)\s*,?)+\s*\}"""
 )
-SUCCESS = _any(r"\b(?:ok|success\w*|succeeded|done|paid|charged|created|completed?|confirmed|sent|saved)\b|成功|完了")
+SUCCESS = _any(
+    r"\b(?:ok|success\w*|succeeded|done|paid|charged|created|completed?|confirmed|sent|saved|refunded|booked|placed)\b",
+    r"\b(?:issued|updated|deleted|added|posted|submitted|scheduled|transferred|approved|accepted|processed|recorded)\b",
+    r"成功|完了|しました|已(?:创建|发送|保存|更新|完成|提交|支付|退款)",
+)
+# Data, or an id on its own. Python prints no exception's message in these forms.
+RECEIPT = re.compile(r"""\{|\[\s*[{"'\d]|(?:true|True)\Z|(?=\S*\d)(?=\S*[A-Za-z#])[\w#:/.-]+\Z""")
+# Python's quotes, as around a KeyError's key. What is in them was never said by the tool.
+PYTHON_QUOTED = re.compile(r"(?<!\w)b?'[^']*'")
 # A field that is empty or false, such as "failure_code": null, unless it is the verdict itself.
 NOTHING_TO_REPORT = _any(
     r"""["']?\b(?!(?:ok|success|paid|charged|approved|confirmed)\b)\w+["']?\s*[:=]\s*"""

@@ -5,17 +5,18 @@ JSON that holds an error and little else. Only then do its words say whose fault
 """
 
 import re
-from functools import lru_cache
 from typing import Any
 
 from proxy.core.calls.syntax import JsonReader, Unreadable
-from proxy.core.policy.settings import MAX_NAME, ToolRules
-from proxy.core.results import error_patterns
+from proxy.core.policy.settings import ToolRules
+from proxy.core.results import error_patterns, workspace
+from proxy.core.results.wrappers import unwrapped
 from proxy.core.values import Outcome, ResultReading, ToolResult, ToolSet
 
 EDGE = 1000  # how much of each end of a result is read
 MAX_PARSED = 8000
 MAX_BARE = 240
+MAX_FRAMES = 4  # one library's frame may be around another's
 OK = ResultReading(Outcome.OK)
 
 _ERROR_KEYS = ("error", "errors", "exception", "errormessage", "errormessages", "errormsg", "fault", "err")
@@ -49,7 +50,7 @@ _VERDICT_KEYS = ("ok", "success", "status", "code", "errcode", "ret")
 _PROGRAM_KEYS = {"stdout", "stderr", "exitcode", "returncode", "passed", "failures"}
 _SIGNAL = re.compile(
     r"""["'](?:err|is_?error|ok["']|success|status|http_?[sc]|code["']|exception|detail["']|message["']|msg["']|fault["']|text["']"""
-    r"""|loc["'])""",
+    r"""|loc["']|result["']: ?["'])""",
     re.IGNORECASE,
 )
 _LONG_ERROR = re.compile(r"""\{\s*(?:["']\w+["']\s*:\s*(?:false|"error"),\s*)?["']error["']\s*:\s*["']\w""")
@@ -61,6 +62,10 @@ def read_result(text: str, layers: int = 3) -> ResultReading:
     head = text[:EDGE].lstrip()
     if not head:
         return OK
+    if inner := unwrapped(text):
+        if inner.failed:
+            return ResultReading(_blame(inner.text[: 2 * EDGE]), about_tool=True)
+        return read_result(inner.text, layers - 1) if layers and not head.startswith("{") else OK
     ends = head if len(text) <= EDGE else f"{head}\n{text[-EDGE:].rstrip()}"
     if head[0] in '{["' and not error_patterns.OPENING.match(head):
         if len(text) > MAX_PARSED:
@@ -70,8 +75,8 @@ def read_result(text: str, layers: int = 3) -> ResultReading:
         return ResultReading(Outcome.BAD_ARGUMENTS, about_tool=True)
     if error_patterns.FRAMED_FAILURE.match(head):
         return ResultReading(Outcome.TOOL_FAILURE, about_tool=True)
-    if frame := error_patterns.FRAME.match(head):
-        return ResultReading(_blame(ends[frame.end() :]), about_tool=True)
+    if error_patterns.FRAME.match(head):
+        return ResultReading(_blame(ends), about_tool=True)
     if error_patterns.OPENING.match(head) or error_patterns.SUFFIX.search(ends[-80:]):
         return OK if _is_document(head) else ResultReading(_blame(ends), about_tool=_says_it_did_not_run(head))
     if head[0] == "<":
@@ -92,10 +97,9 @@ def outcome_of(result: ToolResult, tool: str, rules: ToolRules, toolset: ToolSet
     outcome, about_tool = result.reading.outcome, result.reading.about_tool
     if outcome is Outcome.OK:
         return outcome
-    runs_code, reads_files = _kind(tool[:MAX_NAME])
     # A file that holds an error ends in a newline, and a tool's own error doesn't.
-    is_output = runs_code and (not about_tool or (reads_files and result.text.endswith("}\n")))
-    return Outcome.OK if is_output else outcome
+    may_be_output = not about_tool or (result.text.endswith("}\n") and workspace.reads_files(tool))
+    return Outcome.OK if may_be_output and workspace.shows_errors(tool, rules, toolset) else outcome
 
 
 def clearly_succeeded(text: str, outcome: Outcome) -> bool:
@@ -105,6 +109,9 @@ def clearly_succeeded(text: str, outcome: Outcome) -> bool:
         return False
     # A bare message or a page, with no receipt in it, must say in words that all went well.
     if error_patterns.NO_RECEIPT.match(head) and not error_patterns.SUCCESS.search(head):
+        return False
+    # Some libraries send an exception's message and nothing else, so mere words prove nothing either.
+    if not error_patterns.RECEIPT.match(head) and not _says_success(head):
         return False
     head = error_patterns.NOTHING_TO_REPORT.sub("", head)
     return not (error_patterns.DOUBT.search(head) or error_patterns.OUTAGE.search(head))
@@ -118,10 +125,9 @@ def retry_after(text: str) -> float:
     return float(found[2]) * {"ms": 0.001, "mil": 0.001, "m": 60, "": 1}[unit]
 
 
-@lru_cache(maxsize=1024)
-def _kind(tool: str) -> tuple[bool, bool]:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", tool).lower()
-    return bool(error_patterns.CODE_TOOL.search(words)), bool(error_patterns.FILE_TOOL.search(words))
+def _says_success(head: str) -> bool:
+    inner = unwrapped(head)
+    return bool(error_patterns.SUCCESS.search(error_patterns.PYTHON_QUOTED.sub("", inner.text if inner else head)))
 
 
 def _is_document(head: str) -> bool:
@@ -149,6 +155,16 @@ def _read_bare(text: str) -> ResultReading:
 
 def _blame(text: str) -> Outcome:
     """Whose fault a known error is. One that says next to nothing is the tool's, as the arguments were valid."""
+    for _ in range(MAX_FRAMES):
+        rest = error_patterns.LEAD.sub("", text, 1)
+        if error_patterns.FRAMED_MISTAKE.match(rest):
+            return Outcome.BAD_ARGUMENTS
+        if not (frame := error_patterns.FRAME.match(rest)):
+            break
+        text = rest[frame.end() :]
+    text = error_patterns.ADVICE.split(text, 1)[0]
+    if error_patterns.LOST_SESSION.search(text):
+        return Outcome.TOOL_FAILURE
     if text.startswith("Traceback"):
         text = "\n".join([line for line in text.splitlines() if line[:1].strip()][-3:])
     text = error_patterns.SUFFIX.sub("", text.removesuffix(" Please try again."))
@@ -162,6 +178,7 @@ def _blame(text: str) -> Outcome:
     vague = len(re.findall(r"[a-zA-Z]{2,}|[^\x00-\x7f]{2}", re.sub(r"\w*(?:Error|Exception)", "", text))) < 3
     # A code such as `is_archived` is short, but specific.
     vague &= not re.fullmatch(r"[a-z]+_(?!error)[a-z]+", text)
+    vague |= bool(re.fullmatch(r"[\s:]*(?:Error: )?'\w+'\s*", text))  # all that a KeyError says
     broken = not mistake and (outage or vague or error_patterns.MACHINERY.search(text.replace("_", " ")))
     return Outcome.TOOL_FAILURE if broken else Outcome.BAD_ARGUMENTS
 
@@ -195,7 +212,13 @@ def _read_json(text: str, layers: int) -> ResultReading:
         return OK
     if value.get("type") in ("text", "input_text") and isinstance(value.get("text"), str):
         return read_result(value["text"], layers - 1)
+    if value.keys() == {"result"} and isinstance(said := value["result"], str) and _starts_as_error(said):
+        return read_result(said, layers - 1)  # how Google ADK sends a string
     return _read_object({re.sub("[_-]", "", key.lower()): inner for key, inner in value.items()}, text)
+
+
+def _starts_as_error(text: str) -> bool:
+    return text.startswith("{") or bool(error_patterns.FRAME.match(text) or error_patterns.OPENING.match(text))
 
 
 def _is_error_alone(fields: dict[str, Any]) -> bool:
@@ -230,7 +253,11 @@ def _read_object(fields: dict[str, Any], text: str) -> ResultReading:
         status = status if stated or flagged else None
     if flagged or stated or status:
         validation = isinstance(error, list) and isinstance(error[0], dict) and "loc" in error[0]
-        return ResultReading(Outcome.BAD_ARGUMENTS) if validation else _failed(said[: 2 * EDGE] or text[:EDGE], status)
+        if validation:
+            return ResultReading(Outcome.BAD_ARGUMENTS)
+        # With an empty message and nothing else, the keys' own names must not be read as the error.
+        silent = not foreign and fields.keys() & _MESSAGE_KEYS
+        return _failed(said[: 2 * EDGE] if said or silent else text[:EDGE], status)
     if isinstance(fields.get("detail"), list) and len(fields) == 1:
         return _read_json(str(fields["detail"]), 0)
     messages = [fields[key] for key in ("message", "msg", "submsg", "detail", "info") if fields.get(key)]

@@ -9,7 +9,7 @@ from tests.rig.wire import tool
 
 
 def hidden(tools, unavailable, **choice):
-    return mask(ToolSet(dict.fromkeys(tools), **choice), unavailable, Policy())
+    return mask(ToolSet(dict.fromkeys(tools), **choice), dict.fromkeys(unavailable, "breaker"), Policy())
 
 
 def test_a_final_tool_is_never_masked():

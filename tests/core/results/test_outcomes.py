@@ -41,6 +41,14 @@ def test_the_policy_overrides_the_classifier():
         "<h1>Oops</h1>",
         '{"status": "in_progress"}',
         '{"ok": false}',
+        "'refund_id'",
+        "'success'",
+        '"refund_id"',
+        "0",
+        "('A1', 2)",
+        "pop from empty list",
+        "too many values to unpack (expected 2)",
+        "[<class 'decimal.ConversionSyntax'>]",
     ],
 )
 def test_a_result_in_doubt_is_no_clear_success(text):
@@ -51,6 +59,8 @@ def test_a_result_in_doubt_is_no_clear_success(text):
     "text",
     [
         "Paid.",
+        "re_1",
+        "Refunded order 'A1'",
         '{"status": "paid", "customer": "Jerry"}',
         '{"message": "Payment created"}',
         '{"id": "ch_1", "refunded": false, "failure_code": null}',
@@ -66,3 +76,52 @@ def test_a_clear_success(text):
 )
 def test_a_stated_wait_is_read(text, seconds):
     assert retry_after(text) == seconds
+
+
+SMOLAGENTS = (
+    "Error:\nError executing tool 'find' with arguments {'q': 'invalid timeout 503'}: %s\n"
+    "Please try again or use another tool\nNow let's retry: take care not to repeat previous errors!\n"
+)
+WRAPPINGS = [
+    SMOLAGENTS % "Exception: %s",
+    "Error executing tool: Error executing MCP tool find: %s",
+    "MCP tool 'find' failed: %s. The MCP server may be unreachable or the request timed out.",
+    "Error from MCP tool 'find': [TextContent(type='text', text='Error executing tool find: %s', meta=None)]",
+    "meta=None content=[TextContent(type='text', text='%s', meta=None)] structuredContent=None isError=True",
+    '{"content": [{"type": "text", "text": "Error executing tool find: %s"}], "isError": true}',
+    '{"error": "Unexpected error during MCP tool execution: %s"}',
+    '{"result": "Error: %s"}',
+    '{"response_type": "ERROR_HANDLED_BY_REFLECT_AND_RETRY_PLUGIN", "error_type": "Exception", "error_details": "%s",'
+    ' "reflection_guidance": "' + "Invalid parameters? " * 500 + '"}',
+]
+
+
+@pytest.mark.parametrize("wrapping", WRAPPINGS, ids=range(len(WRAPPINGS)))
+def test_a_librarys_wrapping_does_not_change_whose_fault_it_is(wrapping):
+    for text in ("connection refused", "Session terminated", "carrier returned 503"):
+        assert outcome(wrapping % text) is Outcome.TOOL_FAILURE, text
+    for text in ("no order with that number", "we only ship to Spain and Portugal", "404 Not Found"):
+        assert outcome(wrapping % text) is Outcome.BAD_ARGUMENTS, text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Session terminated",
+        "Session not found",
+        "Error: Error POSTing to endpoint (HTTP 404): Session not found",
+        "Error: Bad Request: No valid session ID provided",
+        "MCP error -32600: Session terminated",
+        "MCP error -32000: Connection closed",
+        "ClosedResourceError: ",
+        "Error: the client session is not running",
+    ],
+)
+def test_a_lost_mcp_session_is_the_tools_failure(text):
+    assert outcome(text) is Outcome.TOOL_FAILURE
+
+
+def test_a_wrapped_success_is_a_success():
+    assert (
+        outcome("meta=None content=[TextContent(type='text', text='Set is_error=True')] is_error=False") is Outcome.OK
+    )
