@@ -13,13 +13,14 @@ scope: api_key                         # who shares a breaker: api_key, global o
 
 repair:
   reprompts: 2                         # how often the model is asked again for a call that can't be mended
-  on_exhausted: message                # and then: message, error (a 422) or pass (the broken call)
-  usage: sum                           # last: for agents that size their context from it
+  on_exhausted: auto                   # and then: a well-formed call goes to the agent; or message, error, pass
+  # usage: last                        # for agents that size their context from it; known ones get it anyway
   lift: true                           # turn calls that were left in the text into real ones
   heal: true                           # mend histories that providers refuse
 
 limits:
   max_body: 64MB
+  # agent_turns: 10                    # your agent's own step limit, so that a replay never takes its last turn
 
 log:
   format: text                         # or json
@@ -28,9 +29,10 @@ log:
 defaults:
   effect: write                        # the safe guess: a write is never run again by the proxy
   retry: {attempts: 3, wait: 500ms, multiplier: 2}
-  breaker: {window: 10, min_calls: 5, failure_rate: 50, open_for: 10s, probes: 3, failures_per_sample: 3}
-  results: {max_chars: 50000, max_error_chars: 500}
-  max_failures: 6                      # failed turns in a row, before a conversation loses the tool
+  # These are the defaults too, but setting them makes them apply to a coding agent's shell and file tools as well.
+  # breaker: {window: 10, min_calls: 5, failure_rate: 50, open_for: 10s, probes: 3, failures_per_sample: 3}
+  # results: {max_chars: 50000, max_error_chars: 500}
+  # max_failures: 6                    # failed turns in a row, before a conversation loses the tool
 
 # By name or glob; an exact name wins. Start by marking the tools that only read.
 tools:
