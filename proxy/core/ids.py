@@ -36,5 +36,5 @@ def attempt(call_id: str) -> int:
     return int(found[1]) if found else 1
 
 
-def replay_of(call_id: str) -> str:
-    return f"tmr1_{attempt(call_id) + 1:02}_{origin(call_id)}_{os.urandom(4).hex()}"
+def replay_id(origin: str, attempt: int) -> str:
+    return f"tmr1_{attempt:02}_{origin}_{os.urandom(4).hex()}"

@@ -34,6 +34,7 @@ class ToolCall(Value, frozen=True):
     source: Any = None
     opaque: bool = False  # to a custom tool or one that we can't see, so its arguments are never judged
     namespace: str = ""
+    model_key: str = ""  # a digest of the model's own idempotency key, which has been replaced
 
 
 class ToolResult(Value, frozen=True):

@@ -30,6 +30,7 @@ from proxy.exchange.inbound import Inbound
 from proxy.exchange.prepare import PreparedRequest, prepare
 from proxy.exchange.receive import UpstreamReply
 from proxy.exchange.send import send
+from proxy.exchange.settle_keys import settle_keys
 from proxy.exchange.shadow import shadow
 from proxy.http.relay import relay
 from proxy.ops.request_trace import RequestTrace
@@ -85,6 +86,8 @@ async def _run(inbound: Inbound, prepared: PreparedRequest, answer: ClientReply)
                 except ProxyError as error:  # the provider can't be reached, or went silent
                     attempts += (Attempt(step, (), ProviderError(error.status, unanswered=error)),)
                 step = await trace.in_thread_if_large(size, next_step, context, attempts)
+                if inbound.policy.has_keys and isinstance(step, Deliver):
+                    step = await settle_keys(inbound, context.judging.keys, step)
             case AnswerLocally():
                 await asyncio.sleep(step.wait)
                 return await answer.answer_locally(step)

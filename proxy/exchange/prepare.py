@@ -6,6 +6,7 @@ import time
 
 from proxy.core import ids
 from proxy.core.history.evidence import breaker_events, fingerprint
+from proxy.core.history.keys import OpenKeys
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistoryReview, HistorySummary
 from proxy.core.loop.context import LoopContext, loop_context
@@ -43,6 +44,8 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     if record := known.conversation:
         before, size = record.summary, size + sum(map(len, record.items))
         await trace.in_thread_if_large(size, wire.resume, record)
+    if policy.has_keys and wire.request.stored:
+        before = _with_opening(before, wire)
     history = await trace.in_thread_if_large(size, prepare_history, wire.request, policy, before)
     if history.entries is not wire.request.history:
         trace.report(history.actions)
@@ -51,8 +54,20 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         own = await _count_results(inbound, caller, wire, history.review, known.in_scope)
         known = known if own is known.in_scope else known.replace(in_scope=own)
     chosen = plan(wire.request, history.review, known.sick(policy), policy, time.time(), random.random())
-    context = loop_context(wire.request, history, chosen, policy)
+    if policy.has_keys:  # the keys in the history are read
+        context = await trace.in_thread_if_large(
+            size, loop_context, wire.request, history, chosen, policy, caller.credential
+        )
+    else:
+        context = loop_context(wire.request, history, chosen, policy)
     return PreparedRequest(wire, size, caller, known.in_scope, before, history.review, context)
+
+
+def _with_opening(before: HistorySummary, wire: WireRequest) -> HistorySummary:
+    """A later user text must not pass for the first. If that is not on record, a conversation's id stands in."""
+    keys = OpenKeys(before.keys)
+    keys.note_user((wire.request.provider_appends and wire.follows) or "")
+    return before.replace(keys=keys.open)
 
 
 async def _count_results(

@@ -1,16 +1,17 @@
-"""What requests leave for later ones: breakers, marks of counted results, and conversations. It owns their formats."""
+"""What requests leave for later ones: breakers, marks of results, conversations and keys. It owns their formats."""
 
 import asyncio
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 from weakref import WeakValueDictionary
 
 from cachetools import FIFOCache
 from msgspec.structs import astuple
 
-from proxy.core.history.keys import OpenKey
+from proxy.core.history.key_choice import KeyUse
+from proxy.core.history.keys import OPENING, OpenKey
 from proxy.core.history.review import HistorySummary, Streak
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience import breaker
@@ -24,6 +25,8 @@ GATEWAY = "gateway"  # the scope of tools that are called through the gateway
 CONVERSATION: Final = "link"  # the kind of a stored conversation's key, as released
 BREAKERS_TTL = 3600
 MARK_TTL = 900
+KEYS_TTL = 24 * 3600
+MAX_KEY_USES = 256  # of one key of the model's; beyond it the oldest goes
 MAX_TOOLS = 256  # in one scope; beyond it the closed breaker that changed longest ago goes
 MAX_CONVERSATION_BYTES = 4_000_000
 MAX_REMEMBERED = 1024  # calls, streaks and keys of one stored conversation
@@ -103,7 +106,7 @@ class SharedState:
             "answered": summary.answered,
             "waiting": {call.id: call.name for call in list(summary.waiting.values())[-MAX_REMEMBERED:]},
             "streaks": dict(list(summary.streaks.items())[-MAX_REMEMBERED:]),
-            "keys": dict(list(summary.keys.items())[-MAX_REMEMBERED:]),
+            "keys": dict(sorted(summary.keys.items(), key=lambda item: item[0] == OPENING)[-MAX_REMEMBERED:]),
             "parent": conversation.parent,
             "items": conversation.items,
         }
@@ -112,6 +115,24 @@ class SharedState:
             self._report(Action("relay", "link_too_large"))
         else:
             await self._store.put(key(CONVERSATION, name), written, policy.limits.conversation_ttl)
+
+    async def use_key(self, name: str, choose: Callable[[Sequence[KeyUse]], KeyUse]) -> tuple[str, bool]:
+        """The UUID for a model's key, chosen in the light of its earlier uses, and whether it is one of theirs."""
+        where = key("keys", name)
+        async with self._locks.setdefault(where, asyncio.Lock()):
+            while True:
+                (record,) = await self._store.get([where])
+                uses = [
+                    KeyUse(one[0], tuple(one[1]), one[2], one[3], tuple(one[4])) for one in json.loads(record or b"[]")
+                ]
+                if (use := choose(uses)) in uses:
+                    return use.key, True
+                written = json.dumps([use, *uses][:MAX_KEY_USES], default=astuple).encode()
+                for old in dict.fromkeys(
+                    (record, None)
+                ):  # the record may be this replica's copy of one that Redis lacks
+                    if await self._store.swap(where, old, written, KEYS_TTL):
+                        return use.key, False
 
     def _seen(self, scope: str, record: bytes | None) -> ScopeBreakers:
         known = self.last_seen.get(scope) or EMPTY

@@ -236,9 +236,9 @@ async def test_an_unanswered_call_is_healed(talk, provider):
     assert (await talk.ask()).text == "Done." and "unknown" in results_in(provider.bodies[1])[0][1]
 
 
-async def test_the_idempotency_argument_stays_until_a_clear_success(talk, provider):
+async def test_a_key_that_the_model_left_out_stays_until_a_clear_success(talk, provider):
     talk.tools = [tool("pay", cents="integer", request_id="string")]
-    provider.play(call("pay", {"cents": 5}), call("pay", {"cents": "5", "request_id": "mine"}))
+    provider.play(call("pay", {"cents": 5}), call("pay", {"cents": "5", "request_id": ""}))
     keys = [(await talk.ask()).calls[0][1]["request_id"]]
     for result in (DOWN, "", "the gateway did not confirm", '{"paid": true, "error": null}'):
         keys.append((await talk.answer(result)).calls[0][1]["request_id"])

@@ -1,6 +1,5 @@
 """The verdict on a reply: deliver it, mended where one reading exists, or ask the model again."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import orjson
@@ -11,7 +10,8 @@ from proxy.core.calls.arguments import guessed, read_arguments, unwrapped
 from proxy.core.calls.coerce import coerced
 from proxy.core.calls.schema import Schema
 from proxy.core.calls.syntax import CutOff, Unreadable
-from proxy.core.history.keys import OpenKey, keyed, placeholder
+from proxy.core.history.key_choice import KeyContext, keyed, placeholder
+from proxy.core.history.keys import OpenKey
 from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.recognise import CUT_OFF, MAX_CALLS
 from proxy.core.text_calls.scanner import read_reasoning
@@ -38,7 +38,7 @@ class JudgeContext(Value, frozen=True):
     toolset: ToolSet
     policy: Policy
     masked: frozenset[str] = frozenset()
-    keys: Mapping[str, OpenKey] = {}
+    keys: KeyContext = KeyContext()
 
 
 def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
@@ -60,7 +60,7 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
     numbered = envelope.with_ids(calls)
     if not text_calls and numbered != calls:
         actions.append(Action("repair", "id"))
-    keys = dict(context.keys)
+    keys = dict(context.keys.open)
     sound: list[ToolCall] = []
     problems: list[Problem | None] = []
     for call in numbered:
@@ -108,33 +108,31 @@ def _judge_call(
         return Problem("too_large", name, f"the arguments are over {MAX_ARGUMENT_CHARS} characters")
     if name != call.name:
         actions.append(Action("repair", "name", name))
+        call = call.replace(name=name)
     try:
-        arguments = _arguments(call.arguments, name, schema, stop, context.policy, keys, actions)
+        return _with_sound_arguments(call, schema, stop, context, keys, actions)
     except Unreadable as fault:
         cut = isinstance(fault, CutOff)
         return Problem("cut_off" if cut else "syntax", name, str(fault))
-    if isinstance(arguments, Problem):
-        return arguments
-    return call if name == call.name and arguments is call.arguments else call.replace(name=name, arguments=arguments)
 
 
-def _arguments(
-    text: str,
-    tool: str,
+def _with_sound_arguments(
+    call: ToolCall,
     schema: Schema,
     stop: StopReason,
-    policy: Policy,
+    context: JudgeContext,
     keys: dict[str, OpenKey],
     actions: list[Action],
-) -> str | Problem:
-    """The text to deliver, which is the same text if it is valid as sent."""
-    rules = policy.rules(tool)
+) -> ToolCall | Problem:
+    """The call to deliver, which is the same call if it is valid as sent."""
+    text, tool = call.arguments, call.name
+    rules = context.policy.rules(tool)
     key_name = (
         rules.idempotency_arg if rules.idempotency_arg and rules.idempotency_arg in schema.shape.declared else None
     )
     as_sent = _object_in(text)
     if as_sent is not None and stop is StopReason.COMPLETE and not key_name and schema.accepts(as_sent):
-        return text
+        return call
     done = []
     try:
         value = read_arguments(text)
@@ -148,6 +146,7 @@ def _arguments(
         done.append("syntax")
     if key_name and (inner := unwrapped(value, tool, schema.shape.declared)) is not None:
         value = inner
+    written = value.get(key_name) if key_name and not rules.ignore_model_key else None
     value = placeholder(value, key_name)
     if not schema.accepts(value):
         value = _fitted(value, tool, schema, done)
@@ -155,9 +154,10 @@ def _arguments(
             return Problem("schema", tool, schema.complaint(value))
     actions += [Action("repair", rule, tool) for rule in done]
     if key_name:
-        value, reused = keyed(tool, value, key_name, keys)
-        actions.append(Action("key", "reused" if reused else "new", tool))
-    return exact_json.dumps(value) if done or key_name else text
+        chosen = keyed(tool, value, key_name, written, context.keys, keys)
+        actions.append(Action("key", "reused" if chosen.reused else "new", tool))
+        return call.replace(arguments=exact_json.dumps(value | {key_name: chosen.key}), model_key=chosen.stands_for)
+    return call.replace(arguments=exact_json.dumps(value)) if done else call
 
 
 def _object_in(text: str) -> dict[str, Any] | None:

@@ -1,7 +1,6 @@
-"""Execution keys for `idempotency_arg`: a repeated call keeps its key until that call has clearly succeeded."""
+"""What a history says of `idempotency_arg`: a call's key is open until that call has clearly succeeded."""
 
 import json
-import uuid
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -10,24 +9,14 @@ from proxy.core import exact_json, ids
 from proxy.core.value import Value
 from proxy.core.values import ToolCall
 
-_PLACEHOLDER = str(uuid.UUID(int=0, version=4))
+# Among the open keys, the digests of the first user text's first line and of all of it. There they last as long as a
+# stored conversation does, even through replicas of an older release.
+OPENING = "opening"
 
 
 class OpenKey(Value, frozen=True):
     key: str
     call_id: str
-
-
-def placeholder(arguments: dict[str, Any], name: str | None) -> dict[str, Any]:
-    """The arguments with a stand-in key, so that they can be validated before the real one is chosen."""
-    return arguments | {name: _PLACEHOLDER} if name else arguments
-
-
-def keyed(tool: str, arguments: dict[str, Any], name: str, keys: dict[str, OpenKey]) -> tuple[dict[str, Any], bool]:
-    """The arguments with their key, and whether it is an earlier call's. A new key is added to `keys`."""
-    same = _fingerprint(tool, arguments, name)
-    reused = same in keys
-    return arguments | {name: keys.setdefault(same, OpenKey(str(uuid.uuid4()), "")).key}, reused
 
 
 class OpenKeys:
@@ -37,11 +26,16 @@ class OpenKeys:
         self.open = dict(earlier)
         self._by_call = {one.call_id: same for same, one in earlier.items()}
 
+    def note_user(self, text: str) -> None:
+        if OPENING not in self.open:
+            first_line = text.partition("\n")[0].strip()
+            self.open[OPENING] = OpenKey(ids.digest(first_line), ids.digest(text)) if text else OpenKey("", "")
+
     def note_call(self, call: ToolCall, name: str) -> None:
         arguments = exact_json.as_object(call.arguments)
         self._by_call.pop(call.id, None)  # servers reuse ids from turn to turn
         if arguments and arguments.get(name) and isinstance(arguments[name], str):
-            same = self._by_call[call.id] = _fingerprint(call.name, arguments, name)
+            same = self._by_call[call.id] = fingerprint(call.name, arguments, name)
             self.open[same] = OpenKey(arguments[name], call.id)
 
     def note_success(self, call_id: str) -> None:
@@ -55,7 +49,7 @@ def canonical(arguments: dict[str, Any]) -> str:
     return json.dumps(_plain(arguments), sort_keys=True)
 
 
-def _fingerprint(tool: str, arguments: dict[str, Any], name: str) -> str:
+def fingerprint(tool: str, arguments: dict[str, Any], name: str) -> str:
     return ids.digest(tool, canonical({key: value for key, value in arguments.items() if key != name}))
 
 

@@ -27,4 +27,4 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
     if seen.notable:
         history, trimmed, saved = trim(history, seen, policy, request.toolset)
         actions += trimmed
-    return PreparedHistory(seen, fold(history) if seen.replayed else history, actions, saved)
+    return PreparedHistory(seen, fold(history, seen.rounds) if seen.replayed else history, actions, saved)

@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 
 from proxy.core import ids
 from proxy.core.history.review import AnsweredCall
+from proxy.core.history.rounds import Rounds
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.backoff import backoff
 from proxy.core.results.outcomes import retry_after
 from proxy.core.value import Value
-from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
 
 class Replay(Value, frozen=True):
@@ -16,26 +17,26 @@ class Replay(Value, frozen=True):
     wait: float
 
 
-def replay(fresh: Sequence[AnsweredCall], usable: Collection[str], policy: Policy, jitter: float) -> Replay | None:
+def replay(
+    fresh: Sequence[AnsweredCall], rounds: Rounds, usable: Collection[str], policy: Policy, jitter: float
+) -> Replay | None:
     calls, wait = [], 0.0
     for run in fresh:
-        call, result, outcome = run.call, run.result, run.outcome
-        rules, attempt = policy.rules(call.name), ids.attempt(call.id)
-        repeatable = rules.effect != "write" and attempt < rules.retry.attempts
-        if outcome is Outcome.TOOL_FAILURE and repeatable and call.name in usable:
-            calls.append(ToolCall(ids.replay_of(call.id), call.name, call.arguments, opaque=call.opaque))
-            wait = max(wait, backoff(rules.retry, attempt, jitter, retry_after(result.text)))
+        call = run.call
+        if (last := rounds.due.get(call.id)) and call.name in usable:
+            calls.append(call.replace(id=ids.replay_id(last.origin, last.attempt + 1), source=None))
+            wait = max(wait, backoff(policy.rules(call.name).retry, last.attempt, jitter, retry_after(run.result.text)))
     return Replay(tuple(calls), wait) if calls else None
 
 
-def fold(history: list[Entry]) -> list[Entry]:
+def fold(history: list[Entry], rounds: Rounds) -> list[Entry]:
     """Drop each replayed round, and put its results in place of the ones that they repeat."""
     folded: list[Entry] = []
     places: dict[str, int] = {}  # where the results of the model's latest turn stand, by origin
     redirected: dict[str, int] = {}
-    for entry in history:
+    for at, entry in enumerate(history):
         if isinstance(entry, Turn):
-            origins = {call.id: ids.origin(call.id) for call in entry.calls if ids.attempt(call.id) > 1}
+            origins = rounds.replays.get(at)
             if origins and len(origins) == len(entry.calls) and all(one in places for one in origins.values()):
                 redirected = {call_id: places[origin] for call_id, origin in origins.items()}
                 continue

@@ -8,6 +8,7 @@ row the tool's budget is spent. It is restored when the user speaks after an ans
 from collections.abc import Mapping, Sequence
 
 from proxy.core.history.keys import OpenKey, OpenKeys
+from proxy.core.history.rounds import Rounds, read_rounds
 from proxy.core.ids import REPLAY_PREFIX
 from proxy.core.policy.settings import Policy
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
@@ -15,6 +16,7 @@ from proxy.core.value import Value
 from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, ToolSet, Turn
 
 REST_TURNS = 5
+_NO_ROUNDS = Rounds()
 
 
 class Streak(Value, frozen=True):
@@ -44,7 +46,12 @@ class HistoryReview(Value, frozen=True):
     summary: HistorySummary
     fresh: list[AnsweredCall]  # the results after the model's last turn
     notable: list[AnsweredCall]  # all results that failed or are over their limit
-    replayed: bool  # some of the calls are replays
+    replayed: bool  # some of the turns are replays
+    rounds: Rounds
+
+    @property
+    def ids_rewritten(self) -> bool:
+        return self.rounds.ids_rewritten
 
 
 def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, toolset: ToolSet) -> HistoryReview:
@@ -75,13 +82,20 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, to
                 replayed = replayed or call.id.startswith(REPLAY_PREFIX)
                 if open_keys and (name := rules_of(call.name).idempotency_arg):
                     open_keys.note_call(call, name)
-        elif entry.role == "user" and answered and streaks:
-            streaks, answered = {tool: streak.replace(spent=0) for tool, streak in streaks.items()}, False
+        elif (streaks or open_keys) and entry.role == "user":
+            if open_keys:
+                open_keys.note_user(entry.said)
+            if answered and streaks:
+                streaks, answered = {tool: streak.replace(spent=0) for tool, streak in streaks.items()}, False
     if failed or streaks:
         _close_turn(fresh, streaks, turns, policy)
-    return HistoryReview(
-        HistorySummary(turns, answered, waiting, streaks, open_keys.open if open_keys else {}), fresh, notable, replayed
-    )
+    rounds = _NO_ROUNDS
+    if notable or replayed:
+        failures = {run.at: run.call for run in notable if run.outcome is Outcome.TOOL_FAILURE}
+        if replayed or any(rules_of(call.name).effect != "write" for call in failures.values()):
+            rounds = read_rounds(history, failures, policy)
+    summary = HistorySummary(turns, answered, waiting, streaks, open_keys.open if open_keys else {})
+    return HistoryReview(summary, fresh, notable, bool(rounds.replays), rounds)
 
 
 def by_tool(runs: Sequence[AnsweredCall]) -> dict[str, Outcome]:

@@ -1,6 +1,7 @@
 """What the loop knows of a request."""
 
 from proxy.core.calls.judge import JudgeContext
+from proxy.core.history.key_choice import key_context
 from proxy.core.history.prepare import PreparedHistory
 from proxy.core.policy.settings import Policy
 from proxy.core.request.plan import Forward, Plan
@@ -17,7 +18,11 @@ class LoopContext(Value, frozen=True):
     judging: JudgeContext
 
 
-def loop_context(request: ModelRequest, history: PreparedHistory, plan: Plan, policy: Policy) -> LoopContext:
+def loop_context(
+    request: ModelRequest, history: PreparedHistory, plan: Plan, policy: Policy, credential: str = ""
+) -> LoopContext:
     masked = plan.mask.tools if isinstance(plan, Forward) else frozenset()
-    judging = JudgeContext(request.toolset, policy, masked, history.review.summary.keys)
+    judging = JudgeContext(request.toolset, policy, masked)
+    if policy.has_keys:
+        judging = judging.replace(keys=key_context(request, history.review.summary, policy, credential))
     return LoopContext(request, history.entries, plan, judging)

@@ -74,6 +74,7 @@ class ToolRules(Section):
     workspace: bool | None = None
     hint: str = Field(default="", max_length=1000)
     idempotency_arg: str | None = None
+    ignore_model_key: bool = False
     url: Url | None = None
     timeout: Duration = 30
     max_concurrent: WholeNumber | None = Field(default=None, ge=1)

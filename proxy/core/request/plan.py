@@ -40,10 +40,11 @@ def plan(
     }
     reasons |= {tool: "breaker" for tool in sick if not breaker.admits(breakers[tool], policy.rules(tool).breaker, now)}
     toolset = request.toolset
-    if request.one_choice and not request.stored and seen.fresh and isinstance(request.history[-1], ToolResult):
+    if request.one_choice and not request.stored and seen.rounds.due and isinstance(request.history[-1], ToolResult):
         usable = toolset.tools.keys() - sick - reasons.keys()
         if again := replay(
             [run for run in seen.fresh if _was_valid(run.call, toolset)],
+            seen.rounds,
             usable if toolset.allowed is None else usable & toolset.allowed,
             policy,
             jitter,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-Kind = Literal["breakers", "seen", "link", "write"]
+Kind = Literal["breakers", "seen", "link", "keys", "write"]
 
 
 def key(kind: Kind, name: str) -> str:

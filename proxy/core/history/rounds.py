@@ -1,0 +1,75 @@
+"""Which turns of a history are replays, and whether the agent has a turn to spare for another.
+
+A replay's id says what it repeats. Where a client rewrites ids, a replay is known by its place: a turn that only
+repeats calls, straight after they failed, at a point where the proxy would have replayed them. Each turn is read from
+what comes before it alone, so it is read the same in every later request.
+"""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from proxy.core import exact_json, ids
+from proxy.core.history.keys import canonical
+from proxy.core.policy.settings import Policy
+from proxy.core.value import Value
+from proxy.core.values import Entry, ToolCall, ToolResult, Turn
+
+MAX_REPLAYS, OF_TURNS = 4, 10
+
+
+class Try(Value, frozen=True):
+    """One run of a call."""
+
+    origin: str
+    attempt: int
+
+
+class Rounds(Value, frozen=True):
+    replays: Mapping[int, Mapping[str, str]] = {}  # by place in the history: the origin of each call, by id
+    due: Mapping[str, Try] = {}  # the last turn's calls that may be replayed now, by id
+    ids_rewritten: bool = False  # the last turn is a replay that is known only by its place
+
+
+def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy: Policy) -> Rounds:
+    """`failed` has the calls whose tool failed, by their result's place in the history."""
+    replays: dict[int, dict[str, str]] = {}
+    recent: deque[bool] = deque(maxlen=OF_TURNS - 1)
+    tries: dict[str, Try] = {}
+    due: dict[str, ToolCall] = {}
+    turns, answered, by_place, ids_kept = 0, False, False, policy.mode == "shadow"
+    last_turn = policy.limits.agent_turns or float("inf")
+    for at, entry in enumerate(history):
+        if isinstance(entry, Turn):
+            ids_kept = ids_kept or any(call.id.startswith(ids.REPLAY_PREFIX) for call in entry.calls)
+            placed = _repeats(entry, due, tries) if due and not ids_kept else {}
+            tries = placed or {call.id: Try(ids.origin(call.id), ids.attempt(call.id)) for call in entry.calls}
+            recent.append(bool(tries) and all(one.attempt > 1 for one in tries.values()))
+            if recent[-1]:
+                replays[at] = {call_id: one.origin for call_id, one in tries.items()}
+            turns, answered, by_place, due = turns + 1, not entry.calls, bool(placed), {}
+        elif not isinstance(entry, ToolResult):
+            turns, due = 0 if answered and entry.role == "user" else turns, {}
+        elif (call := failed.get(at)) and call.id in tries and not entry.for_program:
+            rules, spare = policy.rules(call.name), sum(recent) < MAX_REPLAYS and turns + 1 < last_turn
+            if spare and rules.effect != "write" and tries[call.id].attempt < rules.retry.attempts:
+                due[call.id] = call
+    return Rounds(replays, {call_id: tries[call_id] for call_id in due}, by_place)
+
+
+def _repeats(turn: Turn, due: Mapping[str, ToolCall], tries: Mapping[str, Try]) -> dict[str, Try]:
+    """The turn's calls as further runs of those that were due. Empty if it holds anything else."""
+    earlier: dict[tuple[str, str], deque[Try]] = {}
+    for call in due.values():
+        earlier.setdefault(_meaning(call), deque()).append(tries[call.id])
+    found = {}
+    for call in () if turn.said else turn.calls:
+        if not (same := earlier.get(_meaning(call))):
+            return {}
+        before = same.popleft()
+        found[call.id] = Try(before.origin, before.attempt + 1)
+    return found
+
+
+def _meaning(call: ToolCall) -> tuple[str, str]:
+    arguments = exact_json.as_object(call.arguments)
+    return call.name, call.arguments if arguments is None else canonical(arguments)
