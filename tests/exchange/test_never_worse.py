@@ -56,11 +56,12 @@ class Agent:
 class Model:
     """Works through the tasks, going by the last thing that it was told."""
 
-    def __init__(self, tasks, one_key):
+    def __init__(self, provider, tasks, one_key):
+        self.provider = provider
         self.tasks, self.one_key, self.at, self.replies, self.failures = tasks, one_key, 0, Counter(), Counter()
 
     async def __call__(self, request):
-        body = await request.json()
+        body = json.loads(self.provider.raw[-1])
         say = self.next_reply(body["messages"][-1]["content"].rpartition(OBSERVED)[2], offered(body))
         message = wire.chat_message(say, self.replies.total())
         assert wire.chat_refusal(body) is None
@@ -164,12 +165,12 @@ AGENTS = st.builds(
 )
 async def test_a_run_is_never_worse_through_the_proxy(running, _provider, http, tasks, agent, one_key, replays):
     direct, proxied = Tools(tasks, agent.accepts), Tools(tasks, agent.accepts)
-    _provider.play(Model(tasks, one_key))
+    _provider.play(Model(_provider, tasks, one_key))
     turns = await run(http, _provider.url, agent, direct, limit=20)
     assume(turns)
     # The tightest limit that the direct run meets. Replays, which a policy must ask for, may add four turns to six.
     limit = turns + replays * 4 * math.ceil(turns / 6)
     proxy = await running({"tools": REPLAYED if replays else KEYED})
-    _provider.play(Model(tasks, one_key))
+    _provider.play(Model(_provider, tasks, one_key))
     assert await run(http, proxy.url, agent, proxied, limit)
     assert proxied.writes <= direct.writes
