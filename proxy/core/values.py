@@ -82,6 +82,7 @@ class ToolSet(Value, frozen=True):
     partial: bool = False  # the model may also have tools that the request doesn't show
     wants_format: bool = False  # a reply that is all JSON is the answer, not a call
     namespaces: Mapping[str, str] = {}  # of the tools that are in one
+    one_call: bool = False  # for each reply
 
 
 class ModelRequest(Value, frozen=True):
@@ -95,11 +96,13 @@ class ModelRequest(Value, frozen=True):
     stored: bool = False  # its earlier turns are with the provider
     results_adjacent: bool = True  # its API wants each result directly after its call
     provider_appends: bool = False  # the provider adds every reply to a conversation, so no turn can be hidden
+    signed_thinking: bool = False  # the model signs its reasoning, bound to all that came before
 
 
 class StopReason(Enum):
     COMPLETE = "complete"
     CUT = "cut"  # by the token limit or a dead connection
+    MALFORMED = "malformed"  # the provider dropped a call that it could not read
     REFUSED = "refused"  # by the model or a content filter
 
 
@@ -123,6 +126,8 @@ class ModelReply(Value, frozen=True):
     text: str = ""
     reasoning: str = ""  # only if the reply ends in it
     source: Any = None
+    holds_more: bool = False  # such as audio, or the work of the provider's own tools
+    signed: bool = False  # its reasoning carries a signature
 
 
 class Remedy(StrEnum):
@@ -167,6 +172,7 @@ class Accept(Value, frozen=True):
     actions: tuple[Action, ...] = ()  # none: the reply goes out as it came
     lifted: bool = False  # the calls were in the text, and are taken out of it
     text: str = ""  # what the proxy says in the model's place
+    replaces_text: bool = False  # the model's own text was only the wrapping of its answer
 
 
 def changes_anything(verdicts: Sequence[Accept | None]) -> bool:

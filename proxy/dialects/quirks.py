@@ -25,6 +25,12 @@ _PARAMETER = r"\b(?:temperature|top_[pk]|max_\w*tokens|\w+_penalty|logprobs|seed
 ERRORS = (
     _row("Groq", r"\Atool_use_failed\Z", "malformed_call", "code"),
     _row("llama.cpp", r"\A(?:Failed to parse (?:tool call arguments|input at pos)|Invalid diff:)", "malformed_call"),
+    _row("llama.cpp", r"does not match the expected \S+ format", "malformed_call"),
+    _row(
+        "Ollama",
+        r"\A(?:[\w .]{0,60}: )?XML syntax error on line|\Afailed to parse (?:\w+ )?tool call",
+        "malformed_call",
+    ),
     _row("Ollama", r"\Aerror parsing tool call", "malformed_call"),
     _row("Mistral", r"\bid\b.{0,200}(?:\b9\b|nine)", Remedy.NINE_CHARACTER_IDS),
     _row("Mistral", r"role \W*user\W* after role \W*tool", Remedy.USER_AFTER_RESULT),
@@ -91,6 +97,7 @@ FINISH_REASONS = {
     "error": StopReason.CUT,  # OpenRouter
     "content_filter": StopReason.REFUSED,
 }
+MALFORMED_FINISH = "MALFORMED_FUNCTION_CALL"  # Gemini's, alone or inside a finish reason, in either case
 REASONING_FIELDS = ("reasoning_content", "reasoning")  # DeepSeek's name, and OpenRouter's
 REQUIRED_CHOICES = ("required", "any")  # the second is Mistral's
 # What may go back of a reply that the agent never saw. Groq, for one, refuses fields that it has streamed itself.

@@ -7,7 +7,7 @@ from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
 from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail
-from proxy.core.values import Accept, Entry, ModelReply, ToolCall
+from proxy.core.values import Accept, Action, Entry, ModelReply, ToolCall
 from proxy.dialects.clients import usage_way
 from proxy.dialects.usage import total_usage
 from proxy.exchange.boundary import FaultBoundary
@@ -41,7 +41,11 @@ class ClientReply:
             await self.stream.open(200, self._with_actions(reply.headers()))
 
     async def drop(self, attempt: Attempt) -> None:
-        out = self.writer.drop(attempt.source) if attempt.replies else b""
+        out = (
+            self.writer.drop(None if self._unseen(attempt) else attempt.source)
+            if attempt.replies or attempt.source
+            else b""
+        )
         self._asking_again = True
         self._release()
         if out:
@@ -57,7 +61,12 @@ class ClientReply:
         reply, self._ending = self._in_hand if chosen is attempts[-1] else None, True
         if len(attempts) > 1:
             usage = total_usage(attempts, chosen, usage_way(inbound.http.headers, inbound.policy.repair))
-        body = await inbound.trace.in_thread_if_large(size, self.writer.deliver, chosen.source, verdicts, usage)
+        source = chosen.source
+        if self._unseen(chosen) and verdicts[0]:
+            source, usage, verdicts = None, usage or chosen.usage, (_with_its_text(verdicts[0], chosen.replies[0]),)
+        if chosen is not attempts[-1]:
+            await self.drop(attempts[-1])
+        body = await inbound.trace.in_thread_if_large(size, self.writer.deliver, source, verdicts, usage)
         if reply and reply.broken and not any(verdict and (verdict.calls or verdict.text) for verdict in verdicts):
             await self.stream.send(body)
             return self.stream.cut()
@@ -73,7 +82,7 @@ class ClientReply:
             raise step.error
         reply, last = self._in_hand, attempts[-1]
         assert reply and reply.reader and last.error
-        if reply.status == 200:
+        if reply.status == 200 and not self._unseen(last):
             body = self.writer.fail(last.source, None)  # the error is in the reply's own bytes
         elif self.stream.is_open:  # too late for its status, so it becomes an event
             body = self.writer.fail(None, last.error.source or {"message": f"the upstream answered {reply.status}"})
@@ -91,9 +100,6 @@ class ClientReply:
     async def pass_unjudged(self) -> web.StreamResponse:
         reply = self._in_hand
         assert reply
-        if self.stream.is_open:
-            why = f"the upstream answered a re-prompt with {reply.status} and no stream"
-            raise ProxyError(502, "upstream_failed", why)
         return await pass_on(
             self._inbound.http, reply.response, self._with_actions(reply.headers()), self._inbound.policy
         )
@@ -101,7 +107,7 @@ class ClientReply:
     async def pass_rest(self) -> web.StreamResponse:
         """After a fault: what the client lacks of the reply in hand, as the provider gave it."""
         reply = self._in_hand
-        if not (reply and reply.reader) or reply.streamed != self.stream.is_open:
+        if not (reply and reply.reader and reply.live) or reply.streamed != self.stream.is_open:
             raise ProxyError(502, "upstream_failed", "inspection failed between two attempts")
         if not reply.streamed:
             return await self._finish(reply.status, reply.headers(), reply.reader.unsent())
@@ -113,6 +119,10 @@ class ClientReply:
     def close(self) -> None:
         self._release()
         self.stream.close()
+
+    def _unseen(self, attempt: Attempt) -> bool:
+        """Whether it streamed past the writer, so that a grammar's JSON could not reach the client as text."""
+        return self._request.stream and attempt.sent.in_json
 
     def _keep_alive(self) -> bytes:
         """A real event while we are the cause of the silence, since comments don't reset clients' timers."""
@@ -142,3 +152,9 @@ class ClientReply:
     def _with_actions(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
         headers.update(self._inbound.trace.headers())
         return headers
+
+
+def _with_its_text(verdict: Accept, reply: ModelReply) -> Accept:
+    """For a reply of which the client has had nothing. Beside calls, its text is left out."""
+    actions = verdict.actions or (Action("repair", "answer"),)
+    return verdict.replace(actions=actions, text=verdict.text or ("" if verdict.calls else reply.text))

@@ -27,6 +27,7 @@ from proxy.dialects.dialect import Dialect
 from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.deliver import ClientReply
 from proxy.exchange.inbound import Inbound
+from proxy.exchange.learning import learn_from, lessons
 from proxy.exchange.prepare import PreparedRequest, prepare
 from proxy.exchange.receive import UpstreamReply
 from proxy.exchange.send import send
@@ -77,15 +78,21 @@ async def _run(inbound: Inbound, prepared: PreparedRequest, answer: ClientReply)
                     await answer.drop(attempts[-1])
                     await asyncio.sleep(step.wait)
                 try:
-                    reply = UpstreamReply(inbound, prepared, answer.writer, await send(inbound, attempts, body))
+                    writer = None if step.in_json else answer.writer
+                    reply = UpstreamReply(inbound, prepared, writer, await send(inbound, attempts, body))
                     await answer.take_up(reply)
+                    if reply.reader is None and any(attempt.replies for attempt in attempts):
+                        why = f"the upstream answered a re-prompt with status {reply.status} and no reply"
+                        raise ProxyError(502, "upstream_failed", why)
                     if reply.reader is None:
                         return await answer.pass_unjudged()
                     attempts += (await reply.receive(step, answer.stream),)
                     size = max(size, prepared.size + reply.work_size)
                 except ProxyError as error:  # the provider can't be reached, or went silent
                     attempts += (Attempt(step, (), ProviderError(error.status, unanswered=error)),)
-                step = await trace.in_thread_if_large(size, next_step, context, attempts)
+                if step.constraint:
+                    await learn_from(inbound, prepared, attempts[-1], size)
+                step = await trace.in_thread_if_large(size, next_step, context, attempts, lessons(inbound, prepared))
                 if inbound.policy.has_keys and isinstance(step, Deliver):
                     step = await settle_keys(inbound, context.judging.keys, step)
             case AnswerLocally():

@@ -8,6 +8,7 @@ from multidict import CIMultiDict
 from proxy.core.errors import ProxyError
 from proxy.core.loop.steps import Attempt, Send
 from proxy.dialects.attempts import attempt_of
+from proxy.dialects.base import NotInspected
 from proxy.dialects.dialect import ReplyReader, ReplyWriter
 from proxy.dialects.readers import ErrorReader
 from proxy.exchange.inbound import Inbound
@@ -24,7 +25,11 @@ _LONG_LINE = LARGE // _WORK_PER_BYTE
 
 
 class UpstreamReply:
-    def __init__(self, inbound: Inbound, prepared: PreparedRequest, writer: ReplyWriter, response: Incoming) -> None:
+    def __init__(
+        self, inbound: Inbound, prepared: PreparedRequest, writer: ReplyWriter | None, response: Incoming
+    ) -> None:
+        """With no writer, nothing of the reply goes out as it comes."""
+        self.live = writer is not None
         self._inbound, self._wire, self.response = inbound, prepared.wire, response
         self.status, self.streamed = response.status, response.status == 200 and response.content_type == sse.MEDIA_TYPE
         self.work_size = 0  # of the work on it, in bytes of a request
@@ -36,8 +41,10 @@ class UpstreamReply:
         elif (
             self.status == 200 and self.streamed == request.stream and (request.toolset.tools or self._wire.remembered)
         ):
-            new_reader = inbound.dialect.reply_format(request).reader
-            self.reader = new_reader(writer, request.toolset, inbound.policy.repair.lift)
+            form = inbound.dialect.reply_format(request)
+            self.reader = form.reader(
+                writer or form.writer(self._wire.fields), request.toolset, inbound.policy.repair.lift
+            )
 
     def headers(self) -> CIMultiDict[str]:
         """For its body as we have it, which is decompressed."""
@@ -54,7 +61,7 @@ class UpstreamReply:
             size = await self._read_whole(self.reader)
         self.work_size = size * _WORK_PER_BYTE
         out, attempt = await self._inbound.trace.in_thread_if_large(self.work_size, self._end, self.reader, sent)
-        if out:
+        if out and self.live:
             await stream.send(out)
         return attempt
 
@@ -66,7 +73,12 @@ class UpstreamReply:
             return b""
 
     def _end(self, reader: ReplyReader, sent: Send) -> tuple[bytes, Attempt]:
-        out, received = reader.end()
+        try:
+            out, received = reader.end()
+        except NotInspected:
+            if not sent.hidden:
+                raise
+            raise ProxyError(502, "upstream_failed", "the upstream answered a re-prompt with no reply") from None
         attempt = attempt_of(self._wire, sent, self.status, received, self._inbound.policy.repair.lift)
         if attempt.error:
             attempt = attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
@@ -111,7 +123,7 @@ class UpstreamReply:
                 out, untimed = feed(chunk), _TIMED_EVERY - 1
                 trace.busy += (clock() - began) * (_TIMED_EVERY if size > len(chunk) else 1)
             line = 0 if 10 in chunk else line
-            if out:
+            if out and self.live:
                 await stream.send(out)
 
     def _too_large(self) -> ProxyError:

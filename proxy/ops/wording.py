@@ -11,6 +11,10 @@ _FAULTS = {
     "not_allowed": "tool_choice did not allow the call",
     "no_call": "the reply promised a call and held none",
     "too_many_calls": "the reply held too many calls",
+    "empty": "the reply was empty",
+    "silence": "the reply to a result was empty",
+    "call_required": "tool_choice demands a call, and the reply held none",
+    "several_calls": "the reply held several calls, and the client takes one",
     "too_large": "the arguments were too large",
     "not_in_conversation": "the mended call would not be in the stored conversation",
 }
@@ -21,6 +25,8 @@ _WORDS = {
         "wrapper": "took the arguments out of a wrapper",
         "name": "corrected the spelling of a tool's name",
         "namespace": "gave a call its tool's namespace",
+        "one_call": "kept one call, as the client takes no more",
+        "answer": "took an answer out of a grammar's JSON",
         "id": "gave a call an id of its own",
         "lenient": "let json-repair guess at the arguments",
         "stream": "put a faulty stream back together",
@@ -36,6 +42,7 @@ _WORDS = {
     "reprompt": {rule: f"asked the model again: {fault}" for rule, fault in _FAULTS.items()},
     "exhausted": {rule: f"gave up on a reply: {fault}" for rule, fault in _FAULTS.items()},
     "give_way": {rule: f"left a reply for the agent to deal with: {fault}" for rule, fault in _FAULTS.items()},
+    "constrain": {"": "held the next reply to a schema"},
     "resend": {
         "rate_limit": "waited out a rate limit in mid-stream",
         "provider_error": "sent a request again after a provider's passing error",

@@ -10,6 +10,7 @@ from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
 from proxy.http.upstream import UpstreamClient
 from proxy.ops.telemetry import Telemetry
+from proxy.state.lessons import ConstraintLessons
 from proxy.state.shared import SharedState
 from proxy.state.stores.base import Store
 from proxy.state.stores.fallback import FallbackStore
@@ -30,6 +31,7 @@ class Runtime:
         self.policy = policy
         self.telemetry = Telemetry(policy)
         self.upstream = UpstreamClient()
+        self.lessons = ConstraintLessons()
         self.tasks: set[asyncio.Task[Any]] = set()
         self.store: Store = MemoryStore()
         if policy.store != "memory":

@@ -27,7 +27,7 @@ async def talk(running, request):
 async def test_a_well_formed_call_reaches_the_agent_in_the_end(talk, provider, say):
     provider.play(say)
     ((name, arguments),) = say.calls
-    assert ((await talk.ask()).calls, len(provider.raw)) == ([(name, json.loads(arguments))], 3)
+    assert (await talk.ask()).calls == [(name, json.loads(arguments))] and len(provider.raw) >= 3
 
 
 @pytest.mark.parametrize(
@@ -52,13 +52,13 @@ async def test_the_former_default_is_still_there(running, provider):
 
 
 @pytest.mark.parametrize("say", [call("get_weather", PARIS | {"why": "x"}), call("alias", {})], ids=["key", "name"])
-@pytest.mark.parametrize(("result", "asked"), [(FINE, 1), ("Error: invalid arguments", 3)])
+@pytest.mark.parametrize(("result", "asked"), [(FINE, False), ("Error: invalid arguments", True)])
 async def test_what_ran_with_success_is_not_asked_again(talk, provider, say, result, asked):
     talk.tools = [CLOSED]
     provider.play(say)
     await talk.ask()
     provider.play(say)
-    assert (await talk.answer(result)).calls and len(provider.raw) == asked
+    assert (await talk.answer(result)).calls and (len(provider.raw) > 1) == asked
 
 
 async def hang_up(request):
@@ -125,3 +125,11 @@ async def test_what_cannot_be_inspected_is_said_once(running, provider):
     provider.play(DONE)
     await Talk(proxy.url).ask()
     assert proxy.log.read_text().count("plain_text_history") == 1
+
+
+@pytest.mark.parametrize(
+    "worse", [CUT_OFF, Say(), answering(200, b"<html>"), streaming([], then=lambda request, _: hang_up(request))]
+)
+async def test_a_call_that_the_agent_may_have_is_not_lost_to_worse_attempts(talk, provider, worse):
+    provider.play(INCOMPLETE, worse)
+    assert (await talk.ask()).calls == [("get_weather", {"city": "Paris"})]

@@ -32,14 +32,15 @@ class Got(NamedTuple):
 
 
 class Talk:
-    def __init__(self, url, api="chat", stream=False, key=None, tools=TOOLS, client=None):
+    def __init__(self, url, api="chat", stream=False, key=None, tools=TOOLS, client=None, model="m"):
+        self.model = model
         self.api, self.stream, self.tools, self.key = api, stream, tools, key or f"sk-{uuid.uuid4().hex}"
         self.client = client or AsyncOpenAI(base_url=f"{url}/v1", api_key=self.key, max_retries=0)
         self.history = [{"role": "user", "content": f"Question {uuid.uuid4().hex}"}]
 
     def another(self):
         """A new conversation of the same caller."""
-        return Talk("", self.api, self.stream, self.key, self.tools, self.client)
+        return Talk("", self.api, self.stream, self.key, self.tools, self.client, self.model)
 
     async def ask(self, **options):
         self.last = await (self._chat if self.api == "chat" else self._responses)(options)
@@ -55,7 +56,7 @@ class Talk:
 
     async def _chat(self, options):
         request = {
-            "model": "m",
+            "model": self.model,
             "messages": self.history,
             "tools": [{"type": "function", "function": one} for one in self.tools],
         }
@@ -81,7 +82,7 @@ class Talk:
 
     async def _responses(self, options):
         request = {
-            "model": "m",
+            "model": self.model,
             "input": self.history,
             "tools": [{"type": "function", "strict": False} | one for one in self.tools],
         }
@@ -125,6 +126,10 @@ def results_in(body):
     entries = body.get("messages") or body["input"]
     found = [one for one in entries if one.get("role") == "tool" or one.get("type") == "function_call_output"]
     return [(one.get("tool_call_id") or one["call_id"], one.get("content", one.get("output"))) for one in found]
+
+
+def grammar_in(body):
+    return body.get("response_format") or body.get("text", {}).get("format")
 
 
 def offered(body):

@@ -18,7 +18,7 @@ def is_agents_business(reply: ModelReply, rejected: Reject, toolset: ToolSet) ->
     if reply.stop is not StopReason.COMPLETE or not rejected.calls or all(c.source is None for c in rejected.calls):
         return False
     return all(
-        problem.rule == "schema"
+        (problem.rule == "schema" and call.arguments.strip())
         or (problem.rule == "unknown_tool" and toolset.allowed is None and _NAME.fullmatch(call.name))
         for call, problem in zip(rejected.calls, rejected.problems, strict=True)
         if problem

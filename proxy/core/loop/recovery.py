@@ -39,11 +39,15 @@ def waited_out(context: LoopContext, attempts: Sequence[Attempt], error: Provide
 
 
 def earlier_reply(context: LoopContext, attempts: Sequence[Attempt]) -> Deliver | None:
-    """Asking again has failed, so the agent gets the reply that it would have had with no proxy, if it may."""
+    """Asking again has failed, so the agent gets the latest calls that it may have, as it would with no proxy."""
     for at in reversed(range(len(attempts))):
-        if attempts[at].replies and not attempts[at].error:
+        if (
+            attempts[at].replies
+            and not attempts[at].error
+            and (attempts[at].replies[0].calls or not attempts[at].sent.in_json)
+        ):
             verdict = verdict_on(reply := attempts[at].replies[0], context)
-            if isinstance(verdict, Reject) and (passed := given_way(reply, verdict, context)):
+            if isinstance(verdict, Reject) and (passed := given_way(reply, verdict, context)) and passed.calls:
                 return Deliver(
                     (passed,), (*faults("exhausted", verdict), *faults("give_way", verdict), *passed.actions), at
                 )

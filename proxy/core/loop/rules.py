@@ -1,7 +1,7 @@
 """The one decision of the reply path: given the attempts so far, what happens next.
 
 no attempt yet    Follow the plan: ask the model, replay a failed call, or refuse.
-a reply           Deliver it if it is sound or can be mended. Else ask again with its fault, until
+a reply           Deliver it if it is sound or can be mended. Else ask again, as ladder.py says, until
                   `repair.reprompts` are used up and `repair.on_exhausted` decides.
 another error     Heal what a 400 objects to, or wait out a passing error, and ask again. Else fall back on an
                   earlier reply that the agent may have, or let the error be the answer.
@@ -10,26 +10,28 @@ another error     Heal what a 400 objects to, or wait out a passing error, and a
 from collections.abc import Sequence
 
 from proxy.core import ids
-from proxy.core.calls.feedback import feedback
 from proxy.core.errors import ProxyError
 from proxy.core.history.replay import Replay
-from proxy.core.loop import recovery
+from proxy.core.loop import ladder, recovery, stalls
 from proxy.core.loop.context import LoopContext
-from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, NextStep, Purpose, Send
-from proxy.core.loop.verdicts import exhausted, faults, verdict_on
+from proxy.core.loop.ladder import NO_LESSONS, Lessons
+from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, NextStep, Send
+from proxy.core.loop.verdicts import exhausted, judged_reply
 from proxy.core.request.mask import ForcedToolMasked
 from proxy.core.request.plan import Forward
-from proxy.core.values import Accept, Action
+from proxy.core.values import WIRE_REMEDIES, Accept, Action, StopReason
 
 
-def next_step(context: LoopContext, attempts: Sequence[Attempt]) -> NextStep:
+def next_step(context: LoopContext, attempts: Sequence[Attempt], lessons: Lessons = NO_LESSONS) -> NextStep:
     if not attempts:
         return _first_step(context)
     last = attempts[-1]
     if last.replies or not last.error:
-        return _after_reply(context, attempts)
+        return _after_reply(context, attempts, lessons)
     return (
-        recovery.healed(context, last.sent, last.error)
+        (last.error.remedies & WIRE_REMEDIES and recovery.healed(context, last.sent, last.error))
+        or (ladder.lesson_of(last, context) and _again(context, attempts, lessons))
+        or recovery.healed(context, last.sent, last.error)
         or recovery.waited_out(context, attempts, last.error)
         or recovery.earlier_reply(context, attempts)
         or Fail(last.error.unanswered)
@@ -48,25 +50,47 @@ def _first_step(context: LoopContext) -> NextStep:
             return Fail(ProxyError(422, "tool_unavailable", why), (Action("mask", "forced", tool),))
 
 
-def _after_reply(context: LoopContext, attempts: Sequence[Attempt]) -> NextStep:
+def _after_reply(context: LoopContext, attempts: Sequence[Attempt], lessons: Lessons) -> NextStep:
     last, request = attempts[-1], context.request
-    if len(last.replies) > 1 or not request.one_choice:
-        return _of_several(context, last)
-    verdict = verdict_on(reply := last.replies[0], context)
-    if isinstance(verdict, Accept):
-        return Deliver((verdict,), verdict.actions)
-    used = sum(attempt.sent.purpose is Purpose.REPROMPT for attempt in attempts)
-    if request.provider_appends or used >= context.judging.policy.repair.reprompts:
-        return exhausted(context, last, [verdict])
-    hidden, actions = last.sent.hidden + feedback(reply, verdict), faults("reprompt", verdict)
-    again = last.sent.replace(purpose=Purpose.REPROMPT, hidden=hidden, wait=0, actions=actions)
-    return recovery.with_history(again, context)[0]
+    if len(last.replies) > 1 or not request.one_choice or request.provider_appends:
+        return exhausted(context, attempts, -1)  # such a reply can't be asked for again
+    verdict = judged_reply(last, context)[1]
+    if not isinstance(verdict, Accept):
+        return _again(context, attempts, lessons)
+    if len(attempts) > 1 and verdict.calls:
+        return _unless_pushed(context, attempts, verdict)
+    if (
+        len(attempts) > 1
+        and last.replies[0].stop is StopReason.CUT
+        and (earlier := recovery.earlier_reply(context, attempts))
+    ):
+        return earlier
+    return Deliver((verdict,), verdict.actions)
 
 
-def _of_several(context: LoopContext, last: Attempt) -> Deliver | Fail:
-    """One choice of several can't be asked for again."""
-    verdicts = [verdict_on(reply, context) for reply in last.replies]
-    accepted = tuple(verdict for verdict in verdicts if isinstance(verdict, Accept))
-    if len(accepted) < len(verdicts):
-        return exhausted(context, last, verdicts)
-    return Deliver(accepted, tuple(action for verdict in accepted for action in verdict.actions))
+def _again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lessons) -> NextStep:
+    return (
+        ladder.ask_again(context, attempts, lessons)
+        or recovery.earlier_reply(context, attempts)
+        or exhausted(context, attempts, _last_free(attempts))
+    )
+
+
+def _unless_pushed(context: LoopContext, attempts: Sequence[Attempt], verdict: Accept) -> NextStep:
+    """A call that came only on asking again is delivered if the model chose it."""
+    last, constraint = attempts[-1], attempts[-1].sent.constraint
+    if constraint and constraint.chooses and verdict.replaces_text:
+        earlier = [one for one in attempts[:-1] if one.replies and one.sent.constraint == constraint]
+        if not earlier:
+            return ladder.second_sample(last)
+        first = judged_reply(earlier[0], context)[1]
+        if list(map(stalls.meaning, first.calls)) != list(map(stalls.meaning, verdict.calls)):
+            return exhausted(context, attempts, _last_free(attempts))
+    if ladder.was_silent(attempts, context) and stalls.repeats_a_write(verdict, context):
+        return exhausted(context, attempts, next(at for at, one in enumerate(attempts) if one.replies))
+    return Deliver((verdict,), verdict.actions)
+
+
+def _last_free(attempts: Sequence[Attempt]) -> int:
+    """The last attempt whose reply is in the model's own form, and so can be shown to the agent."""
+    return max(at for at, one in enumerate(attempts) if one.replies and not one.sent.in_json)

@@ -1,6 +1,6 @@
 """The steps that the loop can choose, and the attempts that they lead to."""
 
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Any
 
 from proxy.core.errors import ProxyError
@@ -13,7 +13,21 @@ class Purpose(Enum):
     FIRST = "first"
     REPROMPT = "reprompt"
     HEAL = "heal"
+    CONFIRM = "confirm"  # a second sample of a call that a grammar chose
     RESEND = "resend"  # the same again, after a passing error
+
+
+class Way(StrEnum):
+    """Of holding a reply to a schema."""
+
+    TOOL_CHOICE = "tool_choice"
+    JSON_SCHEMA = "json_schema"  # the reply's text is then the call, or an answer, in JSON
+
+
+class Constraint(Value, frozen=True):
+    way: Way
+    tools: tuple[str, ...]  # that the model may call
+    chooses: bool = False  # the model had named none of them
 
 
 class Send(Value, frozen=True):
@@ -25,7 +39,13 @@ class Send(Value, frozen=True):
     hidden: tuple[Entry, ...] = ()  # the turns at its end that the agent never sees
     remedies: frozenset[Remedy] = frozenset()
     wait: float = 0  # before it is sent
+    constraint: Constraint | None = None
+    sample: int = 0  # changes the seed of the request, if it has one
     actions: tuple[Action, ...] = ()
+
+    @property
+    def in_json(self) -> bool:
+        return self.constraint is not None and self.constraint.way is Way.JSON_SCHEMA
 
 
 class AnswerLocally(Value, frozen=True):

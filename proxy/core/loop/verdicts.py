@@ -4,38 +4,59 @@ from collections.abc import Sequence
 
 from proxy.core.calls import tolerance
 from proxy.core.calls.feedback import EXHAUSTED
+from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.judge import judge
 from proxy.core.errors import ProxyError
+from proxy.core.loop import stalls
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.steps import Attempt, Deliver, Fail
 from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, ToolSet, Verdict
+
+
+def judged_reply(attempt: Attempt, context: LoopContext) -> tuple[ModelReply, Verdict]:
+    """The attempt's one reply, as its constraint has it read, and the verdict on that."""
+    written = attempt.replies[0]
+    if not attempt.sent.in_json:
+        return written, verdict_on(written, context)
+    reply = read_grammar(written)[0]
+    verdict = verdict_on(reply, context)
+    if isinstance(verdict, Accept) and reply is not written:
+        actions = verdict.actions or (Action("repair", "answer"),)
+        verdict = Accept(verdict.calls, actions, text="" if verdict.calls else reply.text, replaces_text=True)
+    return reply, verdict
 
 
 def verdict_on(reply: ModelReply, context: LoopContext) -> Verdict:
     verdict = _judged(reply, context, context.judging.toolset)
     if isinstance(verdict, Reject) and tolerance.is_agents_business(reply, verdict, context.request.toolset):
         proven = tolerance.as_proven(context.judging.toolset, context.request.history, context.judging.policy)
-        return _judged(reply, context, proven) if proven else verdict
-    return verdict
+        verdict = _judged(reply, context, proven) if proven else verdict
+    return stalls.unless_stalled(reply, verdict, context) if isinstance(verdict, Accept) else verdict
 
 
 def given_way(reply: ModelReply, rejected: Reject, context: LoopContext) -> Accept | None:
     """The rejected reply for the agent to deal with, if the policy allows that and it is safe."""
-    toolset = context.judging.toolset
+    toolset, rule = context.judging.toolset, next(problem.rule for problem in rejected.problems if problem)
+    if rule in stalls.RULES:
+        return stalls.first_only(rejected) if rule == stalls.SEVERAL else Accept(())
     if context.judging.policy.repair.on_exhausted != "auto" or not tolerance.is_agents_business(
         reply, rejected, toolset
     ):
         return None
     proven = tolerance.as_proven(toolset, context.request.history, context.judging.policy) or toolset
     verdict = _judged(reply, context, tolerance.without_objection(proven, rejected))
+    if isinstance(verdict, Accept) and toolset.one_call and len(verdict.calls) > 1:
+        return verdict.replace(calls=verdict.calls[:1], actions=(*verdict.actions, Action("repair", "one_call")))
     return verdict if isinstance(verdict, Accept) else None
 
 
-def exhausted(context: LoopContext, last: Attempt, verdicts: Sequence[Verdict]) -> Deliver | Fail:
+def exhausted(context: LoopContext, attempts: Sequence[Attempt], at: int) -> Deliver | Fail:
+    """What the agent gets for that attempt, which is not asked for again."""
+    last = attempts[at]
     accepted: list[Accept | None] = []
     actions: tuple[Action, ...] = ()
-    for reply, verdict in zip(last.replies, verdicts, strict=True):
-        if isinstance(verdict, Reject):
+    for reply in last.replies:
+        if isinstance(verdict := verdict_on(reply, context), Reject):
             actions += faults("exhausted", verdict)
             passed = given_way(reply, verdict, context)
             actions += (*faults("give_way", verdict), *passed.actions) if passed else ()
@@ -43,16 +64,18 @@ def exhausted(context: LoopContext, last: Attempt, verdicts: Sequence[Verdict]) 
         else:
             actions += verdict.actions
             accepted.append(verdict)
+    if all(accepted):
+        return Deliver(tuple(accepted), actions, at)
     way = context.judging.policy.repair.on_exhausted
     if way == "pass":
-        return Fail(None, actions) if last.error else Deliver(tuple(accepted), actions)
+        return Fail(None, actions) if last is attempts[-1] and last.error else Deliver(tuple(accepted), actions, at)
     # A caller that demands a call has no use for a message.
     if (way == "error" or context.request.toolset.required) and not any(accepted):
         rules = ", ".join(sorted({action.rule for action in actions}))
         why = f"the model did not produce a valid tool call ({rules})"
         return Fail(ProxyError(422, "invalid_tool_call", why), actions)
     message = Accept((), actions, text=EXHAUSTED)
-    return Deliver(tuple(verdict or message for verdict in accepted), actions)
+    return Deliver(tuple(verdict or message for verdict in accepted), actions, at)
 
 
 def faults(kind: str, rejected: Reject) -> tuple[Action, ...]:

@@ -93,6 +93,7 @@ class UpstreamSettings(Section):
     base_url: Url = "https://api.openai.com/v1"
     timeout: Duration = 600
     mask: Literal["remove", "allowed_tools"] = "remove"
+    constrain: Literal["auto", "tool_choice", "json_schema", "never"] = "auto"
 
 
 class Repair(Section):

@@ -37,6 +37,8 @@ def read_tools(value: Any, _raw: Verbatim) -> Declared:
         for tool in objects_in(group.get("tools")) if group.get("type") == "namespace" else ():
             if (name := _name(tool)) and name not in tools:
                 tools[name], namespaces[name] = _schema(tool), text_of(group.get("name"))
+            elif namespaces.pop(name, None) is not None:
+                tools[name] = None  # two namespaces have it, so its calls pass as they are
     return Declared(tools, any(tool.get("type") == "tool_search" for tool in objects_in(value)), namespaces)
 
 
@@ -53,9 +55,8 @@ def read_toolset(fields: Json, wants_format: bool, partial: bool = False) -> Too
         required = _inner(choice).get("mode") in REQUIRED_CHOICES
     elif isinstance(choice, dict) and (forced := _name(choice) or None):
         allowed, required = frozenset((forced,)), True
-    return ToolSet(
-        declared.tools, allowed, required, forced, declared.partial or partial, wants_format, declared.namespaces
-    )
+    one_call, unseen = fields.get("parallel_tool_calls") is False, declared.partial or partial
+    return ToolSet(declared.tools, allowed, required, forced, unseen, wants_format, declared.namespaces, one_call)
 
 
 def tool_changes(document: Document, send: Send, nested: bool) -> Json:

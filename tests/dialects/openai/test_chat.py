@@ -97,3 +97,15 @@ async def test_healing_can_be_turned_off(running, provider, http):
     sent = json.dumps({"messages": [wire.chat_message(GOOD, 1)]}).encode()
     async with http.post(f"{(await running({'repair': {'heal': False}})).url}/v1/chat/completions", data=sent) as reply:
         assert (reply.status, provider.raw) == (400, [sent])
+
+
+@pytest.mark.parametrize("finish", ["MALFORMED_FUNCTION_CALL", "function_call_filter: malformed_function_call"])
+def test_geminis_malformed_call_is_asked_again(finish):
+    assert isinstance(exchange(TOOLS, [whole(wire.Say("Let me see."), finish=finish)], False)[1], Send)
+
+
+@pytest.mark.parametrize(
+    "message", ["The output does not match the expected peg-native format", "XML syntax error on line 4: bad"]
+)
+def test_a_parsers_error_is_asked_again(message):
+    assert isinstance(exchange(TOOLS, [json.dumps({"error": {"message": message}}).encode()], False)[1], Send)

@@ -5,12 +5,21 @@ from typing import Any
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
 from proxy.core.history.heal import ORPHAN
-from proxy.core.values import Entry, Message, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, Message, ModelReply, StopReason, TextCalls, ToolCall, ToolResult, Turn
 from proxy.dialects import content
-from proxy.dialects.base import Json, object_of, text_of
+from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.document import checksum
-from proxy.dialects.quirks import ECHOED_CALL_FIELDS, ECHOED_FIELDS, REASONING_FIELDS
+from proxy.dialects.quirks import (
+    ECHOED_CALL_FIELDS,
+    ECHOED_FIELDS,
+    FINISH_REASONS,
+    MALFORMED_FINISH,
+    REASONING_FIELDS,
+    SIGNED_REASONING_FIELDS,
+)
 
+_USUAL_FIELDS = frozenset(("role", "content", "tool_calls", "refusal", "annotations"))
+NOT_TEXT = ("audio", "function_call", "images", "executed_tools")
 _SAYING = ("content", "refusal", "audio", "function_call")
 
 
@@ -58,6 +67,31 @@ def _echoed(message: Json) -> Json:
 def _echoed_call(call: ToolCall) -> ToolCall:
     source = object_of(call.source)
     return call.replace(source={key: source[key] for key in ECHOED_CALL_FIELDS if source.get(key)})
+
+
+def stop_reason_of(choice: Json) -> StopReason:
+    finish = text_of(choice.get("finish_reason"))
+    if finish == "tool_calls":
+        return StopReason.COMPLETE
+    malformed = MALFORMED_FINISH in f"{finish} {choice.get('native_finish_reason')}".upper()
+    return StopReason.MALFORMED if malformed else FINISH_REASONS.get(finish, StopReason.COMPLETE)
+
+
+def reply_of(
+    message: Json,
+    calls: tuple[ToolCall, ...],
+    stop: StopReason,
+    announced: bool,
+    text_calls: TextCalls | None,
+    mended: tuple[str, ...],
+) -> ModelReply:
+    said = message.get("content")
+    if calls and calls[0].name and message.keys() <= _USUAL_FIELDS:
+        return ModelReply(calls, stop, announced, text_calls, mended, text_of(said), "", message)
+    more = any(map(message.get, NOT_TEXT)) or (bool(said) and not isinstance(said, str))
+    parts = (part for field in SIGNED_REASONING_FIELDS for part in objects_in(message.get(field)))
+    reasoning, signed = "" if more else reasoning_in(message), any(part.get("signature") for part in parts)
+    return ModelReply(calls, stop, announced, text_calls, mended, text_of(said), reasoning, message, more, signed)
 
 
 def reasoning_in(message: Json) -> str:

@@ -11,6 +11,7 @@ from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
 from proxy.dialects.openai.chat.messages import read_message, write_message
 from proxy.dialects.openai.chat.remedies import remedied
+from proxy.dialects.openai.constraints import constraint_changes
 
 _EACH, _WHOLE = {"messages": read_message}, {"tools": tools.read_tools}
 
@@ -40,7 +41,8 @@ class ChatRequest(WireRequest):
             messages[0] = _with_notice(exact_json.loads(history[0].source), mask.notice)
         elif mask.notice:
             messages.insert(0, {"role": "system", "content": mask.notice})
-        return self._document.write({"messages": messages} | tools.tool_changes(self._document, send, nested=True))
+        changes = {"messages": messages} | tools.tool_changes(self._document, send, nested=True)
+        return self._document.write(changes | constraint_changes(self.fields, send, self.request.toolset, nested=True))
 
 
 def _with_notice(message: Any, notice: str) -> Any:

@@ -10,11 +10,11 @@ from typing import Any
 
 from proxy.core.calls.assembly import Assembly
 from proxy.core.text_calls.scanner import SIGN_STARTS, TextCallScanner
-from proxy.core.values import ModelReply, StopReason, ToolSet
+from proxy.core.values import StopReason, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
-from proxy.dialects.openai.chat.messages import read_call, reasoning_in
+from proxy.dialects.openai.chat.messages import NOT_TEXT, read_call, reply_of, stop_reason_of
 from proxy.dialects.openai.chat.signatures import merged
 from proxy.dialects.openai.chat.stream_writer import HEAD, ChatStreamWriter, EndedChoice, EndedStream
 from proxy.dialects.quirks import FINISH_REASONS, SIGNED_REASONING_FIELDS
@@ -203,15 +203,18 @@ class ChatStreamReader(EventReader):
         return part if live or (not held and any(map(written.get, _NOTES))) else None, held, changed
 
     def _ended(self, index: int, choice: _Choice) -> EndedChoice:
-        ended = choice.finish or self._done
-        stop = FINISH_REASONS.get(choice.finish or "", StopReason.COMPLETE if ended else StopReason.CUT)
+        stop = (
+            stop_reason_of(choice.last | {"finish_reason": choice.finish})
+            if choice.finish or self._done
+            else StopReason.CUT
+        )
         stop = StopReason.REFUSED if "refusal" in choice.other else StopReason.CUT if self._error else stop
         prose, text_calls = choice.scanner.finish(stop)
-        calls, message = choice.assembly.calls(stop), choice.message()
-        reasoning = "" if calls or "content" in choice.other else reasoning_in(message)
+        calls = choice.assembly.calls(stop)
         mended = ("stream",) if choice.assembly.irregular or (calls and not self._done) else ()
-        announced, text = choice.finish == "tool_calls", message["content"] or ""
-        reply = ModelReply(calls, stop, announced, text_calls, mended, text, reasoning, message)
+        reply = reply_of(choice.message(), calls, stop, choice.finish == "tool_calls", text_calls, mended)
+        reply = reply.replace(holds_more=True) if choice.other.keys() & {"content", *NOT_TEXT} else reply
+        text = reply.text
         return EndedChoice(index, reply, prose, choice.finish, choice.last, len(text) > choice.withheld)
 
 

@@ -10,9 +10,15 @@ from proxy.core.value import Value
 from proxy.core.values import Accept, ModelReply, StopReason, changes_anything
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import ReceivedReply
-from proxy.dialects.openai.chat.messages import is_regular, read_call, reasoning_in, with_calls
+from proxy.dialects.openai.chat.messages import (
+    is_regular,
+    read_call,
+    reply_of,
+    stop_reason_of,
+    with_calls,
+)
 from proxy.dialects.openai.chat.signatures import with_first_signatures
-from proxy.dialects.quirks import FINISH_REASONS, SIGNED_REASONING_FIELDS
+from proxy.dialects.quirks import SIGNED_REASONING_FIELDS
 from proxy.dialects.readers import WholeReader
 
 NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
@@ -35,14 +41,14 @@ class ChatReader(WholeReader):
         return ReceivedReply(replies, None, body.get("usage"), Completion(raw, body, replies))
 
     def _reply(self, choice: Json) -> ModelReply:
-        message, finish = object_of(choice.get("message")), text_of(choice.get("finish_reason"))
-        stop = StopReason.REFUSED if message.get("refusal") else FINISH_REASONS.get(finish, StopReason.COMPLETE)
+        message = object_of(choice.get("message"))
+        stop = StopReason.REFUSED if message.get("refusal") else stop_reason_of(choice)
         calls = tuple(map(read_call, objects_in(message.get("tool_calls"))))
-        said, text_calls, reasoning = message.get("content") or "", None, ""
-        if isinstance(said, str) and not (calls and calls[0].name):
-            text_calls, reasoning = read_text(said, stop, self._toolset, self._lift), reasoning_in(message)
+        text_calls = None
+        if not (calls and calls[0].name):
+            text_calls = read_text(text_of(message.get("content")), stop, self._toolset, self._lift)
         mended = () if all(map(is_regular, calls)) else ("envelope",)
-        return ModelReply(calls, stop, finish == "tool_calls", text_calls, mended, text_of(said), reasoning, message)
+        return reply_of(message, calls, stop, choice.get("finish_reason") == "tool_calls", text_calls, mended)
 
 
 class ChatWriter:
@@ -100,6 +106,8 @@ def _choice(choice: Json, reply: ModelReply, verdict: Accept | None) -> Json:
     message = {"role": "assistant", "content": None} | object_of(choice.get("message"))
     if verdict.text:
         message = {"role": "assistant", "content": verdict.text}
+    elif verdict.replaces_text:
+        message["content"] = None
     elif verdict.lifted:
         message["content"] = (reply.text_calls and without_text_calls(reply.text, reply.text_calls)) or None
     finish = finish_of(verdict, choice.get("finish_reason"))

@@ -61,8 +61,9 @@ def reply_of(
     calls = tuple(_placed(read_call(item), toolset) for item in written)
     renamed = any(call.name != text_of(item.get("name")) for call, item in zip(calls, written, strict=True))
     mended = ("envelope",) * (not regular) + ("namespace",) * renamed
+    more = any(item.get("type") not in ("message", "reasoning") for item in items)
     source = HiddenItems(items, fields.get("store") is not False)
-    return ModelReply(calls, stop, bool(written), text_calls, mended, said(items), reasoning, source)
+    return ModelReply(calls, stop, bool(written), text_calls, mended, said(items), reasoning, source, more)
 
 
 def _placed(call: ToolCall, toolset: ToolSet) -> ToolCall:
@@ -82,6 +83,8 @@ def output_for(items: Sequence[Json], verdict: Accept | None) -> list[Json]:
         return list(items)
     if verdict.text:
         return [*already_run(items), own_message(verdict.text)]
+    if verdict.replaces_text:
+        items = already_run(items)
     groups: dict[int | None, list[Json]] = {}  # a call with no source follows the one before it
     owner = None
     for call in verdict.calls:
@@ -89,8 +92,8 @@ def output_for(items: Sequence[Json], verdict: Accept | None) -> list[Json]:
         groups.setdefault(owner, []).append(write_call(call))
     output: list[Json] = []
     for item in items:
-        output += groups.get(id(item), ()) if item.get("type") in CALLS else [item]
-    return output + groups.get(None, [])
+        output += groups.pop(id(item), ()) if item.get("type") in CALLS else [item]
+    return output + [call for group in groups.values() for call in group]
 
 
 def said(items: list[Json]) -> str:

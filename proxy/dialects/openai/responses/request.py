@@ -11,6 +11,7 @@ from proxy.dialects.base import ConversationRecord, NotInspected, object_of, obj
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
+from proxy.dialects.openai.constraints import constraint_changes
 from proxy.dialects.openai.responses.items import (
     CALLS,
     MORE_TOOLS,
@@ -62,6 +63,7 @@ class ResponsesRequest(WireRequest):
         edited = history is not self.request.history or self._resumed or self._own_ids or send.remedies
         if edited or (mask.notice and mask.narrow):
             changes["input"] = remedied_items(history, send.remedies)
+        changes |= constraint_changes(self.fields, send, self.request.toolset, nested=False)
         if self._resumed:
             changes["previous_response_id"] = self._parent
         if mask.notice and mask.narrow:

@@ -1,0 +1,77 @@
+"""Replies that are not wrong, but would end or trap a run."""
+
+from proxy.core import exact_json
+from proxy.core.history.keys import canonical
+from proxy.core.loop.context import LoopContext
+from proxy.core.values import (
+    Accept,
+    Action,
+    Entry,
+    Message,
+    ModelReply,
+    Problem,
+    Reject,
+    StopReason,
+    ToolCall,
+    ToolResult,
+    Turn,
+    Verdict,
+)
+
+EMPTY, SILENCE, TEXT, SEVERAL = "empty", "silence", "call_required", "several_calls"
+RULES = (EMPTY, SILENCE, TEXT, SEVERAL)
+
+
+def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> Verdict:
+    request, toolset = context.request, context.request.toolset
+    if verdict.calls:
+        return _one_call(verdict) if toolset.one_call and len(verdict.calls) > 1 else verdict
+    # After the token limit another try would end alike, and a refusal is an answer.
+    ended = reply.stop in (StopReason.COMPLETE, StopReason.MALFORMED) and not reply.holds_more
+    offered = toolset.tools.keys() - context.judging.masked and toolset.allowed != frozenset()
+    last = _last_said(request.history)
+    if not (ended and offered and request.one_choice) or request.provider_appends or isinstance(last, Turn):
+        return verdict
+    if reply.stop is StopReason.MALFORMED:
+        return _rejected(EMPTY, "your tool call was malformed")
+    if toolset.required:
+        return _rejected(TEXT, "this reply must be a tool call")
+    if reply.text.strip():
+        return verdict
+    return _rejected(SILENCE if isinstance(last, ToolResult) else EMPTY, "your reply was empty")
+
+
+def repeats_a_write(verdict: Accept, context: LoopContext) -> bool:
+    """Whether a model that was asked for an answer makes a write again that has just had its result."""
+    turn = next((entry for entry in reversed(context.request.history) if isinstance(entry, Turn)), Turn())
+    made, rules = set(map(meaning, turn.calls)), context.judging.policy.rules
+    return any(
+        rules(call.name).effect == "write" and (meaning(call) in made or not turn.calls) for call in verdict.calls
+    )
+
+
+def first_only(rejected: Reject) -> Accept:
+    return Accept(
+        rejected.calls[:1], (Action("repair", "one_call", rejected.calls[0].name),), rejected.calls[0].source is None
+    )
+
+
+def meaning(call: ToolCall) -> tuple[str, str]:
+    arguments = exact_json.as_object(call.arguments)
+    return call.name, call.arguments if arguments is None else canonical(arguments)
+
+
+def _one_call(verdict: Accept) -> Verdict:
+    first = verdict.calls[0]
+    if len(set(map(meaning, verdict.calls))) == 1:
+        return verdict.replace(calls=(first,), actions=(*verdict.actions, Action("repair", "one_call", first.name)))
+    problem = Problem(SEVERAL, "", "a reply may hold only one call, and none of these was run")
+    return Reject(verdict.calls, (problem,) * len(verdict.calls))
+
+
+def _last_said(history: list[Entry]) -> Entry | None:
+    return next((one for one in reversed(history) if not isinstance(one, Message) or one.role == "user"), None)
+
+
+def _rejected(rule: str, detail: str) -> Reject:
+    return Reject((), (Problem(rule, "", detail),))
