@@ -76,7 +76,7 @@ class UpstreamReply:
         try:
             out, received = reader.end()
         except NotInspected:
-            if not sent.hidden:
+            if not sent.sample:
                 raise
             raise ProxyError(502, "upstream_failed", "the upstream answered a re-prompt with no reply") from None
         attempt = attempt_of(self._wire, sent, self.status, received, self._inbound.policy.repair.lift)

@@ -12,6 +12,7 @@ _FAULTS = {
     "no_call": "the reply promised a call and held none",
     "too_many_calls": "the reply held too many calls",
     "empty": "the reply was empty",
+    "malformed_call": "the provider dropped a malformed call",
     "silence": "the reply to a result was empty",
     "call_required": "tool_choice demands a call, and the reply held none",
     "several_calls": "the reply held several calls, and the client takes one",

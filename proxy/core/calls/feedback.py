@@ -11,7 +11,6 @@ _NEXT_STEP = {
     "cut_off": "Try again with a shorter call.",
     "masked_tool": "Go on without it.",
     "not_allowed": "Go on without it.",
-    "empty": "Answer the request, with a tool call only if one fits.",
     "silence": "Give your answer now.",
     "several_calls": "Make the first one alone.",
 }

@@ -2,8 +2,8 @@
 
 It named a declared tool   Tell it the fault, and hold the reply to that tool's schema. A batch or a cut-off call
                            is asked for with no constraint.
-It named none              Ask freely. On the last step a grammar may choose among the `read` tools, and its call
-                           counts only if a second sample agrees.
+It named none              Ask freely; after an empty reply, with no word of it. On the last step a grammar may
+                           choose among the `read` tools, and its call counts only if a second sample agrees.
 Silence after a result     Ask once, for an answer.
 
 An attempt whose constraint was refused or ignored uses up no re-prompt, and that way is not tried again.
@@ -66,7 +66,7 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
     basis = next(one for one in reversed(attempts) if one.replies and not _wrote_json(one))
     reply, rejected = judged_reply(basis, context)
     assert isinstance(rejected, Reject)
-    silent = was_silent(attempts, context)
+    silent = first_fault(attempts, context) == {stalls.SILENCE}
     # Two attempts' texts, run together, would be in no format.
     spoilt = context.request.stream and context.request.toolset.wants_format and reply.text.strip() and reply.calls
     if spoilt or used >= min(limit, 1 if silent else limit):
@@ -75,7 +75,9 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
     if not silent and not reply.signed and not context.request.signed_thinking and not _wrote_json(last):
         ways = [way for way in _ways(context, lessons) if way not in failed]
         constraint = _constraint(context, rejected, ways, lessons, is_last=used + 1 == limit)
-    hidden = basis.sent.hidden + feedback(reply, rejected)
+    # Told that its reply was empty, a small model calls some tool, also when none fits. So it is only sampled again.
+    untold = _rules(rejected) == {stalls.EMPTY}
+    hidden = basis.sent.hidden + (() if untold else feedback(reply, rejected))
     actions = faults("reprompt", rejected) + ((Action("constrain", constraint.way.value),) if constraint else ())
     again = last.sent.replace(
         purpose=Purpose.REPROMPT, hidden=hidden, wait=0, actions=actions, constraint=constraint, sample=len(attempts)
@@ -83,9 +85,8 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
     return with_history(again, context)[0]
 
 
-def was_silent(attempts: Sequence[Attempt], context: LoopContext) -> bool:
-    first = next(one for one in attempts if one.replies)
-    return _rules(judged_reply(first, context)[1]) == {stalls.SILENCE}
+def first_fault(attempts: Sequence[Attempt], context: LoopContext) -> set[str]:
+    return _rules(judged_reply(next(one for one in attempts if one.replies), context)[1])
 
 
 def second_sample(last: Attempt) -> Send:

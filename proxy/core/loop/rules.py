@@ -33,6 +33,7 @@ def next_step(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
         or (ladder.lesson_of(last, context) and _again(context, attempts, lessons))
         or recovery.healed(context, last.sent, last.error)
         or recovery.waited_out(context, attempts, last.error)
+        or _stall_as_it_was(context, attempts)
         or recovery.earlier_reply(context, attempts)
         or Fail(last.error.unanswered)
     )
@@ -69,11 +70,21 @@ def _after_reply(context: LoopContext, attempts: Sequence[Attempt], lessons: Les
 
 
 def _again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lessons) -> NextStep:
+    return ladder.ask_again(context, attempts, lessons) or _give_up(context, attempts)
+
+
+def _give_up(context: LoopContext, attempts: Sequence[Attempt]) -> NextStep:
+    """With no proxy the agent would have had the first reply, so it gets nothing worse than that."""
     return (
-        ladder.ask_again(context, attempts, lessons)
+        _stall_as_it_was(context, attempts)
         or recovery.earlier_reply(context, attempts)
         or exhausted(context, attempts, _last_free(attempts))
     )
+
+
+def _stall_as_it_was(context: LoopContext, attempts: Sequence[Attempt]) -> Deliver | Fail | None:
+    stalled = any(one.replies for one in attempts) and ladder.first_fault(attempts, context) <= stalls.HARMLESS
+    return exhausted(context, attempts, _first_reply(attempts)) if stalled else None
 
 
 def _unless_pushed(context: LoopContext, attempts: Sequence[Attempt], verdict: Accept) -> NextStep:
@@ -84,11 +95,15 @@ def _unless_pushed(context: LoopContext, attempts: Sequence[Attempt], verdict: A
         if not earlier:
             return ladder.second_sample(last)
         first = judged_reply(earlier[0], context)[1]
-        if list(map(stalls.meaning, first.calls)) != list(map(stalls.meaning, verdict.calls)):
-            return exhausted(context, attempts, _last_free(attempts))
-    if ladder.was_silent(attempts, context) and stalls.repeats_a_write(verdict, context):
-        return exhausted(context, attempts, next(at for at, one in enumerate(attempts) if one.replies))
+        if stalls.meanings(first.calls, context) != stalls.meanings(verdict.calls, context):
+            return _give_up(context, attempts)
+    if ladder.first_fault(attempts, context) == {stalls.SILENCE} and stalls.repeats_a_write(verdict, context):
+        return exhausted(context, attempts, _first_reply(attempts))
     return Deliver((verdict,), verdict.actions)
+
+
+def _first_reply(attempts: Sequence[Attempt]) -> int:
+    return next(at for at, one in enumerate(attempts) if one.replies)
 
 
 def _last_free(attempts: Sequence[Attempt]) -> int:

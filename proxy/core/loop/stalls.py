@@ -1,5 +1,7 @@
 """Replies that are not wrong, but would end or trap a run."""
 
+from collections.abc import Sequence
+
 from proxy.core import exact_json
 from proxy.core.history.keys import canonical
 from proxy.core.loop.context import LoopContext
@@ -18,14 +20,15 @@ from proxy.core.values import (
     Verdict,
 )
 
-EMPTY, SILENCE, TEXT, SEVERAL = "empty", "silence", "call_required", "several_calls"
-RULES = (EMPTY, SILENCE, TEXT, SEVERAL)
+EMPTY, MALFORMED, SILENCE, TEXT, SEVERAL = "empty", "malformed_call", "silence", "call_required", "several_calls"
+RULES = (EMPTY, MALFORMED, SILENCE, TEXT, SEVERAL)
+HARMLESS = frozenset((EMPTY, SILENCE, TEXT))  # such a reply is better than any bad call that asking again gives
 
 
 def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> Verdict:
     request, toolset = context.request, context.request.toolset
     if verdict.calls:
-        return _one_call(verdict) if toolset.one_call and len(verdict.calls) > 1 else verdict
+        return _one_call(verdict, context) if toolset.one_call and len(verdict.calls) > 1 else verdict
     # After the token limit another try would end alike, and a refusal is an answer.
     ended = reply.stop in (StopReason.COMPLETE, StopReason.MALFORMED) and not reply.holds_more
     offered = toolset.tools.keys() - context.judging.masked and toolset.allowed != frozenset()
@@ -33,7 +36,7 @@ def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> 
     if not (ended and offered and request.one_choice) or request.provider_appends or isinstance(last, Turn):
         return verdict
     if reply.stop is StopReason.MALFORMED:
-        return _rejected(EMPTY, "your tool call was malformed")
+        return _rejected(MALFORMED, "your tool call was malformed")
     if toolset.required:
         return _rejected(TEXT, "this reply must be a tool call")
     if reply.text.strip():
@@ -44,10 +47,9 @@ def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> 
 def repeats_a_write(verdict: Accept, context: LoopContext) -> bool:
     """Whether a model that was asked for an answer makes a write again that has just had its result."""
     turn = next((entry for entry in reversed(context.request.history) if isinstance(entry, Turn)), Turn())
-    made, rules = set(map(meaning, turn.calls)), context.judging.policy.rules
-    return any(
-        rules(call.name).effect == "write" and (meaning(call) in made or not turn.calls) for call in verdict.calls
-    )
+    repeated = set(meanings(verdict.calls, context))
+    repeated &= set(meanings(turn.calls, context)) if turn.calls else repeated  # a stored turn is out of sight
+    return any(context.judging.policy.rules(name).effect == "write" for name, _ in repeated)
 
 
 def first_only(rejected: Reject) -> Accept:
@@ -56,14 +58,19 @@ def first_only(rejected: Reject) -> Accept:
     )
 
 
-def meaning(call: ToolCall) -> tuple[str, str]:
-    arguments = exact_json.as_object(call.arguments)
-    return call.name, call.arguments if arguments is None else canonical(arguments)
+def meanings(calls: Sequence[ToolCall], context: LoopContext) -> list[tuple[str, str]]:
+    """Equal for calls that do the same, whatever their idempotency keys."""
+    found = []
+    for call in calls:
+        arguments = exact_json.as_object(call.arguments)
+        (arguments or {}).pop(context.judging.policy.rules(call.name).idempotency_arg or "", None)
+        found.append((call.name, call.arguments if arguments is None else canonical(arguments)))
+    return found
 
 
-def _one_call(verdict: Accept) -> Verdict:
+def _one_call(verdict: Accept, context: LoopContext) -> Verdict:
     first = verdict.calls[0]
-    if len(set(map(meaning, verdict.calls))) == 1:
+    if len(set(meanings(verdict.calls, context))) == 1:
         return verdict.replace(calls=(first,), actions=(*verdict.actions, Action("repair", "one_call", first.name)))
     problem = Problem(SEVERAL, "", "a reply may hold only one call, and none of these was run")
     return Reject(verdict.calls, (problem,) * len(verdict.calls))
