@@ -5,6 +5,7 @@
 upstream:
   base_url: https://api.openai.com/v1  # what OPENAI_BASE_URL used to be
   timeout: 600s                        # of silence, not in total
+  constrain: auto                      # hold a re-prompt to the schema: auto, tool_choice, json_schema or never
   mask: remove                         # allowed_tools keeps the provider's prompt cache, where it is supported
 
 mode: enforce                          # shadow: change nothing, and report what would have been done

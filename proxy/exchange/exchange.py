@@ -46,6 +46,8 @@ async def inspect(runtime: Runtime, request: web.BaseRequest, body: bytes, diale
                 prepared = await prepare(inbound)
                 if has_plain_text_history(prepared.wire.request):
                     runtime.telemetry.blind_spot("plain_text_history")
+                if prepared.review.ids_rewritten:
+                    runtime.telemetry.blind_spot("rewritten_ids")
                 if inbound.policy.mode == "shadow":
                     return await shadow(inbound, prepared)
                 answer = ClientReply(inbound, prepared)

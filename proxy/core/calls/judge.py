@@ -94,7 +94,7 @@ def _judge_call(
         return Problem("cut_off", call.name if call.name in toolset.tools else "", CUT_OFF)
     if call.opaque and call.name not in context.masked:
         return call
-    name = call.name if toolset.partial else names.resolve(call.name, toolset.tools)
+    name = names.resolve(call.name, toolset.tools) or (call.name if toolset.partial else None)
     if name is None:
         return Problem("unknown_tool", "", f"there is no tool named {call.name[:64]!r}")
     if name in context.masked:

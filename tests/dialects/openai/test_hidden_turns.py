@@ -118,3 +118,8 @@ async def test_any_stays_required_when_a_mask_narrows_the_choice(running, provid
     await talk.ask()
     await talk.answer("Error: HTTP 503", tool_choice="any")
     assert provider.bodies[1]["tool_choice"]["allowed_tools"]["mode"] == "required"
+
+
+def test_a_name_is_repaired_beside_tool_search():
+    sent = json.dumps(wire.response(wire.call("GetWeather", {"city": "Paris", "days": 3}))).encode()
+    assert b'"get_weather"' in exchange([*TOOLS, {"type": "tool_search"}], [sent], False, "responses")[0]
