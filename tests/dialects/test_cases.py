@@ -10,7 +10,7 @@ from tests.rig import cases, wire
 from tests.rig.offline import chat_result, exchange, payloads, prepared
 from tests.rig.talk import check_events
 
-CALLS, STREAMS = cases("calls"), cases("streams")
+CALLS, STREAMS = cases("calls") + cases("text_calls"), cases("streams")
 # The Responses API has no finish reason that could announce a call.
 TEXTS = [
     case

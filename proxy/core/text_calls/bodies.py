@@ -5,15 +5,14 @@ from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.calls import names
-from proxy.core.calls.schema import Schema
-from proxy.core.calls.shape import ANY
-from proxy.core.calls.syntax import CutOff, JsonReader, Unreadable
-from proxy.core.text_calls.families import MAX_HEAD, Body, Form, Tags
+from proxy.core.calls.syntax import JsonReader, Unreadable
+from proxy.core.text_calls.forms import Body, Form
+from proxy.core.text_calls.tags import read_elements, read_tags, stopped
 from proxy.core.values import ToolCall, ToolSet
 
 NAME_KEYS = ("name", "tool", "tool_name", "function", "recipient_name")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "params")
-CALL_KEYS = frozenset((*NAME_KEYS, *ARGUMENT_KEYS, "id", "type", "index", "tool_calls"))
+CALL_KEYS = frozenset((*NAME_KEYS, *ARGUMENT_KEYS, "id", "tool_call_id", "type", "index", "tool_calls"))
 
 _FENCE_OPEN = re.compile(r"\s*+(```[a-z]{0,12})?")
 _FENCE_CLOSE = re.compile(r"\s*+```")
@@ -24,8 +23,12 @@ def read_body(form: Form, head: re.Match[str], toolset: ToolSet) -> tuple[list[T
     """The calls after `head`, and where they end. Raises Unreadable."""
     text, name = head.string, head.groupdict().get("name", "")
     if form.tags:
-        schema = toolset.tools.get(names.resolve(name, toolset.tools) or "")
-        arguments, end = _tags(text, head.end(), form.tags, schema)
+        tool, recipient = names.resolve(name, toolset.tools), head.groupdict().get("recipient")
+        read = read_elements if form.body is Body.ELEMENTS else read_tags
+        schema = toolset.tools.get(tool or "")
+        arguments, end = read(text, head.end(), form.tags, schema.shape if schema else None)
+        if recipient and names.resolve(recipient, toolset.tools) not in (tool, None):
+            raise Unreadable("the call is addressed to one tool and names another", end)
         return [ToolCall("", name, exact_json.dumps(arguments))], end
     fence: Any = _FENCE_OPEN.match(text, head.end())
     reader = JsonReader(text, fence.end(), form.body is Body.PYTHON)
@@ -33,6 +36,8 @@ def read_body(form: Form, head: re.Match[str], toolset: ToolSet) -> tuple[list[T
         calls = _python(reader)
     elif form.body is Body.CALLS:
         calls = as_calls(reader.value(), reader.at)
+    elif form.body is Body.KEYWORDS:
+        calls = [ToolCall("", name, exact_json.dumps(reader.members(")", "=")))]
     else:
         calls = [ToolCall("", name, exact_json.dumps(reader.value()))]
     closed = fence[1] and _FENCE_CLOSE.match(text, reader.at)
@@ -64,51 +69,9 @@ def _python(reader: JsonReader) -> list[ToolCall]:
     while not calls or (listed and reader.peek() != "]"):
         reader.peek()
         if not (callee := _CALLEE.match(reader.text, reader.at)):
-            raise _stopped(reader.text, reader.at, "expected name(key=value)")
+            raise stopped(reader.text, reader.at, "expected name(key=value)")
         reader.at = callee.end()
         calls.append(ToolCall("", callee[1], exact_json.dumps(reader.members(")", "="))))
         reader.at += listed and reader.peek() == ","
     reader.at += listed
     return calls
-
-
-def _tags(text: str, at: int, tags: Tags, schema: Schema | None) -> tuple[dict[str, Any], int]:
-    arguments: dict[str, Any] = {}
-    while not (end := tags.end.match(text, at)):
-        if not (opener := tags.opener.match(text, at)):
-            raise _stopped(text, at, "expected an argument or the end of the call")
-        # A closing tag ends the value only where the call goes on after it; elsewhere it is data.
-        closers = tags.closer.finditer(text, opener.end())
-        closer = next((c for c in closers if tags.opener.match(text, c.end()) or tags.end.match(text, c.end())), None)
-        if closer is None:
-            raise CutOff(len(text))
-        key, value, at = opener["key"].strip(), text[opener.end() : closer.start()], closer.end()
-        if key in arguments or _swallowed(value, tags):
-            raise Unreadable(f"the argument {key[:40]!r} is repeated or not closed", at)
-        if tags.own_lines:
-            value = value.removeprefix("\n").removesuffix("\n")
-        arguments[key] = _typed(value, key, schema, bool(opener.groupdict().get("json")))
-    return arguments, end.end()
-
-
-def _swallowed(value: str, tags: Tags) -> bool:
-    """Whether the value holds another argument's opening tag, as it does when its own closing tag is missing."""
-    return any(tags.opener.match(value, tag.start()) for tag in re.finditer("<", value))
-
-
-def _typed(value: str, key: str, schema: Schema | None, is_json: bool) -> Any:
-    """Tags hold only text. It stays text here, for the schema to convert, unless the syntax says more."""
-    if is_json:
-        try:
-            return exact_json.loads(value)
-        except exact_json.UNREADABLE:
-            return value
-    if value in ("null", "None") and schema:
-        types = schema.shape.member(key).types
-        if "string" not in types or ("null" in types and types is not ANY):
-            return None
-    return value
-
-
-def _stopped(text: str, at: int, why: str) -> Unreadable:
-    return CutOff(at) if len(text) - at < MAX_HEAD else Unreadable(why, at)

@@ -1,44 +1,12 @@
 """The syntaxes in which models write calls: one entry for each family.
 
-Calls in text come as a run, with only wrappers and white space between them. Each call is a `head`, which
-may name the tool, and then a body of one of four shapes. `markers` are the words that can start a run.
+The first form whose head matches is taken, so a family stands above any whose head would match its calls too.
 """
 
 import re
-from enum import Enum
 
-from proxy.core.value import Value
+from proxy.core.text_calls.forms import Body, Family, Form, Tags
 
-
-class Body(Enum):
-    CALLS = "a JSON object with a name and arguments, or a list of them"
-    ARGUMENTS = "a JSON object of arguments"
-    TAGS = "one tag for each argument, then a closing tag"
-    PYTHON = "name(key=value), or a list of them"
-
-
-class Tags(Value, frozen=True):
-    opener: re.Pattern[str]  # its group `key` names the argument; a group `json` says that the value is JSON
-    closer: re.Pattern[str]
-    end: re.Pattern[str]  # of the call
-    own_lines: bool = False  # the template puts a newline on each side of a value
-
-
-class Form(Value, frozen=True):
-    head: re.Pattern[str]
-    body: Body
-    tags: Tags | None = None
-
-
-class Family(Value, frozen=True):
-    name: str
-    markers: tuple[str, ...]
-    wrappers: tuple[str, ...]
-    forms: tuple[Form, ...]
-    weak_markers: tuple[str, ...] = ()  # also found in ordinary text, so they count only before a declared tool
-
-
-MAX_HEAD = 256  # no head or tag is longer, so a stream that has this much more has decided
 _NAME = r"(?P<name>[\w.:/-]{1,128})"
 _KEY = r"(?P<key>[^<>\"'\n]{1,128})"
 _S = r"\s{0,16}"
@@ -49,9 +17,19 @@ def _form(head: str, body: Body) -> Form:
     return Form(re.compile(head), body)
 
 
-def _tagged(head: str, opener: str, closer: str, end: str, own_lines: bool = False) -> Form:
-    tags = Tags(re.compile(r"\s*+" + opener), re.compile(closer), re.compile(r"\s*+" + end), own_lines)
-    return Form(re.compile(head), Body.TAGS, tags)
+def _tagged(head: str, opener: str, closer: str, end: str, body: Body = Body.TAGS, **traits: bool) -> Form:
+    tags = Tags(re.compile(r"\s*+" + opener), re.compile(closer), re.compile(r"\s*+" + end), **traits)
+    return Form(re.compile(head), body, tags)
+
+
+def _invoked(prefix: str, before: str) -> Form:
+    """`invoke` and `parameter` tags with a prefix of their own."""
+    return _tagged(
+        rf'{before}<{prefix}:invoke name="{_NAME}">(?={_S}<)',
+        rf'<{prefix}:parameter name="{_KEY}">',
+        f"</{prefix}:parameter>",
+        f"</{prefix}:invoke>",
+    )
 
 
 def _deepseek(*words: str) -> tuple[str, ...]:
@@ -63,16 +41,91 @@ def _pairs(*tags: str) -> tuple[str, ...]:
     return tuple(f"<{slash}{tag}>" for tag in tags for slash in ("", "/"))
 
 
+def _brackets(*tags: str) -> tuple[tuple[str, str], ...]:
+    return tuple((f"<{tag}>", f"</{tag}>") for tag in tags)
+
+
+def _kimi(side: str, *words: str) -> tuple[str, ...]:
+    return tuple(f"<|{side}|>{word}<|sep|>" for word in words)
+
+
 _CALL_BEGIN, _SEP = (f"<[｜|]tool[▁_]{word}[｜|]>" for word in ("call[▁_]begin", "sep"))
 _DSML_BLOCKS = tuple(
-    f"{bar}DSML{bar}{word}" for bar in ("｜", "|", "｜｜") for word in ("function_calls", "tool_calls")
+    f"{bar}DSML{bar}{word}" for bar in ("｜", "|", "｜｜") for word in ("function_calls", "tool_calls", " calls")
 )
 _HARMONY_NOTE = r"(?: ?<\|channel\|>| ?<\|constrain\|>| ?(?:commentary|analysis|json|code)){0,6}"
+_NOT_A_TOOL = r"(?!(?:self|user)<)"  # Glimmer's reasoning and its answer
+_MINIMAX = "]<]minimax[>["
+_MINIMAX_TAG = rf"{re.escape(_MINIMAX)}{_S}<"
+_HY = "(?::opensource)?"
+_KIMI_ATTRIBUTES = r'(?: {1,4}\w{1,16}="[^"]{0,128}"){0,3}'
+_KIMI_TOOLS = "<|open|>tools<|sep|>"
+_KIMI_NO_ANSWER = (*_kimi("open", "response"), *_kimi("close", "response"))
 
 JSON_CALLS = _form(r"(?=\{|\[\s{0,16}\{)", Body.CALLS)
 PYTHON_CALLS = _form(rf"(?=(?:\[{_S})?[\w.-]{{1,128}}\()", Body.PYTHON)
 
 FAMILIES = (
+    Family(
+        "gemma",
+        ("<|tool_call>", "<start_function_call>"),
+        (
+            *("<|tool_call>", "<tool_call|>", "<|tool_response>", "<turn|>"),
+            *("<start_function_call>", "<end_function_call>", "<start_function_response>"),
+        ),
+        (_form(rf"call:{_NAME}(?=\{{)", Body.ARGUMENTS), _form(rf"call:{_NAME}(?=\()", Body.KEYWORDS)),
+        brackets=(("<|tool_call>", "<tool_call|>"), ("<start_function_call>", "<end_function_call>")),
+        results=(r"response:[\w.:-]{1,128}\{",),
+    ),
+    Family(
+        "step3",
+        (),
+        _deepseek("tool_sep"),
+        (_invoked("steptml", rf"(?:{_CALL_BEGIN}{_S}(?:function{_S}{_SEP}{_S})?)?"),),
+    ),
+    Family(
+        "glimmer",
+        ("<atem:function_calls>",),
+        (*_pairs("atem:function_calls"), "<|eom|>", "<|eot|>"),
+        (
+            _invoked(
+                "atem",
+                rf"(?:to={_NOT_A_TOOL}(?P<recipient>[\w.:/-]{{1,128}})<\|message\|>{_S}<atem:function_calls>{_S})?",
+            ),
+        ),
+        first_markers=("to=",),
+        results=(r"<\|start\|>tool\b", "<tool_output[^<>]{0,160}>"),
+    ),
+    Family(
+        "minimax_m3",
+        (_MINIMAX,),
+        (_MINIMAX,),
+        (
+            _tagged(
+                rf'<invoke name="{_NAME}">(?={_S}{re.escape(_MINIMAX)})',
+                rf"{_MINIMAX_TAG}(?!/|invoke name=){_KEY}>",
+                rf"{_MINIMAX_TAG}/{_KEY}>",
+                rf"{_MINIMAX_TAG}/invoke>",
+                Body.ELEMENTS,
+            ),
+        ),
+    ),
+    Family(
+        "kimi_k3",
+        tuple("".join(_KIMI_NO_ANSWER[skipped:]) + _KIMI_TOOLS for skipped in range(3)),
+        (*_kimi("open", "tools", "response"), *_kimi("close", "tools", "response", "message"), "<|end_of_msg|>"),
+        (
+            _tagged(
+                rf'<\|open\|>call{_KIMI_ATTRIBUTES} tool="{_NAME}"{_KIMI_ATTRIBUTES} ?<\|sep\|>(?={_S}<)',
+                rf'<\|open\|>argument(?={_KIMI_ATTRIBUTES} key="(?P<key>[^"]{{1,128}})")'
+                rf'(?={_KIMI_ATTRIBUTES} type="(?:(?P<text>string)|(?P<json>\w+))"|){_KIMI_ATTRIBUTES} ?<\|sep\|>',
+                r"<\|close\|>argument<\|sep\|>",
+                r"<\|close\|>call<\|sep\|>",
+                escaped_keys=True,
+            ),
+        ),
+        results=(r'<\|open\|>message role="tool"',),
+    ),
     Family(
         "qwen_xml",
         ("<function=", "<seed:tool_call>"),
@@ -92,12 +145,15 @@ FAMILIES = (
         ("<|python_tag|>", "<|python_start|>"),
         ("<|python_tag|>", "<|python_start|>", "<|python_end|>", "<|eom_id|>", "<|eot_id|>", "<|eot|>", "</function>"),
         (_form(rf"<function={_NAME}(?:>|=)?{_S}(?=\{{)", Body.ARGUMENTS),),
+        brackets=(("<function=", "</function>"),),
+        results=(r"<\|(?:start_header_id|header_start)\|>ipython",),
     ),
     Family(
         "mistral",
         ("[TOOL_CALLS]",),
-        ("[TOOL_CALLS]", "</s>"),
+        ("[TOOL_CALLS]", "[/TOOL_CALLS]", "</s>"),
         (_form(rf"{_NAME}(?:\[CALL_ID\]\w{{1,40}})?(?:\[ARGS\])?{_S}(?=\{{)", Body.ARGUMENTS),),
+        results=(r"\[TOOL_RESULTS\]",),
     ),
     Family(
         "kimi",
@@ -107,6 +163,8 @@ FAMILIES = (
             "<|tool_call_end|>",
         ),
         (_form(rf"<\|tool_call_begin\|>{_S}{_NAME}{_S}<\|tool_call_argument_begin\|>", Body.ARGUMENTS),),
+        brackets=(("<|tool_call_begin|>", "<|tool_call_end|>"),),
+        results=("## Return of ",),
     ),
     Family(
         "deepseek",
@@ -116,6 +174,8 @@ FAMILIES = (
             _form(rf"{_CALL_BEGIN}function{_SEP}{_NAME}{_S}(?=[`{{])", Body.ARGUMENTS),
             _form(rf"{_CALL_BEGIN}{_S}{_NAME}{_S}{_SEP}", Body.ARGUMENTS),
         ),
+        brackets=tuple(zip(_deepseek("tool_call_begin"), _deepseek("tool_call_end"), strict=True)),
+        results=("<[｜|]tool[▁_]outputs?[▁_]begin[｜|]>",),
     ),
     Family(
         "dsml",
@@ -139,9 +199,26 @@ FAMILIES = (
                 rf"{_NAME}(?={_S}(?:<arg_key>|</tool_call>))",
                 rf"<arg_key>{_KEY}</arg_key>{_S}<arg_value>",
                 "</arg_value>",
-                "(?=</tool_call>)",
+                "(?=</(?:tool_call|user)>)",
             ),
         ),
+        results=(r"<\|observation\|>",),
+    ),
+    Family(
+        "hunyuan",
+        ("<tool_calls:opensource>", "<tool_call:opensource>"),
+        (*_pairs("tool_calls:opensource", "tool_call:opensource"), "<end_of_tool_call:opensource>"),
+        (
+            _form(rf"{_NAME}{_S}<tool_sep{_HY}>{_S}(?=\{{)", Body.ARGUMENTS),
+            _tagged(
+                rf"{_NAME}(?:{_S}<tool_sep{_HY}>)?(?={_S}<(?:arg_key|/tool_call){_HY}>)",
+                rf"<arg_key{_HY}>{_KEY}</arg_key{_HY}>{_S}<arg_value{_HY}>",
+                f"</arg_value{_HY}>",
+                f"(?=</tool_call{_HY}>)",
+            ),
+        ),
+        brackets=_brackets("tool_call:opensource"),
+        results=(f"<tool_responses?{_HY}>",),
     ),
     Family(
         "harmony",
@@ -149,10 +226,11 @@ FAMILIES = (
         ("<|start|>assistant", "<|call|>", "<|end|>"),
         (
             _form(
-                rf"(?:<\|channel\|>(?:commentary|analysis) )?to={_NAME}{_HARMONY_NOTE}{_S}<\|message\|>",
+                rf"(?:<\|channel\|>(?:commentary|analysis) )?to={_NOT_A_TOOL}{_NAME}{_HARMONY_NOTE}{_S}<\|message\|>",
                 Body.ARGUMENTS,
             ),
         ),
+        results=(r"<\|start\|>functions\.",),
     ),
     Family(
         "invoke_xml",
@@ -167,29 +245,35 @@ FAMILIES = (
             ),
         ),
         weak_markers=("<invoke name=",),
+        results=("<function_results?>", "<results?>"),
     ),
+    Family("laguna", (), _pairs("user"), (), weak_markers=("<user>",), brackets=_brackets("user")),
     Family(
-        "gemma",
-        ("<|tool_call>", "<start_function_call>"),
-        (
-            *("<|tool_call>", "<tool_call|>", "<|tool_response>", "<turn|>"),
-            *("<start_function_call>", "<end_function_call>", "<start_function_response>"),
-        ),
-        (_form(rf"call:{_NAME}(?=\{{)", Body.ARGUMENTS),),
+        "cohere",
+        ("<|START_ACTION|>",),
+        ("<|START_ACTION|>", "<|END_ACTION|>", "<|END_OF_TURN_TOKEN|>"),
+        (),
+        results=(r"(?:<\|START_OF_TURN_TOKEN\|><\|SYSTEM_TOKEN\|>)?<\|START_TOOL_RESULT\|>",),
     ),
+    Family("phi", ("functools[",), ("<|/tool_call|>",), (_form(rf"functools(?=\[{_S}\{{)", Body.CALLS),)),
     Family("lfm", ("<|tool_call_start|>",), ("<|tool_call_start|>",), (PYTHON_CALLS,)),
     Family(
         "hermes",
         ("<tool_call>", "<tool_calls>", "<|tool_call|>", "<TOOLCALL>", "<longcat_tool_call>"),
         (*_pairs("tool_call", "tool_calls", "TOOLCALL", "longcat_tool_call"), "<|tool_call|>", "<|im_end|>"),
         (JSON_CALLS,),
+        brackets=_brackets("tool_call", "TOOLCALL", "longcat_tool_call"),
+        results=(
+            r"(?:<\|im_start\|>)?(?:(?:user|tool)\s{1,4})?<(?:tool_response|tool_result|TOOL_RESPONSE)>",
+            "Observation:",
+        ),
     ),
 )
 
 MARKERS = {marker: family.name for family in FAMILIES for marker in (*family.markers, *family.weak_markers)}
-WEAK_MARKERS = tuple(marker for family in FAMILIES for marker in family.weak_markers)
+WEAK_MARKERS = tuple(marker for family in FAMILIES for marker in (*family.weak_markers, *family.first_markers))
 WRAPPERS = tuple(sorted({wrapper for family in FAMILIES for wrapper in family.wrappers}, key=len, reverse=True))
-# Gemma's `call:name{` is also a name before a brace, so it is tried before Mistral's.
-FORMS = tuple(
-    (family.name, form) for family in sorted(FAMILIES, key=lambda one: one.name != "gemma") for form in family.forms
-)
+FIRST_MARKERS = {marker: family.name for family in FAMILIES for marker in family.first_markers}
+FORMS = tuple((family.name, form) for family in FAMILIES for form in family.forms)
+BRACKETS = tuple(pair for family in FAMILIES for pair in family.brackets)
+RESULTS = tuple(result for family in FAMILIES for result in family.results)

@@ -11,27 +11,33 @@ from proxy.core.calls import names
 from proxy.core.calls.syntax import CutOff, Unreadable
 from proxy.core.text_calls.bodies import ARGUMENT_KEYS, CALL_KEYS, NAME_KEYS, read_body
 from proxy.core.text_calls.families import (
+    BRACKETS,
+    FIRST_MARKERS,
     FORMS,
     JSON_CALLS,
     MARKERS,
-    MAX_HEAD,
     PYTHON_CALLS,
+    RESULTS,
     WEAK_MARKERS,
     WRAPPERS,
-    Form,
 )
+from proxy.core.text_calls.forms import MAX_HEAD, Form
 from proxy.core.value import Value
 from proxy.core.values import StopReason, TextCalls, ToolCall, ToolSet
 
 MAX_CALLS = 1024
 CUT_OFF = str(CutOff())
 THINK_END = "</think>"
+RESTARTED = "the call starts again before it is closed"
+WROTE_RESULT = "the text goes on to make up the call's result; stop after the call, and the tool will answer"
 
 _WRAPPER = "|".join(map(re.escape, WRAPPERS))
 _BETWEEN = re.compile(rf"(?:\s+|[;,}}]|{_WRAPPER})*")
 _CLOSES = re.compile(rf"(?:{_WRAPPER}|</invoke>|</[｜|]+DSML[｜|]+\w+>|[}}\])])\Z")
 _WRAPPERS = re.compile(_WRAPPER)
-_MARKER = re.compile("|".join(map(re.escape, sorted(MARKERS, key=len, reverse=True))))
+_FAMILY_OF = MARKERS | FIRST_MARKERS
+_MARKER = re.compile("|".join(map(re.escape, sorted(_FAMILY_OF, key=len, reverse=True))))
+_RESULT = re.compile(rf"(?:{'|'.join(RESULTS)})\s*+")
 _FENCE = re.compile(r"```(?:json|tool_code|tool_call)?[ \t]*\r?\n\s*|```(?:json)?[ \t]*(?=[{\[])", re.IGNORECASE)
 _FIRST_KEY = re.compile(r"(?:\[\s*)?\{\s*[\"']?(\w*)")
 _FIRST_CALLEE = re.compile(r"(?:\[\s*)?([\w.-]*)")
@@ -48,10 +54,19 @@ def marked(text: str, start: int, toolset: ToolSet, stop: StopReason | None, alo
     """Judge the text from a marker on. `alone` says that nothing comes before the marker on its line."""
     marker = _MARKER.match(text, start)
     assert marker
-    family, at = MARKERS[marker[0]], start
+    family, at, weak = _FAMILY_OF[marker[0]], start, marker[0] in WEAK_MARKERS
     calls: list[ToolCall] = []
+    restarted = False
     while len(calls) <= MAX_CALLS:
-        at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+        ended, at = at, _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+        if calls and (result := _RESULT.match(text, at)):
+            if stop is None:
+                return None
+            if result.end() == len(text):  # the token at which the server should have stopped
+                at = len(text)
+            elif names.resolve(calls[-1].name, toolset.tools) and text.find(THINK_END, at) < 0:
+                return TextCalls(text[start:], family, (), WROTE_RESULT)
+            break
         found = next(((own, form, head) for own, form in FORMS if (head := form.head.match(text, at))), None)
         if not found:
             if (
@@ -65,20 +80,26 @@ def marked(text: str, start: int, toolset: ToolSet, stop: StopReason | None, alo
         own, form, head = found
         if not calls:
             family = own if "name" in head.groupdict() else family
-            if marker[0] in WEAK_MARKERS and not names.resolve(head.groupdict().get("name", ""), toolset.tools):
-                return Prose(marker.end())
+            if weak and not _names_a_tool(head, toolset):
+                return None if stop is None and len(text) - at < MAX_HEAD else Prose(marker.end())
         try:
             more, at = read_body(form, head, toolset)
         except Unreadable as fault:
             return _faulty(text, start, family, fault, stop, bool(calls))
+        restarted |= bool(calls) and calls[-1].name == more[0].name and _reopens(text, ended, head.end())
         calls += more
     rest = text[at : at + MAX_HEAD]
     if stop is None:
         return None if len(rest) < MAX_HEAD else Prose(max(at, marker.end()), bool(calls))
     if calls and rest.rstrip() in ("", THINK_END) and len(rest) < MAX_HEAD:
+        if restarted:
+            return TextCalls(text[start:], family, (), RESTARTED)
         closed = stop is StopReason.COMPLETE or _ends_in_closer(text)
         return TextCalls(text[start:], family, tuple(calls), None if closed else CUT_OFF)
-    if len(rest) < MAX_HEAD and _is_unfinished_head(rest, stop, alone and marker[0] not in WEAK_MARKERS):
+    # Where the marker is a word or a tag that ordinary text has too, it alone is no sign of a call.
+    ordinary = not calls and (marker[0] in FIRST_MARKERS or (weak and marker[0] in WRAPPERS))
+    alone = alone and not weak and not marker[0][0].isalpha()
+    if len(rest) < MAX_HEAD and not ordinary and _is_unfinished_head(rest, stop, alone):
         return TextCalls(text[start:], family, (), CUT_OFF)
     return Prose(max(at, marker.end()), bool(calls))
 
@@ -112,6 +133,22 @@ def unmarked(text: str, start: int, toolset: ToolSet, stop: StopReason | None) -
     if not calls or len(text) - at >= MAX_HEAD or text[at:].rstrip() not in (("```", "") if fence else ("",)):
         return Prose(start)
     return TextCalls(text[start:], family, tuple(calls), None if stop is StopReason.COMPLETE else CUT_OFF)
+
+
+def _names_a_tool(head: re.Match[str], toolset: ToolSet) -> bool:
+    """Whether a declared tool is named in the head, or at the start of the JSON that follows it."""
+    if "name" in head.groupdict():
+        return bool(names.resolve(head["name"], toolset.tools))
+    return _began_a_call(head.string[head.end() : head.end() + MAX_HEAD], JSON_CALLS, toolset)
+
+
+def _reopens(text: str, start: int, end: int) -> bool:
+    """Whether a call opens between these two points though the one before, which ends at `start`, is not closed."""
+    opened = [(at, closer) for opener, closer in BRACKETS if (at := text.find(opener, start, end)) >= 0]
+    if not opened:
+        return False
+    _, outermost = min(opened)
+    return text.find(outermost, max(start - len(outermost), 0), end) < 0
 
 
 def _faulty(
@@ -169,6 +206,6 @@ def _is_broken_call(text: str, fault: Unreadable, stop: StopReason) -> bool:
 
 def _is_unfinished_head(rest: str, stop: StopReason, alone: bool) -> bool:
     """Whether what is left after a marker is the start of a call that never came, rather than words."""
-    if rest.startswith(THINK_END) or len(rest.split()) > (3 if rest.startswith("<") else 1):
+    if rest.startswith(THINK_END) or "<|message|>" in rest or len(rest.split()) > (3 if rest.startswith("<") else 1):
         return False
     return stop is StopReason.CUT or (alone and not rest.rstrip().endswith((".", "!", "?")))

@@ -13,18 +13,31 @@ import re
 import sys
 from enum import Enum
 
-from proxy.core.text_calls.families import MARKERS, MAX_HEAD
+from proxy.core.text_calls.families import FIRST_MARKERS, MARKERS
+from proxy.core.text_calls.forms import MAX_HEAD
 from proxy.core.text_calls.recognise import THINK_END, Prose, marked, unmarked
 from proxy.core.values import StopReason, TextCalls, ToolSet
 
 MAX_FALSE_STARTS = 1000  # markers that proved to be prose; after that many the whole reply is
 MAX_REJUDGED = 32_000  # held text over this length waits for the end of the reply
 _WORDS = (*MARKERS, THINK_END)
-_SIGN = re.compile("|".join(("`+", "~~~+", "\n", *map(re.escape, sorted(_WORDS, key=len, reverse=True)))))
-SIGN_STARTS = "<[`~\n"
+SIGN_STARTS = "<[]`~\n"
+# A marker may also be a plain word before one of SIGN_STARTS. It counts where no letter or digit comes before it.
+_PLAIN_WORDS = tuple(word[:-1] for word in _WORDS if word[0] not in SIGN_STARTS)
+_WORD_BEGINNINGS = tuple(word[: length + 1] for word in _PLAIN_WORDS for length in range(len(word)))
+NO_WORD_BEGUN = "".join(rf"(?<!\b{re.escape(begun)})" for begun in _WORD_BEGINNINGS)
+
+
+def _pattern(word: str) -> str:
+    """The look back comes after the first letter, so that a search can skip to where a sign may start."""
+    return re.escape(word) if word[0] in SIGN_STARTS else rf"{word[0]}(?<!\w.){re.escape(word[1:])}"
+
+
+_SIGN = re.compile("|".join(("``*", "~~~+", "\n", *map(_pattern, sorted(_WORDS, key=len, reverse=True)))), re.ASCII)
 _SPECIAL = re.compile(f"[{re.escape(SIGN_STARTS)}]")
-_BEGINNINGS = frozenset(word[:length] for word in _WORDS for length in range(1, len(word)))
-_TAIL = re.compile(r"[<\[][^<\[]*\Z")
+# A whole word waits too if its last character could start another, which would otherwise be held without it.
+_BEGINNINGS = frozenset(word[:length] for word in _WORDS for length in range(1, len(word) + (word[-1] in SIGN_STARTS)))
+_TAIL_START = re.compile("|".join(sorted({_pattern(word[0]) for word in _WORDS})), re.ASCII)
 _LONGEST = max(map(len, _WORDS))
 _SPACE = re.compile(r"\s*")
 _LINE_KEPT = 12
@@ -55,7 +68,7 @@ class TextCallScanner:
 
     @property
     def idle(self) -> bool:
-        """Whether text with none of SIGN_STARTS in it would pass and leave the scanner as it is."""
+        """Whether text would pass and change nothing, if it has none of SIGN_STARTS and ends with NO_WORD_BEGUN."""
         return self._phase is Phase.OFF or (
             self._phase is Phase.PROSE and not self._held and len(self._line) >= _LINE_KEPT
         )
@@ -64,7 +77,7 @@ class TextCallScanner:
         """The text that may go out now."""
         if self._phase is Phase.OFF:
             return text
-        if self._phase is Phase.PROSE and not self._held and not _SPECIAL.search(text):
+        if self._phase is Phase.PROSE and not (self._held or _SPECIAL.search(text) or text.endswith(_WORD_BEGINNINGS)):
             self._note_line(text)
             return text
         self._held.append(text)
@@ -110,7 +123,12 @@ class TextCallScanner:
         start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
         if start == len(text):
             return None if stop is None else Prose(at)
-        found = unmarked(text, start, self._toolset, stop)
+        if text.startswith(tuple(FIRST_MARKERS), start):
+            found = marked(text, start, self._toolset, stop, alone=True)
+        elif stop is None and any(marker.startswith(text[start : start + len(marker)]) for marker in FIRST_MARKERS):
+            return None
+        else:
+            found = unmarked(text, start, self._toolset, stop)
         return Prose(at) if isinstance(found, Prose) else found
 
     def _resume(self, text: str, at: int, prose: Prose) -> int:
@@ -125,8 +143,9 @@ class TextCallScanner:
         end = len(text)
         if not final and text[-1] in "`~":
             end = max(len(text.rstrip(text[-1])), at)
-        elif not final and (tail := _TAIL.search(text, max(at, end - _LONGEST))) and tail[0] in _BEGINNINGS:
-            end = tail.start()
+        elif not final:
+            tails = (tail.start() for tail in _TAIL_START.finditer(text, max(at, end - _LONGEST)))
+            end = next((start for start in tails if text[start:] in _BEGINNINGS), end)
         for sign in _SIGN.finditer(text, at, end):
             word = sign[0]
             self._note_line(text[at : sign.start()])

@@ -42,6 +42,46 @@ def as_json(n, a):
     return J({"name": n, "arguments": a})
 
 
+def elements(value):
+    if not isinstance(value, dict | list):
+        return plain(value)
+    inner = value.items() if isinstance(value, dict) else (("item", one) for one in value)
+    return "".join(f"{M3}<{key}>{elements(one)}{M3}</{key}>" for key, one in inner)
+
+
+def typed_throughout(value):
+    """Nested elements hold only text, so the schema must give the type of every leaf."""
+    if isinstance(value, dict):
+        return {"type": "object", "properties": {key: typed_throughout(one) for key, one in value.items()}}
+    if isinstance(value, list):
+        return {"type": "array"} | ({"prefixItems": [typed_throughout(one) for one in value]} if value else {})
+    return schema_for(value)
+
+
+def kimi_k3(n, a):
+    opener = '<|open|>argument key="{}" type="{}"<|sep|>'
+    inner = "".join(
+        opener.format(key, "string" if isinstance(one, str) else "object") + plain(one) + "<|close|>argument<|sep|>"
+        for key, one in a.items()
+    )
+    return f'<|open|>call tool="{n}" index="1"<|sep|>{inner}<|close|>call<|sep|>'
+
+
+def invoke(prefix, n, a):
+    inner = tags(a, f'<{prefix}parameter name="{{k}}">{{v}}</{prefix}parameter>\n')
+    return f'<{prefix}invoke name="{n}">\n{inner}</{prefix}invoke>'
+
+
+def glimmer(n, a):
+    return f" to={n}<|message|><atem:function_calls>\n{invoke('atem:', n, a)}\n</atem:function_calls>"
+
+
+def hunyuan(n, a, end=""):
+    pairs = tags(a, f"<arg_key{end}>{{k}}</arg_key{end}>\n<arg_value{end}>{{v}}</arg_value{end}>\n")
+    return f"<tool_call{end}>{n}<tool_sep{end}>\n{pairs}</tool_call{end}>"
+
+
+M3 = "]<]minimax[>["
 DSML = '<｜DSML｜parameter name="{k}" string="{s}">{v}</｜DSML｜parameter>\n'
 QWEN = "<parameter={k}>\n{v}\n</parameter>\n"
 # What comes before, one call, what stands between two, and what comes after.
@@ -99,6 +139,50 @@ FORMS = {
     ),
     "gemma": ("", lambda n, a: f"<|tool_call>call:{n}{gemma(a)}<tool_call|>", "", ""),
     "lfm": ("<|tool_call_start|>[", python, ", ", "]<|tool_call_end|>"),
+    "dsml v4.1": (
+        "<｜DSML｜ calls>\n",
+        lambda n, a: f'<｜DSML｜ invoke name="{n}">\n{tags(a, DSML.replace("｜p", "｜ p"))}</｜DSML｜ invoke>',
+        "\n",
+        "\n</｜DSML｜ calls>",
+    ),
+    "kimi_k3": ("<|open|>tools<|sep|>", kimi_k3, "", "<|close|>tools<|sep|><|close|>message<|sep|>"),
+    "minimax_m3": (
+        f"{M3}<tool_call>\n",
+        lambda n, a: f'{M3}<invoke name="{n}">{elements(a)}{M3}</invoke>',
+        "\n",
+        f"\n{M3}</tool_call>",
+    ),
+    "hunyuan": ("<tool_calls>\n", hunyuan, "\n", "\n</tool_calls>"),
+    "hunyuan with a suffix": (
+        "<tool_calls:opensource>",
+        lambda n, a: hunyuan(n, a, ":opensource"),
+        "",
+        "</tool_calls:opensource>",
+    ),
+    "step3": (
+        "<｜tool_calls_begin｜>\n",
+        lambda n, a: f"<｜tool_call_begin｜>function<｜tool_sep｜>{invoke('steptml:', n, a)}<｜tool_call_end｜>",
+        "\n",
+        "\n<｜tool_calls_end｜>",
+    ),
+    "cohere": (
+        "<|START_ACTION|>[",
+        lambda n, a: J({"tool_call_id": "0", "tool_name": n, "parameters": a}),
+        ",\n",
+        "]<|END_ACTION|><|END_OF_TURN_TOKEN|>",
+    ),
+    "phi": ("functools[", as_json, ", ", "]"),
+    "phi in tokens": ("<|tool_call|>[", as_json, ", ", "]<|/tool_call|>"),
+    "mistral with a closer": ("[TOOL_CALLS] [", as_json, ", ", "][/TOOL_CALLS]"),
+    "laguna": ("", lambda n, a: f"<user>{n}\n{J(a)}</user>", "\n", ""),
+    "glimmer": ("<|start|>assistant", glimmer, "<|eom|><|start|>assistant", "<|eot|>"),
+    "bare glimmer": ("", glimmer, "<|eom|><|start|>assistant", "<|eot|>"),
+    "gemma with parentheses": (
+        "",
+        lambda n, a: f"<|tool_call>call:{n}({', '.join(f'{key}={gemma(one)}' for key, one in a.items())})<tool_call|>",
+        "",
+        "",
+    ),
 }
 
 
@@ -117,7 +201,8 @@ def through(text, toolset, sizes):
 def rendered(form, batch):
     calls = [(f"tool_{n}", one) for n, one in enumerate(batch)]
     before, one, between, after = FORMS[form]
-    toolset = ToolSet({name: Schema(schema_for(value)) for name, value in calls})
+    schema = typed_throughout if form == "minimax_m3" else schema_for
+    toolset = ToolSet({name: Schema(schema(value)) for name, value in calls})
     return before + between.join(one(*call) for call in calls) + after, calls, toolset
 
 
@@ -178,6 +263,7 @@ WORDS = [
     "{",
     "}",
 ]
+WORDS += ["functools", "functools[0]", "fun", "]", "]<", "to=", "<user>Ann</user>"]
 WORDS += ["`<tool_call>`", "[TOOL", "<tool", "~", "- item", "# Title", "tool_0(x)", '"name":', "> quote", "好", "<|"]
 
 
@@ -188,6 +274,8 @@ def test_prose_and_markdown_come_out_unchanged(words, sizes):
     assert through(text, ToolSet({"tool_0": Schema({})}), sizes) == (text, None)
 
 
-@pytest.mark.parametrize("text", ["Hello", "```python\nimport os", "See [the", '{"price": 1', "Use <b>", "`x` and"])
+@pytest.mark.parametrize(
+    "text", ["Hello", "Think of", "A function", "```python\nimport os", "See [the", '{"price": 1', "Use <b>", "`x` and"]
+)
 def test_ordinary_text_is_live(text):
     assert TextCallScanner(ToolSet({"tool_0": Schema({})})).feed(text) == text

@@ -9,8 +9,8 @@ import re
 from typing import Any
 
 from proxy.core.calls.assembly import Assembly
-from proxy.core.text_calls.scanner import SIGN_STARTS, TextCallScanner
-from proxy.core.values import StopReason, ToolSet
+from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS, TextCallScanner
+from proxy.core.values import ModelReply, StopReason, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
@@ -24,7 +24,8 @@ MAX_CHOICES = 128
 _NOTES = ("logprobs", "content_filter_results")  # of a choice, which go out even with no text
 _TEXT_FIELD = re.compile(rb'"(content|reasoning_content|reasoning)": ?"')
 _PLAIN = re.compile(
-    rb'([^"\\%s]+)"(?:[}\]]|, ?"\w+": ?null|, ?"obfuscation": ?"\w*")+\n\n' % re.escape(SIGN_STARTS).encode()
+    rb'([^"\\%s]+)%s"(?:[}\]]|, ?"\w+": ?null|, ?"obfuscation": ?"\w*")+\n\n'
+    % (re.escape(SIGN_STARTS).encode(), NO_WORD_BEGUN.encode())
 ).fullmatch
 _CALL_FIELDS = ("index", "id", "type", "function", "custom")
 
