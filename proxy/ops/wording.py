@@ -6,6 +6,7 @@ _FAULTS = {
     "cut_off": "the call was cut off",
     "syntax": "the call had no single reading",
     "schema": "the arguments did not fit the schema",
+    "markup": "a value held the markup of a call",
     "unknown_tool": "the call named no declared tool",
     "masked_tool": "the call was to a masked tool",
     "not_allowed": "tool_choice did not allow the call",
@@ -23,6 +24,8 @@ _WORDS = {
     "repair": {
         "syntax": "mended the JSON of a call",
         "types": "gave values the types that the schema asks for",
+        "key_name": "corrected the spelling of an argument's name",
+        "markup": "read arguments that came as markup",
         "wrapper": "took the arguments out of a wrapper",
         "name": "corrected the spelling of a tool's name",
         "namespace": "gave a call its tool's namespace",
@@ -60,6 +63,7 @@ _WORDS = {
     "truncate": {
         "result": "shortened a large result",
         "error": "cut an error down to its cause",
+        "loop": "told the model that it keeps repeating a call",
         "note": "added advice to an error",
     },
     "heal": {"": "mended a history that providers refuse"},
@@ -70,7 +74,7 @@ _WORDS = {
     },
     "breaker": {"opened": "opened the breaker", "closed": "closed the breaker"},
     "relay": {
-        "unusable_schema": "could not use the tool's schema, so a call was not validated",
+        "unusable_schema": "could not use all of the tool's schema, so a call was not fully validated",
         "websocket": "a WebSocket is only relayed, so nothing in it is protected",
         "plain_text_history": "an agent's history is plain text, so its calls are repaired but no result is seen",
         "rewritten_ids": "an agent rewrites call ids, so replays are known only by their place",

@@ -12,7 +12,7 @@ def coerced(value: Any, shape: Shape, depth: int = 0) -> Any:
     types = shape.types
     if (types is ANY and not shape.has_members) or depth > MAX_DEPTH:
         return value
-    if isinstance(value, str) and "string" not in types:
+    if isinstance(value, str) and not shape.takes_text(value):
         value = _decoded(value, types)
     elif type(value) is int and "string" in types and "integer" not in types:
         return str(value)
@@ -26,6 +26,11 @@ def coerced(value: Any, shape: Shape, depth: int = 0) -> Any:
         for key, inner in value.items()
         if inner is not None or key in shape.required or key not in shape.declared or "null" in shape.member(key).types
     }
+
+
+def from_tag(text: str, shape: Shape) -> Any:
+    """A tag can't tell a list or an object from its text, so where both may stand it is taken for the former."""
+    return text if shape.types is ANY else _decoded(text, shape.types & {"array", "object"})
 
 
 def _decoded(text: str, types: frozenset[str]) -> Any:

@@ -31,11 +31,11 @@ def resolve(name: str, declared: Collection[str]) -> str | None:
     for spelling in spellings:
         if spelling in declared:
             return spelling
-    wanted = set(map(_plain, spellings)) - {""}
-    matches = [tool for tool in declared if len(tool) <= MAX_NAME and _plain(tool) in wanted]
+    wanted = set(map(plain, spellings)) - {""}
+    matches = [tool for tool in declared if len(tool) <= MAX_NAME and plain(tool) in wanted]
     return matches[0] if len(matches) == 1 else None
 
 
 @lru_cache(maxsize=4096)
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return _SEPARATORS.sub("", name).lower()

@@ -1,4 +1,4 @@
-"""A tool's JSON Schema, read as its client will read it. One that can't be used accepts everything.
+"""A tool's JSON Schema, read as its client will read it. A part that can't be used accepts everything.
 
 Clients differ, so a value that the schema refuses as written is tried in their other readings: a required field
 that has a default may be missing, and a pattern's classes may be ASCII or take any script.
@@ -13,14 +13,13 @@ from typing import Any
 import jsonschema_rs
 
 from proxy.core.calls import patterns
-from proxy.core.calls.shape import UNIONS, Node, Shape, in_place, joined_with, listed, takes_null
+from proxy.core.calls.odd_keywords import without_odd_keywords
+from proxy.core.calls.shape import IN_PLACE, MAPS, NESTED, UNIONS, Node, Shape, in_place, joined_with, listed, takes_null
 from proxy.core.calls.syntax import MAX_DEPTH
 
 MAX_BRANCHES = 5_000
 MAX_ERROR_WORK = 50_000
-_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_IN_PLACE = (*UNIONS, "allOf", "not", "if", "then", "else")
-_NESTED = (*_IN_PLACE, "items", "prefixItems", "additionalProperties", "contains", "propertyNames")
+MAX_ODD_NODES = 2_000
 
 
 class Schema:
@@ -29,11 +28,13 @@ class Schema:
 
     @property
     def usable(self) -> bool:
-        return self._validator is not None
+        """Whether all of it is, as written."""
+        return self._validator is not None and self._in_use[0] is self.root
 
     @cached_property
     def shape(self) -> Shape:
-        return Shape(self.root, [self.root])
+        root = self._in_use[0]
+        return Shape(root, [root])
 
     def accepts(self, value: Any) -> bool:
         try:
@@ -58,22 +59,34 @@ class Schema:
 
     @cached_property
     def _validator(self) -> Any:
+        return self._in_use[1]
+
+    @cached_property
+    def _in_use(self) -> tuple[Node, Any]:
+        """The schema, less its odd keywords if it has any, and its validator."""
         try:
             weights: dict[int, int] = {}
             if any(self._weight(node, weights) > MAX_BRANCHES for node in self._nodes):
-                return None
-            return _compiled(_mapped(self.root, _with_null))
+                return self.root, None
+            validator = _compiled(_mapped(self.root, _with_null))
+            if validator is not None or len(self._nodes) > MAX_ODD_NODES:
+                return self.root, validator
+            draft = {key: self.root[key] for key in self.root.keys() & {"$schema"}}
+            draft = draft if _compiled(draft) else {}
+            mend = partial(without_odd_keywords, self.root, lambda node: _compiled(draft | node) is not None)
+            rest = _mapped(self.root, mend)
+            return rest, _compiled(_mapped(rest, _with_null))
         except RecursionError:
-            return None
+            return self.root, None
 
     @cached_property
     def _readings(self) -> list[tuple[Node, Any]]:
         """The schema as written, and then each other reading that differs, with their validators."""
-        found = [(self.root, self._validator)]
+        root, found = self._in_use[0], [self._in_use]
         if self._validator is None:
             return found
         with suppress(RecursionError):
-            relaxed = _mapped(self.root, partial(_with_defaults_optional, self.root))
+            relaxed = _mapped(root, partial(_with_defaults_optional, root))
             for reading in (patterns.in_ascii, patterns.in_any_script):
                 schema = _mapped(relaxed, partial(_with_patterns, reading))
                 if schema != found[-1][0] and (validator := _compiled(_mapped(schema, _with_null))):
@@ -85,9 +98,9 @@ class Schema:
         found = [self.root]
         for node in found:
             for key, inner in node.items():
-                if key in _MAPS and isinstance(inner, dict):
+                if key in MAPS and isinstance(inner, dict):
                     found += [one for one in inner.values() if isinstance(one, dict)]
-                elif key in _NESTED:
+                elif key in NESTED:
                     found += [one for one in listed(inner) if isinstance(one, dict)]
         return found
 
@@ -102,7 +115,7 @@ class Schema:
         if not isinstance(node, dict):
             return 0
         if id(node) not in known:
-            known[id(node)] = 1 + sum(self._weight(inner, known) for inner in in_place(self.root, node, _IN_PLACE))
+            known[id(node)] = 1 + sum(self._weight(inner, known) for inner in in_place(self.root, node, IN_PLACE))
         return known[id(node)]
 
 
@@ -120,9 +133,9 @@ def _mapped(node: Any, change: Callable[[Node], Node]) -> Any:
         return node
     copy = dict(node)
     for key, inner in node.items():
-        if key in _MAPS and isinstance(inner, dict):
+        if key in MAPS and isinstance(inner, dict):
             copy[key] = {name: _mapped(one, change) for name, one in inner.items()}
-        elif key in _NESTED:
+        elif key in NESTED:
             copy[key] = _mapped(inner, change)
     return change(copy)
 
@@ -130,7 +143,7 @@ def _mapped(node: Any, change: Callable[[Node], Node]) -> Any:
 def _with_null(node: Node) -> Node:
     if not takes_null(node):
         return node
-    if node.keys() & {"$ref", "const", *_IN_PLACE}:
+    if node.keys() & {"$ref", "const", *IN_PLACE}:
         return {"if": {"type": "null"}, "else": node}
     if "type" in node and "null" not in listed(node["type"]):
         node["type"] = [*listed(node["type"]), "null"]

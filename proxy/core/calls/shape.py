@@ -1,11 +1,19 @@
 """What a schema lets a value at one place be, through all its references and alternatives."""
 
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+from proxy.core.calls.names import plain
+
 Node = dict[str, Any]
 UNIONS = ("anyOf", "oneOf")
+MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+IN_PLACE = (*UNIONS, "allOf", "not", "if", "then", "else")
+NESTED = (*IN_PLACE, "items", "prefixItems", "additionalProperties", "contains", "propertyNames")
+_FOR_EXTRA_KEYS = ("additionalProperties", "patternProperties", "unevaluatedProperties")
+_FOR_MEMBERS = ("properties", "items", "prefixItems", "additionalProperties")
 _TYPES = {str: "string", bool: "boolean", int: "integer", Decimal: "number", list: "array", dict: "object"}
 ANY = frozenset((*_TYPES.values(), "null"))
 
@@ -20,7 +28,33 @@ class Shape:
         self.types = _types(branches)
         self.declared = frozenset(key for properties in self._maps for key in properties)
         self.required = frozenset(str(key) for node in branches for key in listed(node.get("required", [])))
-        self.has_members = any("properties" in node or "items" in node for node in branches)
+        self.has_members = any(key in node for node in branches for key in _FOR_MEMBERS)
+
+    @cached_property
+    def is_map(self) -> bool:
+        """Whether the schema gives undeclared keys a meaning, or one of its alternatives takes any object."""
+        alternatives = [one for node in self._branches for key in UNIONS for one in listed(node.get(key, []))]
+        return any(node.get(key, False) is not False for node in self._branches for key in _FOR_EXTRA_KEYS) or any(
+            isinstance(one, dict) and one.get("type") == "object" and not one.keys() & {"properties", "required"}
+            for one in alternatives
+        )
+
+    @cached_property
+    def spellings(self) -> dict[str, list[str]]:
+        """The declared keys, by what is left of them without case and separators."""
+        found: dict[str, list[str]] = {}
+        for key in filter(plain, self.declared):
+            found.setdefault(plain(key), []).append(key)
+        return found
+
+    def takes_text(self, text: str) -> bool:
+        """False also where only certain words may stand, and this is none of them."""
+        return "string" in self.types and any(
+            text in listed(node.get("enum", node.get("const", text)))
+            for node in self._branches
+            if node.keys() & {"type", "enum", "const"} or not node.keys() & {"$ref", "allOf", *UNIONS}
+            if "string" in _types([node])
+        )
 
     def member(self, key: str) -> "Shape":
         name = key if key in self.declared else None

@@ -1,0 +1,54 @@
+"""A schema that doesn't compile, without the keywords that are to blame. Losing one never makes it refuse more."""
+
+from collections.abc import Callable
+from typing import Any
+
+from proxy.core.calls.shape import MAPS, NESTED, Node, in_place, listed
+
+_TYPE_NAMES = {
+    **{name: name for name in ("string", "number", "integer", "boolean", "array", "object", "null")},
+    **{"str": "string", "float": "number", "double": "number", "int": "integer", "long": "integer"},
+    **{"bool": "boolean", "list": "array", "tuple": "array", "dict": "object", "none": "null"},
+}
+# These refuse a value because another schema accepts it, and that one may now accept more.
+_CONTRARY = ("not", "if", "maxContains", "unevaluatedProperties", "unevaluatedItems")
+_LEANS_ON = {"additionalProperties": ("properties", "patternProperties"), "items": ("prefixItems",)}
+_NEVER_ODD = ("description", "title", "default")
+
+
+def without_odd_keywords(root: Node, compiles: Callable[[Node], bool], node: Node) -> Node:
+    """One node of `root`, whose inner schemas have been through this already."""
+    kept = {}
+    for key, inner in node.items():
+        if key == "type":
+            names = [_TYPE_NAMES.get(str(name).lower() if name else "null") for name in listed(inner)]
+            if inner and all(names):
+                kept[key] = list(dict.fromkeys(names))
+        elif key == "$ref":
+            if _leads_somewhere(root, inner):
+                kept[key] = inner
+        elif key in _NEVER_ODD:
+            kept[key] = inner if key == "default" else str(inner)
+        elif key not in _CONTRARY:
+            if key in MAPS and isinstance(inner, dict):
+                inner = {name: one if isinstance(one, dict | bool) else {} for name, one in inner.items()}
+            if compiles({key: _hollow(key, inner)}):
+                kept[key] = inner
+    if "oneOf" in kept:
+        kept.setdefault("anyOf", kept.pop("oneOf"))
+    lost = node.keys() - kept.keys()
+    return {key: inner for key, inner in kept.items() if lost.isdisjoint(_LEANS_ON.get(key, ()))}
+
+
+def _leads_somewhere(root: Node, reference: Any) -> bool:
+    local = isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))
+    return local and isinstance(in_place(root, {"$ref": reference}, ())[0], dict | bool)
+
+
+def _hollow(key: str, inner: Any) -> Any:
+    """With its schemas emptied, so that each keyword is compiled only once."""
+    if key in MAPS and isinstance(inner, dict):
+        return {name: {} for name in inner}
+    if key in NESTED and isinstance(inner, list):
+        return [{} if isinstance(one, dict) else one for one in inner]
+    return {} if key in NESTED and isinstance(inner, dict) else inner

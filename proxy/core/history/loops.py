@@ -1,0 +1,61 @@
+"""The note on a loop: a call that the model keeps making, turn after turn, with the same result.
+
+Nothing is blocked, since the model may be polling. Whether a result gains the note depends only on what came before
+it, so a longer history starts with the same text.
+"""
+
+from collections import Counter
+
+import orjson
+
+from proxy.core.policy.settings import Policy
+from proxy.core.values import Action, Entry, ToolCall, ToolResult, Turn
+
+NOTED_FROM = 4
+NOTE = (
+    "\n\n[You have made this same call at least four times in a row, with the same result each time. "
+    "Unless you are waiting for it to change, use this result or try something else.]"
+)
+
+
+def looping(history: list[Entry], policy: Policy) -> dict[int, str]:
+    """Where the results stand that are due the note, each with its tool."""
+    starts = [entry.text[:48] for entry in history if type(entry) is ToolResult]
+    if len(starts) - len(set(starts)) < NOTED_FROM - 1:
+        return {}
+    recurring = {start for start, times in Counter(starts).items() if start and times >= NOTED_FROM}
+    found: dict[int, str] = {}
+    calls: dict[str, ToolCall] = {}
+    before: dict[tuple[str, bytes | str, str], int] = {}
+    now = before.copy()
+    for at, entry in enumerate(history if recurring else ()):
+        if isinstance(entry, Turn):
+            calls, before, now = {call.id: call for call in entry.calls}, now, {}
+        elif isinstance(entry, ToolResult) and entry.text[:48] in recurring and (call := calls.get(entry.call_id)):
+            if entry.for_program or entry.source is None:
+                continue
+            run = call.name, _meaning(call, policy), entry.text
+            now[run] = now.get(run, before.get(run, 0)) + 1
+            if now[run] >= NOTED_FROM and not entry.text.endswith(NOTE):
+                found[at] = call.name
+    return found
+
+
+def with_notes(history: list[Entry], due: dict[int, str]) -> tuple[list[Entry], list[Action]]:
+    """The history, and what was done to its fresh results."""
+    last_turn = max(at for at, entry in enumerate(history) if isinstance(entry, Turn))
+    noted = [
+        entry.replace(text=entry.text + NOTE, edited=True) if at in due else entry for at, entry in enumerate(history)
+    ]
+    return noted, [Action("truncate", "loop", tool) for at, tool in due.items() if at > last_turn]
+
+
+def _meaning(call: ToolCall, policy: Policy) -> bytes | str:
+    """The arguments, whatever their spacing, their order and their idempotency key."""
+    try:
+        value = orjson.loads(call.arguments)
+        if isinstance(value, dict):
+            value.pop(policy.rules(call.name).idempotency_arg, None)
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return call.arguments
