@@ -8,7 +8,9 @@ from proxy.core import exact_json
 from proxy.core.calls import envelope, names
 from proxy.core.calls.arguments import guessed, read_arguments, unwrapped
 from proxy.core.calls.coerce import coerced
+from proxy.core.calls.markup import arguments_in_markup, markup_fault, may_hold_markup
 from proxy.core.calls.schema import Schema
+from proxy.core.calls.spelling import respelt
 from proxy.core.calls.syntax import CutOff, Unreadable
 from proxy.core.history.key_choice import KeyContext, keyed, placeholder
 from proxy.core.history.keys import OpenKey
@@ -131,33 +133,55 @@ def _with_sound_arguments(
         rules.idempotency_arg if rules.idempotency_arg and rules.idempotency_arg in schema.shape.declared else None
     )
     as_sent = _object_in(text)
-    if as_sent is not None and stop is StopReason.COMPLETE and not key_name and schema.accepts(as_sent):
+    if as_sent is not None and stop is StopReason.COMPLETE and not key_name and _is_sound(as_sent, text, tool, schema):
         return call
-    done = []
-    try:
-        value = read_arguments(text)
-    except Unreadable:
-        if not (rules.lenient and stop is StopReason.COMPLETE and (guess := guessed(text))):
-            raise
-        value, done = guess, ["lenient"]
+    value, done = _read(text, tool, schema, stop, rules.lenient)
     if not value and stop is not StopReason.COMPLETE:
         raise CutOff
     if as_sent is None and not done:
         done.append("syntax")
+    value = _with_declared_keys(value, schema, done)
     if key_name and (inner := unwrapped(value, tool, schema.shape.declared)) is not None:
-        value = inner
+        value = _with_declared_keys(inner, schema, done)
     written = value.get(key_name) if key_name and not rules.ignore_model_key else None
     value = placeholder(value, key_name)
     if not schema.accepts(value):
         value = _fitted(value, tool, schema, done)
-        if not schema.accepts(value):
-            return Problem("schema", tool, schema.complaint(value))
+    if may_hold_markup(text) and (fault := markup_fault(value, tool, schema.shape.declared)):
+        return Problem("markup", tool, fault)
+    if not schema.accepts(value):
+        return Problem("schema", tool, schema.complaint(value))
     actions += [Action("repair", rule, tool) for rule in done]
     if key_name:
         chosen = keyed(tool, value, key_name, written, context.keys, keys)
         actions.append(Action("key", "reused" if chosen.reused else "new", tool))
         return call.replace(arguments=exact_json.dumps(value | {key_name: chosen.key}), model_key=chosen.stands_for)
     return call.replace(arguments=exact_json.dumps(value)) if done else call
+
+
+def _is_sound(value: dict[str, Any], text: str, tool: str, schema: Schema) -> bool:
+    if not schema.accepts(value) or respelt(value, schema.shape) is not value:
+        return False
+    return not (may_hold_markup(text) and markup_fault(value, tool, schema.shape.declared))
+
+
+def _read(text: str, tool: str, schema: Schema, stop: StopReason, lenient: bool) -> tuple[dict[str, Any], list[str]]:
+    """The arguments, and the rule that it took if they are not JSON at all. Raises Unreadable."""
+    try:
+        return read_arguments(text), []
+    except Unreadable:
+        if stop is StopReason.COMPLETE and (inner := arguments_in_markup(text, tool, schema)) is not None:
+            return read_arguments(inner), ["markup"]
+        if stop is StopReason.COMPLETE and lenient and (guess := guessed(text)):
+            return guess, ["lenient"]
+        raise
+
+
+def _with_declared_keys(value: dict[str, Any], schema: Schema, done: list[str]) -> dict[str, Any]:
+    renamed: dict[str, Any] = respelt(value, schema.shape)
+    if renamed is not value and "key_name" not in done:
+        done.append("key_name")
+    return renamed
 
 
 def _object_in(text: str) -> dict[str, Any] | None:
@@ -174,8 +198,9 @@ def _object_in(text: str) -> dict[str, Any] | None:
 def _fitted(value: dict[str, Any], tool: str, schema: Schema, done: list[str]) -> dict[str, Any]:
     if (inner := unwrapped(value, tool, schema.shape.declared)) is not None:
         done.append("wrapper")
-        value = inner
+        value = _with_declared_keys(inner, schema, done)
         if schema.accepts(value):
             return value
     done.append("types")
-    return dict(coerced(value, schema.shape))
+    # A string that was decoded may hold keys, and what is under a renamed one has yet to be typed.
+    return dict(coerced(_with_declared_keys(coerced(value, schema.shape), schema, done), schema.shape))

@@ -58,6 +58,8 @@ def markup_fault(arguments: dict[str, Any], tool: str, declared: Collection[str]
 
 def arguments_in_markup(text: str, tool: str, schema: Schema) -> str | None:
     """The arguments as JSON, if the text is all one call to this tool in a model's own syntax."""
+    if text.lstrip().startswith("{"):
+        return None
     toolset = ToolSet({tool: schema})
     for before, after in _AROUND_ARGUMENTS:
         whole = before.format(tool) + text.strip() + after

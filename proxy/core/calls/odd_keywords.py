@@ -5,11 +5,16 @@ from typing import Any
 
 from proxy.core.calls.shape import MAPS, NESTED, Node, in_place, listed
 
-_TYPE_NAMES = {
-    **{name: name for name in ("string", "number", "integer", "boolean", "array", "object", "null")},
-    **{"str": "string", "float": "number", "double": "number", "int": "integer", "long": "integer"},
-    **{"bool": "boolean", "list": "array", "tuple": "array", "dict": "object", "none": "null"},
+_ALIASES = {
+    "string": ("str",),
+    "number": ("float", "double"),
+    "integer": ("int", "long"),
+    "boolean": ("bool",),
+    "array": ("list", "tuple"),
+    "object": ("dict",),
+    "null": ("none",),
 }
+_TYPE_NAMES = {name: kind for kind, aliases in _ALIASES.items() for name in (kind, *aliases)}
 # These refuse a value because another schema accepts it, and that one may now accept more.
 _CONTRARY = ("not", "if", "maxContains", "unevaluatedProperties", "unevaluatedItems")
 _LEANS_ON = {"additionalProperties": ("properties", "patternProperties"), "items": ("prefixItems",)}
@@ -18,10 +23,10 @@ _NEVER_ODD = ("description", "title", "default")
 
 def without_odd_keywords(root: Node, compiles: Callable[[Node], bool], node: Node) -> Node:
     """One node of `root`, whose inner schemas have been through this already."""
-    kept = {}
+    kept: Node = {}
     for key, inner in node.items():
         if key == "type":
-            names = [_TYPE_NAMES.get(str(name).lower() if name else "null") for name in listed(inner)]
+            names = [_TYPE_NAMES.get(str(name).lower()) for name in listed(inner)]
             if inner and all(names):
                 kept[key] = list(dict.fromkeys(names))
         elif key == "$ref":

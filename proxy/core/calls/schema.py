@@ -14,7 +14,18 @@ import jsonschema_rs
 
 from proxy.core.calls import patterns
 from proxy.core.calls.odd_keywords import without_odd_keywords
-from proxy.core.calls.shape import IN_PLACE, MAPS, NESTED, UNIONS, Node, Shape, in_place, joined_with, listed, takes_null
+from proxy.core.calls.shape import (
+    IN_PLACE,
+    MAPS,
+    NESTED,
+    UNIONS,
+    Node,
+    Shape,
+    in_place,
+    joined_with,
+    listed,
+    takes_null,
+)
 from proxy.core.calls.syntax import MAX_DEPTH
 
 MAX_BRANCHES = 5_000

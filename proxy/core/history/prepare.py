@@ -1,6 +1,6 @@
-"""A history as the model should see it: healed, trimmed and folded."""
+"""A history as the model should see it: healed, trimmed and folded, with its loops pointed out."""
 
-from proxy.core.history import heal
+from proxy.core.history import heal, loops
 from proxy.core.history.replay import fold
 from proxy.core.history.review import HistoryReview, HistorySummary, review
 from proxy.core.history.trim import trim
@@ -23,8 +23,15 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
         if request.results_adjacent or rules != [heal.MOVED]:
             history, actions = healed, [Action("heal", rule) for rule in rules]
     seen = review(history, policy, summary, request.toolset)
+    # Results are compared whole, since two that differ may be cut to the same text.
+    due = loops.looping(fold(history, seen.rounds) if seen.replayed else history, policy)
     saved = 0
     if seen.notable:
         history, trimmed, saved = trim(history, seen, policy, request.toolset)
         actions += trimmed
-    return PreparedHistory(seen, fold(history, seen.rounds) if seen.replayed else history, actions, saved)
+    if seen.replayed:
+        history = fold(history, seen.rounds)
+    if due:
+        history, noted = loops.with_notes(history, due)
+        actions += noted
+    return PreparedHistory(seen, history, actions, saved)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from proxy.core import exact_json
+from proxy.core.calls.coerce import from_tag
 from proxy.core.calls.shape import ANY, Shape
 from proxy.core.calls.syntax import MAX_DEPTH, CutOff, Unreadable
 from proxy.core.text_calls.forms import MAX_HEAD, Tags
@@ -120,8 +121,8 @@ def _as_json(value: str) -> Any:
         return value
 
 
-def _text_or_null(value: str, shape: Shape | None) -> str | None:
-    """Tags hold only text. It stays text here, for the schema to convert."""
+def _text_or_null(value: str, shape: Shape | None) -> Any:
+    """Tags hold only text. It stays text here, for the schema to convert, unless that could never tell."""
     if value not in ("null", "None") or not shape:
-        return value
+        return from_tag(value, shape) if shape else value
     return None if "string" not in shape.types or ("null" in shape.types and shape.types is not ANY) else value
