@@ -112,7 +112,8 @@ async def test_a_held_call_is_covered_by_keep_alives(running, provider, http):
     provider.play(streaming(events, pause=0.2))
     async with http.post((await running(TIGHT)).url + CHAT, json=ASK | {"stream": True}) as reply:
         got = await reply.read()
-    assert b": keep-alive\n\n" in got and got.replace(b": keep-alive\n\n", b"") == b"".join(events)
+    empty = [event + b"\n\n" for event in got.split(b"\n\n") if b'"delta":{"content":""}' in event]
+    assert empty and got.replace(empty[0], b"") == b"".join(events)
 
 
 async def test_a_text_stream_that_dies_is_not_made_to_look_complete(running, provider, http):

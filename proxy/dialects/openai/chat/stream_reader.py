@@ -10,7 +10,7 @@ from typing import Any
 
 from proxy.core.calls.assembly import Assembly
 from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS, TextCallScanner
-from proxy.core.values import ModelReply, StopReason, ToolSet
+from proxy.core.values import StopReason, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
