@@ -122,7 +122,7 @@ class ClientReply:
 
     def _unseen(self, attempt: Attempt) -> bool:
         """Whether it streamed past the writer, so that a grammar's JSON could not reach the client as text."""
-        return self._request.stream and attempt.sent.in_json
+        return self._request.stream and attempt.sent.muted
 
     def _keep_alive(self) -> bytes:
         """A real event while we are the cause of the silence, since comments don't reset clients' timers."""

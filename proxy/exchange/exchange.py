@@ -80,7 +80,7 @@ async def _run(inbound: Inbound, prepared: PreparedRequest, answer: ClientReply)
                     await answer.drop(attempts[-1])
                     await asyncio.sleep(step.wait)
                 try:
-                    writer = None if step.in_json else answer.writer
+                    writer = None if step.muted else answer.writer
                     reply = UpstreamReply(inbound, prepared, writer, await send(inbound, attempts, body))
                     await answer.take_up(reply)
                     if reply.reader is None and any(attempt.replies for attempt in attempts):

@@ -125,3 +125,26 @@ async def test_constraints_can_be_turned_off(start, provider):
     provider.play(MISTYPED, GOOD)
     await (await start({"upstream": {"constrain": "never"}})).ask()
     assert ways(provider) == [None, None]
+
+
+@pytest.mark.parametrize("chosen", [Say('{"name": "book", "arguments": {"q": "x"}}'), call("book", {"q": "x"})])
+async def test_a_grammar_that_is_not_enforced_cannot_choose_a_write(start, provider, chosen):
+    provider.play(Say(), Say(), chosen)
+    got = await (await start(READS)).ask()
+    assert (got.text, got.calls) == ("", [])
+
+
+@pytest.mark.parametrize("written", ['<think>Hm.</think>\n{"answer": "Hi"}', '```\n{"answer": "Hi"}\n```'])
+async def test_a_grammars_answer_is_read_through_a_thought_or_a_fence(start, provider, written):
+    provider.play(MISSING, Say(written))
+    assert (await (await start()).ask()).text == "Hi"
+
+
+async def test_text_that_stays_where_a_call_is_required_is_said_once(start, provider):
+    provider.play(DONE)
+    assert (await (await start()).ask(tool_choice="required")).text == "Done."
+
+
+async def test_the_first_of_several_calls_is_not_lost_to_an_answer(start, provider):
+    provider.play(Say(calls=GOOD.calls + call("book", {"q": "x"}).calls), DONE)
+    assert (await (await start()).ask(parallel_tool_calls=False)).calls == WANTED

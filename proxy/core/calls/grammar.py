@@ -1,14 +1,17 @@
 """The JSON in which a reply is held to its tools' schemas: {"name": …, "arguments": …} or {"answer": …}."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.calls.shape import Node, Shape
 from proxy.core.calls.syntax import MAX_DEPTH
+from proxy.core.text_calls.recognise import THINK_END
 from proxy.core.values import ModelReply, StopReason, TextCalls, ToolCall, ToolSet
 
 FAMILY = "json_schema"  # under which such calls are reported as lifted
+_FENCE = re.compile(r"\A```\w*\s*|```\Z")
 _DATA = ("const", "default", "enum", "examples")
 
 
@@ -24,10 +27,12 @@ def grammar_for(tools: Sequence[str], toolset: ToolSet) -> Node:
 
 def read_grammar(reply: ModelReply) -> tuple[ModelReply, bool]:
     """The reply with its text taken for what it spells, and whether it is in this form at all."""
-    text = reply.text.strip().removeprefix("```json").removesuffix("```").strip()
+    text = _FENCE.sub("", reply.text.rpartition(THINK_END)[2].strip())
     if reply.calls or not text.startswith("{"):
         return reply, False
     match exact_json.as_object(text):
+        case {"answer": str(answer), **rest} if not rest and answer.lstrip().startswith("{"):
+            return read_grammar(reply.replace(text=answer))[0], True
         case {"answer": str(answer), **rest} if not rest:
             return reply.replace(text=answer, text_calls=None, reasoning=""), True
         case {"name": str(name), "arguments": dict(arguments), **rest} if not rest:

@@ -82,7 +82,9 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
     again = last.sent.replace(
         purpose=Purpose.REPROMPT, hidden=hidden, wait=0, actions=actions, constraint=constraint, sample=len(attempts)
     )
-    return with_history(again, context)[0]
+    # Text that stands where a call must would only be said again.
+    muted = again.in_json or first_fault(attempts, context) == {stalls.TEXT}
+    return with_history(again.replace(muted=muted), context)[0]
 
 
 def first_fault(attempts: Sequence[Attempt], context: LoopContext) -> set[str]:

@@ -19,7 +19,7 @@ from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, NextSte
 from proxy.core.loop.verdicts import exhausted, judged_reply
 from proxy.core.request.mask import ForcedToolMasked
 from proxy.core.request.plan import Forward
-from proxy.core.values import WIRE_REMEDIES, Accept, Action, StopReason
+from proxy.core.values import WIRE_REMEDIES, Accept, Action, ProviderError, StopReason
 
 
 def next_step(context: LoopContext, attempts: Sequence[Attempt], lessons: Lessons = NO_LESSONS) -> NextStep:
@@ -35,6 +35,7 @@ def next_step(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
         or recovery.waited_out(context, attempts, last.error)
         or _stall_as_it_was(context, attempts)
         or recovery.earlier_reply(context, attempts)
+        or _despite(context, attempts, last.error)
         or Fail(last.error.unanswered)
     )
 
@@ -60,12 +61,10 @@ def _after_reply(context: LoopContext, attempts: Sequence[Attempt], lessons: Les
         return _again(context, attempts, lessons)
     if len(attempts) > 1 and verdict.calls:
         return _unless_pushed(context, attempts, verdict)
-    if (
-        len(attempts) > 1
-        and last.replies[0].stop is StopReason.CUT
-        and (earlier := recovery.earlier_reply(context, attempts))
+    if len(attempts) > 1 and (
+        last.replies[0].stop is StopReason.CUT or ladder.first_fault(attempts, context) == {stalls.SEVERAL}
     ):
-        return earlier
+        return recovery.earlier_reply(context, attempts) or Deliver((verdict,), verdict.actions)
     return Deliver((verdict,), verdict.actions)
 
 
@@ -82,6 +81,15 @@ def _give_up(context: LoopContext, attempts: Sequence[Attempt]) -> NextStep:
     )
 
 
+def _despite(context: LoopContext, attempts: Sequence[Attempt], error: ProviderError) -> Deliver | Fail | None:
+    """The agent did not send the hidden turns, so their refusal is not its error."""
+    refused = error.status in (400, 413, 422) and not error.unanswered
+    shown = [one for one in attempts if one.replies and not one.error and not one.sent.in_json]
+    if shown and (refused or context.judging.policy.repair.on_exhausted == "pass"):
+        return exhausted(context, attempts, attempts.index(shown[-1]))
+    return None
+
+
 def _stall_as_it_was(context: LoopContext, attempts: Sequence[Attempt]) -> Deliver | Fail | None:
     stalled = any(one.replies for one in attempts) and ladder.first_fault(attempts, context) <= stalls.HARMLESS
     return exhausted(context, attempts, _first_reply(attempts)) if stalled else None
@@ -90,7 +98,9 @@ def _stall_as_it_was(context: LoopContext, attempts: Sequence[Attempt]) -> Deliv
 def _unless_pushed(context: LoopContext, attempts: Sequence[Attempt], verdict: Accept) -> NextStep:
     """A call that came only on asking again is delivered if the model chose it."""
     last, constraint = attempts[-1], attempts[-1].sent.constraint
-    if constraint and constraint.chooses and verdict.replaces_text:
+    if constraint and constraint.chooses:
+        if any(call.name not in constraint.tools for call in verdict.calls):
+            return _give_up(context, attempts)
         earlier = [one for one in attempts[:-1] if one.replies and one.sent.constraint == constraint]
         if not earlier:
             return ladder.second_sample(last)

@@ -40,6 +40,7 @@ class Send(Value, frozen=True):
     remedies: frozenset[Remedy] = frozenset()
     wait: float = 0  # before it is sent
     constraint: Constraint | None = None
+    muted: bool = False  # none of its text streams to the client before it is judged
     sample: int = 0  # changes the seed of the request, if it has one
     actions: tuple[Action, ...] = ()
 

@@ -20,7 +20,10 @@ def judged_reply(attempt: Attempt, context: LoopContext) -> tuple[ModelReply, Ve
         return written, verdict_on(written, context)
     reply = read_grammar(written)[0]
     verdict = verdict_on(reply, context)
-    if isinstance(verdict, Accept) and reply is not written:
+    if isinstance(verdict, Accept) and (reply is not written or (reply.calls and reply.text)):
+        allowed = attempt.sent.constraint.tools if attempt.sent.constraint else ()
+        if not reply.calls and any(call.name not in allowed for call in verdict.calls):
+            return reply, Reject((), (Problem("not_allowed", "", "that tool may not be called in this turn"),))
         actions = verdict.actions or (Action("repair", "answer"),)
         verdict = Accept(verdict.calls, actions, text="" if verdict.calls else reply.text, replaces_text=True)
     return reply, verdict
