@@ -58,6 +58,7 @@ class Turn(Value, frozen=True):
     checksum: int = 0
     edited: bool = False
     malformed: bool = False  # an empty call list, or arguments that are not a JSON object in a string
+    signed: bool = False  # it holds reasoning whose signature is bound to all that came before
 
 
 class Message(Value, frozen=True):
@@ -97,6 +98,10 @@ class ModelRequest(Value, frozen=True):
     results_adjacent: bool = True  # its API wants each result directly after its call
     provider_appends: bool = False  # the provider adds every reply to a conversation, so no turn can be hidden
     signed_thinking: bool = False  # the model signs its reasoning, bound to all that came before
+
+
+def signs_thinking(request: ModelRequest) -> bool:
+    return request.signed_thinking or any(isinstance(entry, Turn) and entry.signed for entry in request.history)
 
 
 class StopReason(Enum):

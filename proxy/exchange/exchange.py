@@ -46,7 +46,7 @@ async def inspect(runtime: Runtime, request: web.BaseRequest, body: bytes, diale
                 prepared = await prepare(inbound)
                 if has_plain_text_history(prepared.wire.request):
                     runtime.telemetry.blind_spot("plain_text_history")
-                if prepared.review.ids_rewritten:
+                if prepared.review.ids_rewritten and not prepared.breakers.sick:
                     runtime.telemetry.blind_spot("rewritten_ids")
                 if inbound.policy.mode == "shadow":
                     return await shadow(inbound, prepared)

@@ -35,7 +35,7 @@ def judge_offline(
     """What would follow, had these bytes been the first attempt's reply."""
     form, lift = dialect.reply_format(wire.request), context.judging.policy.repair.lift
     writer = form.writer(wire.fields)
-    reader = form.reader(writer, wire.request.toolset, lift) if status == 200 else ErrorReader()
+    reader = form.reader(writer, context.judging.toolset, lift) if status == 200 else ErrorReader()
     live = b"".join(map(reader.feed, chunks))
     last, received = reader.end()
     attempt = attempt_of(wire, Send(context.history), status, received, lift)

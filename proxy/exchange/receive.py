@@ -43,7 +43,7 @@ class UpstreamReply:
         ):
             form = inbound.dialect.reply_format(request)
             self.reader = form.reader(
-                writer or form.writer(self._wire.fields), request.toolset, inbound.policy.repair.lift
+                writer or form.writer(self._wire.fields), prepared.context.judging.toolset, inbound.policy.repair.lift
             )
 
     def headers(self) -> CIMultiDict[str]:

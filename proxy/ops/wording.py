@@ -46,6 +46,13 @@ _WORDS = {
     "reprompt": {rule: f"asked the model again: {fault}" for rule, fault in _FAULTS.items()},
     "exhausted": {rule: f"gave up on a reply: {fault}" for rule, fault in _FAULTS.items()},
     "give_way": {rule: f"left a reply for the agent to deal with: {fault}" for rule, fault in _FAULTS.items()},
+    "page": {
+        "find": "searched a cut result for the model",
+        "offset": "served a page of a cut result",
+        "limit": "told the model that it has read as many pages as one reply may",
+        "given_up": "stopped a model that kept asking for pages",
+        "calls_kept": "delivered calls that had come beside a request for a page",
+    },
     "constrain": {"": "held the next reply to a schema"},
     "resend": {
         "rate_limit": "waited out a rate limit in mid-stream",

@@ -1,12 +1,20 @@
 """A history as the model should see it: healed, trimmed and folded, with its loops pointed out."""
 
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache, partial
+
 from proxy.core.history import heal, loops
 from proxy.core.history.replay import fold
 from proxy.core.history.review import HistoryReview, HistorySummary, review
 from proxy.core.history.trim import trim
 from proxy.core.policy.settings import Policy
+from proxy.core.results.pages import PAGER, WholeResult
 from proxy.core.value import Value
-from proxy.core.values import Action, Entry, ModelRequest
+from proxy.core.values import Action, Entry, ModelRequest, ToolResult
+
+MAX_ID = 64
+_NOTHING_CUT: Mapping[str, WholeResult] = {}
 
 
 class PreparedHistory(Value, frozen=True):
@@ -14,6 +22,7 @@ class PreparedHistory(Value, frozen=True):
     entries: list[Entry]  # for the provider; the very list of the request if nothing had to change
     actions: list[Action]
     saved: int  # characters cut from results
+    whole: Mapping[str, WholeResult]  # what the pager can serve, by name
 
 
 def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySummary) -> PreparedHistory:
@@ -24,14 +33,27 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
             history, actions = healed, [Action("heal", rule) for rule in rules]
     seen = review(history, policy, summary, request.toolset)
     # Results are compared whole, since two that differ may be cut to the same text.
-    due = loops.looping(fold(history, seen.rounds) if seen.replayed else history, policy)
-    saved = 0
+    folded = fold(history, seen.rounds) if seen.replayed else history
+    due = loops.looping(folded, policy)
+    saved, whole = 0, _NOTHING_CUT
     if seen.notable:
-        history, trimmed, saved = trim(history, seen, policy, request.toolset)
-        actions += trimmed
-    if seen.replayed:
-        history = fold(history, seen.rounds)
+        trimmed = trim(history, seen, policy, request.toolset, cache(partial(_page_names, folded, request, policy)))
+        actions, saved, whole = actions + trimmed.actions, trimmed.saved, trimmed.whole
+        folded = fold(trimmed.history, seen.rounds) if seen.replayed else trimmed.history
     if due:
-        history, noted = loops.with_notes(history, due)
+        folded, noted = loops.with_notes(folded, due)
         actions += noted
-    return PreparedHistory(seen, history, actions, saved)
+    return PreparedHistory(seen, folded, actions, saved, whole)
+
+
+def _page_names(history: list[Entry], request: ModelRequest, policy: Policy) -> dict[int, str]:
+    """The id of each result's call, numbered where ids recur. None has a name if the pager can never be offered."""
+    if PAGER in request.toolset.tools or request.provider_appends or policy.mode == "shadow":
+        return {}
+    names: dict[int, str] = {}
+    times: Counter[str] = Counter()
+    for entry in history:
+        if isinstance(entry, ToolResult):
+            times[call_id := entry.call_id[:MAX_ID] or "result"] += 1
+            names.setdefault(id(entry.source), call_id if times[call_id] == 1 else f"{call_id}#{times[call_id]}")
+    return names

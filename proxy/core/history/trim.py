@@ -1,5 +1,6 @@
 """Keeping each result of a history within its tool's limits."""
 
+from collections.abc import Callable, Mapping
 from threading import Lock
 
 from cachetools import LRUCache, cached
@@ -8,34 +9,52 @@ from proxy.core.history.review import AnsweredCall, HistoryReview
 from proxy.core.policy.settings import Policy, ToolRules
 from proxy.core.results import error_patterns, workspace
 from proxy.core.results.outcomes import EDGE
+from proxy.core.results.pages import WholeResult, advice_for
 from proxy.core.results.truncate import shorten_error, shorten_result
-from proxy.core.values import Action, Entry, Outcome, ToolResult, ToolSet
+from proxy.core.value import Value
+from proxy.core.values import Action, Entry, Outcome, ToolResult, ToolSet, Turn
 
 MAY_HAVE_HAPPENED = "The action may have happened all the same. Check before you repeat it."
 
 CACHE_CHARS = 8_000_000
 
 
+class Trimmed(Value, frozen=True):
+    history: list[Entry]
+    actions: list[Action]  # on its fresh results
+    saved: int  # characters
+    whole: dict[str, WholeResult]  # what the pager can serve, by name; empty unless a marker names it
+
+
 def trim(
-    history: list[Entry], seen: HistoryReview, policy: Policy, toolset: ToolSet
-) -> tuple[list[Entry], list[Action], int]:
-    """The history, what was done to its fresh results, and how many characters all of it lost."""
+    history: list[Entry], seen: HistoryReview, policy: Policy, toolset: ToolSet, names: Callable[[], Mapping[int, str]]
+) -> Trimmed:
+    """`names` gives the name under which a result may be paged, by the identity of its source."""
     changed: dict[int, ToolResult] = {}
     fresh = {run.at for run in seen.fresh}
-    actions, saved = [], 0
+    whole: dict[str, WholeResult] = {}
+    first_signed = next((at for at, one in enumerate(history) if isinstance(one, Turn) and one.signed), len(history))
+    actions, saved, named = [], 0, False
     for run in seen.notable:
         if run.result.for_program:
             continue
-        limit, note = _limit_and_note(run, policy.rules(run.call.name), toolset)
-        text = _short(run.result.text, limit, note)
-        if text != run.result.text:
+        rules, given = policy.rules(run.call.name), run.result.text
+        limit, note = _limit_and_note(run, rules, toolset)
+        name = names().get(id(run.result.source), "") if len(given) > limit and rules.results.paging else ""
+        # Adding the pager to `tools` would void the signatures that were made without it.
+        name = "" if name and not named and first_signed < run.at else name
+        text = _short(given, limit, note, advice_for(name) if name and note is None else "")
+        if text != given:
             changed[run.at] = run.result.replace(text=text, edited=True)
-            cut = max(len(run.result.text) - len(text), 0)
+            cut = max(len(given) - len(text), 0)
             saved += cut
+            if name:
+                whole[name], named = WholeResult(given, rules.results.max_chars), named or note is None
             if run.at in fresh:
                 rule = "note" if not cut else "result" if note is None else "error"
                 actions.append(Action("truncate", rule, run.call.name))
-    return [changed.get(at, entry) for at, entry in enumerate(history)] if changed else history, actions, saved
+    history = [changed.get(at, entry) for at, entry in enumerate(history)] if changed else history
+    return Trimmed(history, actions, saved, whole if named else {})
 
 
 def _limit_and_note(run: AnsweredCall, rules: ToolRules, toolset: ToolSet) -> tuple[int, str | None]:
@@ -48,16 +67,16 @@ def _limit_and_note(run: AnsweredCall, rules: ToolRules, toolset: ToolSet) -> tu
     return results.max_chars if "max_chars" in stated else workspace.MAX_CHARS, hint or None
 
 
-def _short(text: str, limit: int, note: str | None) -> str:
+def _short(text: str, limit: int, note: str | None, advice: str) -> str:
     if len(text) <= limit and (not note or note[:40] in text):  # a stored conversation resends what we wrote
         return text
-    return _shortened(text, limit, note)[0]
+    return _shortened(text, limit, note, advice)[0]
 
 
 @cached(LRUCache(CACHE_CHARS, getsizeof=lambda entry: entry[1]), lock=Lock())
-def _shortened(text: str, limit: int, note: str | None) -> tuple[str, int]:
+def _shortened(text: str, limit: int, note: str | None, advice: str) -> tuple[str, int]:
     """The short form, and what it costs to remember. Every later turn of the conversation asks for it again."""
-    short = shorten_result(text, limit) if note is None else shorten_error(text, limit, note)
+    short = shorten_result(text, limit, advice) if note is None else shorten_error(text, limit, note)
     return short, len(text) + len(short) + 200
 
 

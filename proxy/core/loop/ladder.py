@@ -22,7 +22,7 @@ from proxy.core.loop.context import LoopContext
 from proxy.core.loop.recovery import with_history
 from proxy.core.loop.steps import Attempt, Constraint, Purpose, Send, Way
 from proxy.core.loop.verdicts import faults, judged_reply
-from proxy.core.values import Accept, Action, Reject, StopReason, ToolCall
+from proxy.core.values import Accept, Action, Reject, StopReason, ToolCall, signs_thinking
 
 MAX_CHOICES = 32  # tools in a grammar that chooses
 
@@ -61,7 +61,7 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
     last, limit = attempts[-1], context.judging.policy.repair.reprompts
     learnt = {one.sent.constraint.way: lesson_of(one, context) for one in attempts if one.sent.constraint}
     failed = {way for way, lesson in learnt.items() if lesson in (Lesson.IGNORED, Lesson.REFUSED)}
-    used = sum(one.sent.purpose is Purpose.REPROMPT for one in attempts) - len(failed)
+    used = sum(one.sent.purpose is Purpose.REPROMPT for one in attempts) - len(failed) + last.sent.reprompts_before
     # What a grammar gave, or a refused request, adds nothing to what the model is told.
     basis = next(one for one in reversed(attempts) if one.replies and not _wrote_json(one))
     reply, rejected = judged_reply(basis, context)
@@ -72,7 +72,7 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
     if spoilt or used >= min(limit, 1 if silent else limit):
         return None
     constraint = None
-    if not silent and not reply.signed and not context.request.signed_thinking and not _wrote_json(last):
+    if not silent and not reply.signed and not signs_thinking(context.request) and not _wrote_json(last):
         ways = [way for way in _ways(context, lessons) if way not in failed]
         constraint = _constraint(context, rejected, ways, lessons, is_last=used + 1 == limit)
     # Told that its reply was empty, a small model calls some tool, also when none fits. So it is only sampled again.
@@ -80,7 +80,12 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
     hidden = basis.sent.hidden + (() if untold else feedback(reply, rejected))
     actions = faults("reprompt", rejected) + ((Action("constrain", constraint.way.value),) if constraint else ())
     again = last.sent.replace(
-        purpose=Purpose.REPROMPT, hidden=hidden, wait=0, actions=actions, constraint=constraint, sample=len(attempts)
+        purpose=Purpose.REPROMPT,
+        hidden=hidden,
+        wait=0,
+        actions=actions,
+        constraint=constraint,
+        sample=last.sent.sample + 1,
     )
     # Text that stands where a call must would only be said again.
     muted = again.in_json or first_fault(attempts, context) == {stalls.TEXT}

@@ -29,7 +29,9 @@ def healed(context: LoopContext, sent: Send, error: ProviderError) -> Send | Non
 def waited_out(context: LoopContext, attempts: Sequence[Attempt], error: ProviderError) -> Send | None:
     """A client sends a request again after such a status, but not after an error in a stream that has begun."""
     passing = error.status in (408, 429) or (error.status >= 500 and error.status != 504)
-    begun = context.request.stream and any(not one.error or one.error.status == 200 for one in attempts)
+    begun = context.request.stream and any(
+        one.sent.sample or not one.error or one.error.status == 200 for one in attempts
+    )
     waits = [one.sent.wait for one in attempts if one.sent.purpose is Purpose.RESEND]
     wait = error.retry_after or 0.5 * 2 ** len(waits)
     if not (passing and begun) or len(waits) >= MAX_RESENDS or sum(waits) + wait > MAX_WAIT:

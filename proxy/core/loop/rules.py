@@ -1,6 +1,7 @@
 """The one decision of the reply path: given the attempts so far, what happens next.
 
 no attempt yet    Follow the plan: ask the model, replay a failed call, or refuse.
+a pager call      Answer it, and ask again.
 a reply           Deliver it if it is sound or can be mended. Else ask again, as ladder.py says, until
                   `repair.reprompts` are used up and `repair.on_exhausted` decides.
 another error     Heal what a 400 objects to, or wait out a passing error, and ask again. Else fall back on an
@@ -12,19 +13,42 @@ from collections.abc import Sequence
 from proxy.core import ids
 from proxy.core.errors import ProxyError
 from proxy.core.history.replay import Replay
-from proxy.core.loop import ladder, recovery, stalls
+from proxy.core.loop import ladder, paging, recovery, stalls
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.ladder import NO_LESSONS, Lessons
-from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, NextStep, Send
+from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, NextStep, Purpose, Send
 from proxy.core.loop.verdicts import exhausted, judged_reply
 from proxy.core.request.mask import ForcedToolMasked
 from proxy.core.request.plan import Forward
+from proxy.core.results.pages import PAGER
 from proxy.core.values import WIRE_REMEDIES, Accept, Action, ProviderError, StopReason
 
 
 def next_step(context: LoopContext, attempts: Sequence[Attempt], lessons: Lessons = NO_LESSONS) -> NextStep:
     if not attempts:
         return _first_step(context)
+    if not context.pages:
+        return _after_attempt(context, attempts, lessons)
+    if attempts[-1].replies:
+        reply, verdict = judged_reply(attempts[-1], context)
+        if isinstance(verdict, Accept) and any(call.name == PAGER for call in verdict.calls):
+            return _with_waiting(context, attempts, paging.after_pager_call(context, attempts, reply, verdict))
+    # A reply that called the pager is done with, so asking again starts anew from the latest page.
+    start = max(at for at, one in enumerate(attempts) if not at or one.sent.purpose is Purpose.PAGE)
+    step = _after_attempt(context, attempts[start:], lessons)
+    if isinstance(step, Deliver) and step.attempt >= 0:
+        step = step.replace(attempt=step.attempt + start)
+    return _with_waiting(context, attempts, step)
+
+
+def _with_waiting(context: LoopContext, attempts: Sequence[Attempt], step: NextStep) -> NextStep:
+    waiting = attempts[-1].sent.waiting
+    if waiting and isinstance(step, Deliver):
+        return paging.with_waiting_calls(step, waiting, context.request.toolset.one_call)
+    return step
+
+
+def _after_attempt(context: LoopContext, attempts: Sequence[Attempt], lessons: Lessons) -> NextStep:
     last = attempts[-1]
     if last.replies or not last.error:
         return _after_reply(context, attempts, lessons)
@@ -43,7 +67,7 @@ def next_step(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
 def _first_step(context: LoopContext) -> NextStep:
     match context.plan:
         case Forward(mask, actions):
-            return Send(context.history, mask, actions=tuple(actions))
+            return Send(context.history, mask, actions=tuple(actions), pager=bool(context.pages))
         case Replay(calls, wait):
             replays = tuple(Action("replay", f"attempt_{ids.attempt(call.id)}", call.name) for call in calls)
             return AnswerLocally(calls, wait, replays)

@@ -14,6 +14,7 @@ class Purpose(Enum):
     REPROMPT = "reprompt"
     HEAL = "heal"
     CONFIRM = "confirm"  # a second sample of a call that a grammar chose
+    PAGE = "page"  # with what the pager was asked for
     RESEND = "resend"  # the same again, after a passing error
 
 
@@ -42,6 +43,9 @@ class Send(Value, frozen=True):
     constraint: Constraint | None = None
     muted: bool = False  # none of its text streams to the client before it is judged
     sample: int = 0  # changes the seed of the request, if it has one
+    pager: bool = False  # is offered beside the agent's tools
+    waiting: tuple[ToolCall, ...] = ()  # calls for the agent that came beside the pager's
+    reprompts_before: int = 0  # that were used before the latest page
     actions: tuple[Action, ...] = ()
 
     @property

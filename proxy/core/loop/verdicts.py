@@ -10,7 +10,8 @@ from proxy.core.errors import ProxyError
 from proxy.core.loop import stalls
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.steps import Attempt, Deliver, Fail
-from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, ToolSet, Verdict
+from proxy.core.results.pages import PAGER
+from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, ToolCall, ToolSet, Verdict
 
 
 def judged_reply(attempt: Attempt, context: LoopContext) -> tuple[ModelReply, Verdict]:
@@ -40,6 +41,8 @@ def verdict_on(reply: ModelReply, context: LoopContext) -> Verdict:
 def given_way(reply: ModelReply, rejected: Reject, context: LoopContext) -> Accept | None:
     """The rejected reply for the agent to deal with, if the policy allows that and it is safe."""
     toolset, rule = context.judging.toolset, next(problem.rule for problem in rejected.problems if problem)
+    if _calls_pager(rejected.calls, context):
+        return None
     if rule in stalls.RULES:
         return stalls.first_only(rejected) if rule == stalls.SEVERAL else Accept(())
     if context.judging.policy.repair.on_exhausted != "auto" or not tolerance.is_agents_business(
@@ -70,7 +73,7 @@ def exhausted(context: LoopContext, attempts: Sequence[Attempt], at: int) -> Del
     if all(accepted):
         return Deliver(tuple(accepted), actions, at)
     way = context.judging.policy.repair.on_exhausted
-    if way == "pass":
+    if way == "pass" and not _calls_pager([call for reply in last.replies for call in reply.calls], context):
         return Fail(None, actions) if last is attempts[-1] and last.error else Deliver(tuple(accepted), actions, at)
     # A caller that demands a call has no use for a message.
     if (way == "error" or context.request.toolset.required) and not any(accepted):
@@ -90,10 +93,17 @@ def _judged(reply: ModelReply, context: LoopContext, toolset: ToolSet) -> Verdic
     verdict = judge(reply, judging if toolset is judging.toolset else judging.replace(toolset=toolset))
     if isinstance(verdict, Reject):
         return verdict
+    if toolset.partial and PAGER not in toolset.tools and _calls_pager(verdict.calls, context):
+        unknown = Problem("unknown_tool", "", f"{PAGER} can't read that result any more")
+        return Reject(verdict.calls, tuple(unknown if call.name == PAGER else None for call in verdict.calls))
     # In a conversation that the provider keeps, a result can only answer a call that it has too.
     if context.request.provider_appends and [one.id for one in verdict.calls] != [one.id for one in reply.calls]:
         return Reject((), (Problem("not_in_conversation", "", ""),))
     return _in_namespaces(verdict, context.request.toolset) if toolset.namespaces else verdict
+
+
+def _calls_pager(calls: Sequence[ToolCall], context: LoopContext) -> bool:
+    return PAGER not in context.request.toolset.tools and any(call.name == PAGER for call in calls)
 
 
 def _in_namespaces(verdict: Accept, toolset: ToolSet) -> Accept:

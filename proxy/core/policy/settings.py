@@ -47,6 +47,7 @@ class BreakerRules(Section):
 class Results(Section):
     max_chars: WholeNumber = Field(default=50_000, ge=100)
     max_error_chars: WholeNumber = Field(default=500, ge=100)
+    paging: bool = True
 
 
 class Patterns(Section):
@@ -210,7 +211,10 @@ class Policy(Section):
     def _for_unknown_tool(self) -> ToolRules:
         """For a result whose call we can't see: cut no more than any tool's rules would."""
         every = (self.defaults, *self.tools.values())
-        results = Results(**{key: max(getattr(one.results, key) for one in every) for key in Results.model_fields})
+        results = Results(
+            **{key: max(getattr(one.results, key) for one in every) for key in ("max_chars", "max_error_chars")}
+        )
+        results = results.model_copy(update={"paging": all(one.results.paging for one in every)})
         return ToolRules(results=results, classify=all(one.classify and not one.patterns for one in every))
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from proxy.core import exact_json
@@ -10,7 +9,11 @@ from proxy.core import exact_json
 MAX_JSON_CHARS = 8_000_000
 MAX_DEPTH = 8  # what must be cut below this level becomes a string, since each level measures it anew
 _MARKER_ROOM = 44
+_RANGE_ROOM = 44
 _SMALLEST = 60
+_MAX_PATH = 60
+_NAMES_PATH_FROM = 400  # characters of room
+_MARKER_END = re.compile(r"(\[…\d+ (?:of \d+ )?(?:items|characters) cut[^…]{0,400})…\]")
 _ERROR_EDGE = 20_000
 _PYTHON_FRAME = re.compile(r'\s+File "')
 _NOISE = re.compile(
@@ -20,12 +23,20 @@ _NOISE = re.compile(
 )
 
 Shorten = Callable[[str, int], str]
-Fit = Callable[[Any, int], str]
+Fit = Callable[[Any, int, str], str]  # a value, its room and its label
 
 
-def shorten_result(text: str, limit: int) -> str:
-    """Head and tail. JSON stays JSON."""
-    return _shorten(text, limit, clip)
+def shorten_result(text: str, limit: int, advice: str = "") -> str:
+    """Head and tail. JSON stays JSON. The first marker ends in the advice, if there is room for that."""
+    if len(text) <= limit or not advice or limit < 2 * (len(advice) + _RANGE_ROOM):
+        return _shorten(text, limit, clip)
+    escaped = exact_json.dumps(advice)[1:-1]
+    short = _shorten(text, limit - len(escaped) - _RANGE_ROOM, clip)
+    if _is_bracketed(text) and short != clip(text, limit - len(escaped) - _RANGE_ROOM):
+        return _MARKER_END.sub(lambda found: f"{found[1]}. {escaped}…]", short, count=1)
+    head, tail = _kept(len(text), limit - len(escaped) - _RANGE_ROOM, 0.6)
+    end = len(text) - tail
+    return f"{text[:head]} […{end - head} characters cut, from offset {head} to {end}. {advice}…] {text[end:]}"
 
 
 def shorten_error(text: str, limit: int, note: str = "") -> str:
@@ -45,22 +56,30 @@ def shorten_error(text: str, limit: int, note: str = "") -> str:
 def clip(text: str, limit: int, head_share: float = 0.6) -> str:
     if len(text) <= limit:
         return text
-    room = limit - len(_marker(len(text)))
-    if room < 2:
+    head, tail = _kept(len(text), limit, head_share)
+    if head + tail < 2:
         return text[:limit]
-    head = int(room * head_share)
-    return text[:head] + _marker(len(text) - room) + text[len(text) - (room - head) :]
+    return text[:head] + _marker(len(text) - head - tail) + text[len(text) - tail :]
 
 
-def _marker(count: int, unit: str = "characters") -> str:
-    return f" […{count} {unit} cut…] "
+def _kept(length: int, limit: int, head_share: float) -> tuple[int, int]:
+    room = limit - len(_marker(length))
+    return int(room * head_share), room - int(room * head_share)
+
+
+def _is_bracketed(text: str) -> bool:
+    bare = text.strip()
+    return bare[:1] + bare[-1:] in ("{}", "[]", '""')
+
+
+def _marker(count: int) -> str:
+    return f" […{count} characters cut…] "
 
 
 def _shorten(text: str, limit: int, shorten: Shorten) -> str:
     if len(text) <= limit:
         return text
-    bare = text.strip()
-    if bare[:1] + bare[-1:] not in ("{}", "[]", '""'):
+    if not _is_bracketed(text):
         return shorten(text, limit)
     if len(text) > MAX_JSON_CHARS:
         return _string(text, limit, shorten)
@@ -108,7 +127,7 @@ def _bracketed(value: Any, parts: list[str]) -> str:
     return ("{%s}" if isinstance(value, dict) else "[%s]") % ",".join(parts)
 
 
-def _fit(value: Any, room: int, shorten: Shorten, depth: int = 0) -> str:
+def _fit(value: Any, room: int, shorten: Shorten, depth: int = 0, path: str = "") -> str:
     if (text := _whole(value, room)) is not None:
         return text
     if isinstance(value, str):
@@ -117,12 +136,16 @@ def _fit(value: Any, room: int, shorten: Shorten, depth: int = 0) -> str:
         return '"…"'
     if depth == MAX_DEPTH:
         return _string(exact_json.dumps(value), room, shorten)
-    fit = partial(_fit, shorten=shorten, depth=depth + 1)
+
+    def fit(inner: Any, room: int, label: str) -> str:
+        step = f".{label[1:-2]}" if label else "[]"
+        return _fit(inner, room, shorten, depth + 1, path + step)
+
     if isinstance(value, list):
-        return _bracketed(value, _ends([("", one) for one in _edges(value, room)], len(value), room, fit))
+        return _bracketed(value, _ends([("", one) for one in _edges(value, room)], len(value), room, fit, path))
     members = [(exact_json.dumps(key) + ":", value[key]) for key in _edges(list(value), room)]
     shared = _shared(members, room, fit) if len(members) == len(value) else None
-    return _bracketed(value, shared or _ends(members, len(value), room, fit))
+    return _bracketed(value, shared or _ends(members, len(value), room, fit, path))
 
 
 def _edges(items: list[Any], room: int) -> list[Any]:
@@ -148,23 +171,25 @@ def _shared(members: list[tuple[str, Any]], room: int, fit: Fit) -> list[str] | 
     parts = []
     for (label, value), text in zip(members, small, strict=True):
         if text is None:
-            text = fit(value, left // large)
+            text = fit(value, left // large, label)
             left, large = left - len(text), large - 1
         parts.append(label + text)
     return parts
 
 
-def _ends(members: Sequence[tuple[str, Any]], count: int, room: int, fit: Fit) -> list[str]:
-    """The first and last members that fit, and between them one that says how many are gone."""
-    left = room - _MARKER_ROOM
+def _ends(members: Sequence[tuple[str, Any]], count: int, room: int, fit: Fit, path: str) -> list[str]:
+    """The first and last members that fit, and between them one that says how many are gone, and from where."""
+    where = f" from {path.removeprefix('.')[-_MAX_PATH:]}" if path and room >= _NAMES_PATH_FROM else ""
+    of = f"of {count} " if room >= _NAMES_PATH_FROM else ""
+    left = room - _MARKER_ROOM - len(of) - len(exact_json.dumps(where)[1:-1])
     if count <= 3 and (shared := _shared(list(members), room, fit)):
         return shared
     head = _taken(members, left * 2 // 3)
     if not head and left * 2 // 3 - len(members[0][0]) > _SMALLEST:
         label, value = members[0]
-        head = [label + fit(value, left * 2 // 3 - len(label) - 1)]
+        head = [label + fit(value, left * 2 // 3 - len(label) - 1, label)]
     tail = _taken(members[len(head) :][::-1], left - sum(len(part) + 1 for part in head))
-    gone = exact_json.dumps(_marker(count - len(head) - len(tail), "items").strip())
+    gone = exact_json.dumps(f"[…{count - len(head) - len(tail)} {of}items cut{where}…]")
     return [*head, '"…":' + gone if members[0][0] else gone, *tail[::-1]]
 
 

@@ -8,6 +8,7 @@ from proxy.core.calls.schema import Schema
 from proxy.core.exact_json import Verbatim
 from proxy.core.loop.steps import Send
 from proxy.core.request.mask import Mask
+from proxy.core.results import pages
 from proxy.core.value import Value
 from proxy.core.values import Remedy, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
@@ -62,11 +63,14 @@ def read_toolset(fields: Json, wants_format: bool, partial: bool = False) -> Too
 def tool_changes(document: Document, send: Send, nested: bool) -> Json:
     """The fields that differ from the request's own."""
     mask, completed = send.mask, Remedy.ARRAY_ITEMS in send.remedies
-    if not (mask.tools or completed) or not document.fields.get("tools"):
+    if not (mask.tools or completed or send.pager) or not document.fields.get("tools"):
         return {}
     tools = objects_in(exact_json.loads(document.raw("tools")))
     tools = list(map(with_array_items, tools)) if completed else tools
-    changes: Json = {"tools": tools} if completed else {}
+    if send.pager:
+        pager = {"name": pages.PAGER, "description": pages.DESCRIPTION, "parameters": pages.PARAMETERS}
+        tools.append({"type": "function"} | ({"function": pager} if nested else pager | {"strict": False}))
+    changes: Json = {"tools": tools} if completed or send.pager else {}
     return (
         changes | _masked(tools, mask, _spelled_out(document.fields.get("tool_choice")), nested)
         if mask.tools

@@ -35,7 +35,7 @@ def test_small_members_survive_beside_a_large_one():
     rows = [{"id": 10**25 + n} for n in range(5000)]
     kept = json.loads(shorten_result(json.dumps({"rows": rows, "next": "abc"}), 1000))
     assert (kept["rows"][0], kept["rows"][-1], kept["next"]) == (rows[0], rows[-1], "abc")
-    assert f"{5001 - len(kept['rows'])} items cut" in str(kept)
+    assert f"{5001 - len(kept['rows'])} of 5000 items cut from rows" in str(kept)
 
 
 @pytest.mark.parametrize(

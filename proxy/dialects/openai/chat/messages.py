@@ -9,6 +9,7 @@ from proxy.core.values import Entry, Message, ModelReply, StopReason, TextCalls,
 from proxy.dialects import content
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.document import checksum
+from proxy.dialects.openai.chat.signatures import is_bound
 from proxy.dialects.quirks import (
     ECHOED_CALL_FIELDS,
     ECHOED_FIELDS,
@@ -38,7 +39,8 @@ def read_message(message: Any, raw: Verbatim) -> Entry:
         raise ValueError("tool_calls is not a list")
     calls = tuple(map(read_call, written or ()))
     malformed = written == [] or not all(map(_holds_object, calls))
-    return Turn(calls, any(map(message.get, _SAYING)), "", raw, checksum(raw), False, malformed)
+    signed = not message.keys().isdisjoint(SIGNED_REASONING_FIELDS) and _is_signed(message)
+    return Turn(calls, any(map(message.get, _SAYING)), "", raw, checksum(raw), False, malformed, signed)
 
 
 def write_message(entry: Entry) -> Any:
@@ -89,9 +91,13 @@ def reply_of(
     if calls and calls[0].name and message.keys() <= _USUAL_FIELDS:
         return ModelReply(calls, stop, announced, text_calls, mended, text_of(said), "", message)
     more = any(map(message.get, NOT_TEXT)) or (bool(said) and not isinstance(said, str))
-    parts = (part for field in SIGNED_REASONING_FIELDS for part in objects_in(message.get(field)))
-    reasoning, signed = "" if more else reasoning_in(message), any(part.get("signature") for part in parts)
+    reasoning, signed = "" if more else reasoning_in(message), _is_signed(message)
     return ModelReply(calls, stop, announced, text_calls, mended, text_of(said), reasoning, message, more, signed)
+
+
+def _is_signed(message: Json) -> bool:
+    parts = (part for field in SIGNED_REASONING_FIELDS for part in objects_in(message.get(field)))
+    return any(part.get("signature") and is_bound(part) for part in parts)
 
 
 def reasoning_in(message: Json) -> str:

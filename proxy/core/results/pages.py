@@ -1,0 +1,93 @@
+"""The pager: a tool of the proxy's own, with which the model reads what was cut from a result."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from proxy.core.value import Value
+
+PAGER = "toolmend_read"
+DESCRIPTION = (
+    "Read the part of a long tool result that was cut. Give `find` to search the whole result for a word or "
+    "number, or `offset` to read on from there."
+)
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "result": {"type": "string", "description": "The result's id, as its cut marker gives it."},
+        "find": {"type": "string", "description": "Plain text to look for, in any case."},
+        "offset": {"type": "integer", "description": "The character to start at."},
+    },
+    "required": ["result"],
+}
+MAX_PAGE = 20_000  # characters
+MAX_MATCHES = 10
+MAX_FIND = 200
+_AROUND = 300  # characters on each side of a match
+
+
+class WholeResult(Value, frozen=True):
+    text: str
+    max_chars: int
+
+
+def advice_for(name: str) -> str:
+    return f"To search or read it, call {PAGER} with result {name}"
+
+
+def read_page(results: Mapping[str, WholeResult], arguments: Mapping[str, Any]) -> str:
+    """Whatever is asked, the answer is text for the model."""
+    name = str(arguments.get("result") or "")
+    whole = results.get(name) or (next(iter(results.values())) if len(results) == 1 and not name else None)
+    if whole is None:
+        return f"There is no cut result with that id. These can be read: {', '.join(list(results)[-10:])[:600]}"
+    offset, find, room = str(arguments.get("offset") or 0), arguments.get("find"), min(whole.max_chars, MAX_PAGE)
+    if not re.fullmatch(r"[0-9]{1,15}", offset) or int(offset) >= len(whole.text):
+        return f"Give an offset from 0 to {len(whole.text) - 1}."
+    if find in (None, ""):
+        return _from_offset(whole.text, int(offset), room)
+    return _matches(whole.text, str(find)[:MAX_FIND], int(offset), room)[:room]
+
+
+def _from_offset(text: str, start: int, room: int) -> str:
+    end = min(start + room - len(_place(len(text), len(text), len(text))), len(text))
+    return _place(start, end, len(text)) + text[start:end]
+
+
+def _place(start: int, end: int, length: int) -> str:
+    return f"[Characters {start} to {end} of {length}]\n"
+
+
+def _matches(text: str, find: str, start: int, room: int) -> str:
+    # A result in JSON may spell the text with escapes.
+    spellings = dict.fromkeys((find, json.dumps(find, ensure_ascii=False)[1:-1], json.dumps(find)[1:-1]))
+    found = next(filter(None, (list(islice(_places(text, one, start), MAX_MATCHES + 1)) for one in spellings)), None)
+    if not found:
+        return "No match. Try a shorter word, or give an offset."
+    page, end = "", 0
+    around = min(_AROUND, room // 8)
+    for number, at in enumerate(found):
+        if at + len(find) <= end:
+            continue
+        begin, until = max(at - around, end), min(at + len(find) + around, len(text))
+        part = f"[Match at offset {at} of {len(text)}]\n{text[begin:until]}\n"
+        more = f"[More matches: give offset {at} with find]"
+        if page and (number == MAX_MATCHES or len(page) + len(part) + len(more) + 10 > room):
+            return page + more
+        page, end = page + part, until
+    return page
+
+
+def _places(text: str, find: str, start: int) -> Iterator[int]:
+    if text.isascii():
+        lowered, wanted = text.lower(), find.lower()
+        while (start := lowered.find(wanted, start)) >= 0:
+            yield start
+            start += len(wanted)
+        return
+    # Lowering may change such a text's length, and re.IGNORECASE scans several times slower than this.
+    cases = ({one for one in (char, char.lower(), char.upper()) if len(one) == 1} for char in find)
+    pattern = re.compile("".join(f"[{re.escape(''.join(sorted(each)))}]" for each in cases))
+    yield from (match.start() for match in pattern.finditer(text, start))
