@@ -53,7 +53,10 @@ _WORDS = {
         "given_up": "stopped a model that kept asking for pages",
         "calls_kept": "delivered calls that had come beside a request for a page",
     },
-    "constrain": {"": "held the next reply to a schema"},
+    "constrain": {
+        "second_sample": "asked once more, to see if a grammar's choice holds",
+        "": "held the next reply to a schema",
+    },
     "resend": {
         "rate_limit": "waited out a rate limit in mid-stream",
         "provider_error": "sent a request again after a provider's passing error",

@@ -16,16 +16,16 @@ _NEXT_STEP = {
 }
 
 
-def feedback(reply: ModelReply, rejected: Reject) -> tuple[Entry, ...]:
-    """The rejected turn in a form that providers accept, and the answer to it."""
+def feedback(reply: ModelReply, rejected: Reject, held: bool = False) -> tuple[Entry, ...]:
+    """The rejected turn in a form that providers accept, and the answer to it. `held`: to the same tool's schema."""
     if all(call.source is None for call in rejected.calls):  # they were lifted from the text, if there are any
         # Mistral refuses a user's message right after a result, so the model's turn is never left out.
         said = reply.text[-MAX_ECHO:].strip() or "(no call)"
-        advice = " ".join(dict.fromkeys(_advice(problem) for problem in rejected.problems if problem))
+        advice = " ".join(dict.fromkeys(_advice(problem, held) for problem in rejected.problems if problem))
         return Turn((), True, said, reply.source, edited=True), Message("user", advice)
     calls = tuple(map(_acceptable, rejected.calls))
     results = [
-        ToolResult(call.id, _advice(problem) if problem else NOT_RUN)
+        ToolResult(call.id, _advice(problem, held) if problem else NOT_RUN)
         for call, problem in zip(calls, rejected.problems, strict=True)
     ]
     return Turn(calls, source=reply.source, edited=True), *results
@@ -38,6 +38,7 @@ def _acceptable(call: ToolCall) -> ToolCall:
     return call.replace(id=call.id or ids.fresh(), name=legal_name(call.name), arguments=arguments)
 
 
-def _advice(problem: Problem) -> str:
+def _advice(problem: Problem, held: bool) -> str:
     """It names no other tool, since a weak model may call whichever it is shown."""
-    return f"Error: {problem.detail.rstrip('.')}. {_NEXT_STEP.get(problem.rule, 'Try again.')}"
+    usual = "Call it again, with the values from the request." if held and problem.tool else "Try again."
+    return f"Error: {problem.detail.rstrip('.')}. {_NEXT_STEP.get(problem.rule, usual)}"

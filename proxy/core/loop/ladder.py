@@ -77,7 +77,9 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
         constraint = _constraint(context, rejected, ways, lessons, is_last=used + 1 == limit)
     # Told that its reply was empty, a small model calls some tool, also when none fits. So it is only sampled again.
     untold = _rules(rejected) == {stalls.EMPTY}
-    hidden = basis.sent.hidden + (() if untold else feedback(reply, rejected))
+    hidden = basis.sent.hidden + (
+        () if untold else feedback(reply, rejected, bool(constraint and not constraint.chooses))
+    )
     actions = faults("reprompt", rejected) + ((Action("constrain", constraint.way.value),) if constraint else ())
     again = last.sent.replace(
         purpose=Purpose.REPROMPT,
@@ -97,7 +99,8 @@ def first_fault(attempts: Sequence[Attempt], context: LoopContext) -> set[str]:
 
 
 def second_sample(last: Attempt) -> Send:
-    return last.sent.replace(purpose=Purpose.CONFIRM, wait=0, sample=last.sent.sample + 1, actions=())
+    actions = (Action("constrain", "second_sample"),)
+    return last.sent.replace(purpose=Purpose.CONFIRM, wait=0, sample=last.sent.sample + 1, actions=actions)
 
 
 def _wrote_json(attempt: Attempt) -> bool:
