@@ -18,7 +18,7 @@ from proxy.ops.wording import in_words
 
 SHOWN = 600
 _UNCHANGED = "Nothing would change: the same bytes would be relayed."
-_UNNAMED = {"type": "function", "name": "(any)"}
+_UNNAMED = {"name": "(any)"}
 
 
 class CannotExplain(Exception):
@@ -35,10 +35,12 @@ def explain(path: Path, request_path: Path | None, policy: Policy) -> str:
     try:
         if _is_request(saved):
             lines = list(_request(saved, policy))
-        elif streamed or saved.keys() & {"choices", "output", "error"}:
+        elif streamed or saved.keys() & {"error", *(dialect.reply_field for dialect in DIALECTS.values())}:
             lines = list(_reply(content, saved, streamed, request, policy))
         else:
-            raise CannotExplain(f"{path}: expected a request (messages or input) or a reply (choices, output or error)")
+            raise CannotExplain(
+                f"{path}: expected a request (messages or input) or a reply (choices, output, stop_reason or error)"
+            )
     except NotInspected as why:
         lines = [f"It would be relayed as it is, without inspection ({why})."]
     if policy.mode == "shadow":
@@ -65,11 +67,11 @@ def _object(content: bytes, path: Path) -> Json:
 
 
 def _is_request(saved: Json) -> bool:
-    return "output" not in saved and any(dialect.history_field in saved for dialect in DIALECTS.values())
+    return any(dialect.owns(saved) for dialect in DIALECTS.values())
 
 
 def _dialect_of(request: Json) -> Dialect:
-    return next(dialect for dialect in DIALECTS.values() if dialect.history_field in request)
+    return next(dialect for dialect in DIALECTS.values() if dialect.owns(request))
 
 
 def _wire(dialect: Dialect, request: Json) -> WireRequest:
@@ -150,7 +152,7 @@ def _any_tools(replies: Sequence[ModelReply]) -> list[Json]:
     any_tool = ToolSet({_UNNAMED["name"]: None})
     found = [one.text_calls or read_reasoning(one.reasoning, one.stop, any_tool, lift=True) for one in replies]
     calls = [call for one in replies for call in one.calls] + [call for one in found if one for call in one.calls]
-    return [{"type": "custom" if call.opaque else "function", "name": call.name} for call in calls]
+    return [{"name": call.name} | ({"type": "custom"} if call.opaque else {}) for call in calls]
 
 
 def _action(action: Action) -> str:

@@ -19,6 +19,8 @@ _GATEWAY_KEYS = ("timeout", "max_concurrent", "max_queue", "rate", "fallback")
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "null": None, "~": None}
 _TEXT_KEYS = ("hint", "body", "idempotency_arg", "ok", "bad_arguments", "tool_failure")
+# Sections that map names to the keys of another section.
+_EACH_LIKE: dict[str | int, str] = {"tools": "defaults", "upstreams": "upstream"}
 _ADVICE = {
     "\\t": "indent with spaces, not tabs",
     "alias": "put a glob that starts with * in quotes",
@@ -168,15 +170,15 @@ class _Tree:
             seen[name] = self._lines[*where, name] = line
             value = self._value(inner, (*where, name))
             # A section with all its keys commented out is an empty one.
-            is_section = where == ("tools",) or (*where, name) == ("tools",) or _keys_at((*where, name))
+            is_section = (len(where) < 2 and (*where, name)[0] in _EACH_LIKE) or _keys_at((*where, name))
             yield name, {} if value is None and is_section and name not in ("fallback", "patterns") else value
 
 
 def _keys_at(where: Where) -> list[str]:
     section: Any = Policy
-    for part in ("defaults", *where[2:]) if where[:1] == ("tools",) and len(where) > 1 else where:
+    for part in (_EACH_LIKE[where[0]], *where[2:]) if len(where) > 1 and where[0] in _EACH_LIKE else where:
         field = section.model_fields.get(part)
-        kinds = (field.annotation, *typing.get_args(field.annotation)) if field and part != "tools" else ()
+        kinds = (field.annotation, *typing.get_args(field.annotation)) if field and part not in _EACH_LIKE else ()
         section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
         if section is None:
             return []
@@ -194,6 +196,8 @@ def _worded(error: Any) -> str:
         return f"unknown key; expected one of {', '.join(keys)}"
     if error["type"] in ("model_type", "dict_type"):
         return f"expected keys and values under it, such as {', '.join(_keys_at(where)[:3]) or 'the name of a tool'}"
+    if error["type"] == "missing":
+        return "this key is required"
     if error["type"] == "tuple_type":
         return "expected a list"
     why = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")

@@ -3,10 +3,10 @@
 import re
 
 from aiohttp import web
+from yarl import URL
 
 from proxy.core.errors import ProxyError
-from proxy.dialects.dialect import Dialect
-from proxy.dialects.registry import CHAT, DIALECTS
+from proxy.dialects.registry import CHAT, DIALECTS, MESSAGES
 from proxy.exchange.exchange import inspect
 from proxy.gateway.http.route import Gateway
 from proxy.http.bodies import read_body
@@ -16,6 +16,8 @@ from proxy.state.runtime import Runtime
 _INSPECTED = re.compile(
     rf"/(?:v1|openai)(?:/openai)?(?:/v1|/deployments/[^/?]+)?/({'|'.join(DIALECTS)})/?(?:\?|\Z)",
 )
+_NAMED = re.compile(r"/to/([^/?]*)")
+_MESSAGES = re.compile(r"(?:/to/[^/?]*)?/v1/messages\b")
 
 
 class Routes:
@@ -25,28 +27,33 @@ class Routes:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self.open += 1
-        found = _INSPECTED.match(request.raw_path) if request.method == "POST" else None
-        dialect = DIALECTS[found[1]] if found else None
         try:
-            return await self._route(request, dialect)
+            return await self._route(request)
         except ProxyError as error:
             self._runtime.telemetry.refused(error)
-            return web.json_response((dialect or CHAT).error_body(error), status=error.status, headers=error.headers)
+            body = (MESSAGES if _MESSAGES.match(request.raw_path) else CHAT).error_body(error)
+            return web.json_response(body, status=error.status, headers=error.headers)
         except ConnectionError:
             return web.Response(status=499)  # the client has left, so this goes nowhere
         finally:
             self.open -= 1
 
-    async def _route(self, request: web.BaseRequest, dialect: Dialect | None) -> web.StreamResponse:
-        runtime, path, headers = self._runtime, request.raw_path, request.headers
-        if not dialect and not path.startswith(("/v1/", "/openai/", "/tools/")):
-            raise ProxyError(404, "not_found", "no such route; OPENAI_BASE_URL must end in /v1")
-        body = await read_body(request, runtime.policy.limits)
-        if dialect and headers.get("X-Toolmend", "").lower() != "off":
-            return await inspect(runtime, request, body, dialect)
+    async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
+        runtime, policy, path, headers = self._runtime, self._runtime.policy, request.raw_path, request.headers
         if path.startswith("/tools/"):
-            return await self._gateway.handle(request, body)
+            return await self._gateway.handle(request, await read_body(request, policy.limits))
+        if named := _NAMED.match(path):
+            if named[1] not in policy.upstreams:
+                raise ProxyError(404, "unknown_upstream", f"the policy has no upstream named {named[1][:64]!r}")
+            policy, path = policy.by_upstream[named[1]], path[named.end() :]
+            request = request.clone(rel_url=URL(path, encoded=True))
+        if not path.startswith(("/v1/", "/openai/")):
+            raise ProxyError(404, "not_found", "no such route; OPENAI_BASE_URL must end in /v1")
+        body = await read_body(request, policy.limits)
+        inspected = _INSPECTED.match(path) if request.method == "POST" else None
+        if inspected and headers.get("X-Toolmend", "").lower() != "off":
+            return await inspect(runtime, policy, request, body, DIALECTS[inspected[1]])
         if headers.get("Upgrade", "").lower() == "websocket":
             runtime.telemetry.blind_spot("websocket")
-            return await relay_websocket(request, runtime.upstream, runtime.policy)
-        return await relay(request, body, runtime.upstream, runtime.policy)
+            return await relay_websocket(request, runtime.upstream, policy)
+        return await relay(request, body, runtime.upstream, policy)

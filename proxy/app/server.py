@@ -62,7 +62,7 @@ async def serve(options: Options) -> None:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), TICK)
             runtime.telemetry.sweep(time.monotonic())
-            runtime.upstream.sweep(time.monotonic(), runtime.policy.upstream)
+            runtime.upstream.sweep(time.monotonic())
             if reloader:
                 await reloader.poll()
         ops.ready = False

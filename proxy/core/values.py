@@ -149,6 +149,7 @@ class Remedy(StrEnum):
     NULL_CONTENT = "null_content"
     REASONING_CONTENT = "reasoning_content"
     THOUGHT_SIGNATURE = "thought_signature"
+    WITHOUT_THINKING = "without_thinking"
 
 
 HISTORY_REMEDIES = frozenset({Remedy.PORTABLE_HISTORY, Remedy.NINE_CHARACTER_IDS, Remedy.USER_AFTER_RESULT})

@@ -5,7 +5,7 @@ from typing import Any
 from proxy.core import exact_json
 from proxy.core.loop.steps import Attempt, Send
 from proxy.core.text_calls.scanner import read_text
-from proxy.core.values import WIRE_REMEDIES, ModelReply, ProviderError, Remedy, StopReason, ToolSet
+from proxy.core.values import WIRE_REMEDIES, ModelReply, ProviderError, Remedy, StopReason, ToolSet, Turn
 from proxy.dialects import quirks
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.dialect import ReceivedReply, WireRequest
@@ -21,7 +21,9 @@ def attempt_of(wire: WireRequest, sent: Send, status: int, received: ReceivedRep
     error = _unwrapped(given)
     meanings = {row.meaning for row in quirks.ERRORS if row.sign.search(text_of(error.get(row.field))[:MAX_MESSAGE])}
     remedies = {one for one in meanings if status == 400 and isinstance(one, Remedy) and _may_help(one, wire, sent)}
-    if not remedies & WIRE_REMEDIES and "unrelated" not in meanings:
+    # A change to the history that is made only after a 400 would void signed thinking on the next turn.
+    signed = any(isinstance(entry, Turn) and entry.signed for entry in request.history)
+    if not remedies & WIRE_REMEDIES and "unrelated" not in meanings and not signed:
         remedies.add(Remedy.PORTABLE_HISTORY)
     malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
     replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
@@ -45,6 +47,8 @@ def _error_in(body: Any) -> Json:
 def _may_help(remedy: Remedy, wire: WireRequest, sent: Send) -> bool:
     if remedy not in WIRE_REMEDIES:
         return True
+    if remedy is Remedy.WITHOUT_THINKING and sent.history == wire.request.history and not sent.mask.notice:
+        return False  # a signature that fails on the agent's own request is the agent's to deal with
     rewritten = sent.replace(
         history=list(sent.history), remedies=sent.remedies - {remedy}
     )  # so that layout makes no difference

@@ -31,3 +31,8 @@ def object_of(value: Any) -> Json:
 
 def objects_in(value: Any) -> list[Json]:
     return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+
+
+def by_program(item: Json) -> bool:
+    """Whether the model's code made the call, and so reads its result."""
+    return object_of(item.get("caller")).get("type") not in (None, "direct")

@@ -33,7 +33,10 @@ def with_text(content: Any, text: str, part_type: str) -> Any:
         return text
     if joined(content) == text:
         return content
-    first: dict[str, Any] = next((part for part in content if _is_text(part)), {})
+    texts = [part for part in content if _is_text(part)]
+    first: dict[str, Any] = texts[0] if texts else {}
+    if marked := [part for part in texts if "cache_control" in part]:
+        first = first | {"cache_control": marked[-1]["cache_control"]}
     return [first | {"type": part_type, "text": text}, *(part for part in content if not _is_text(part))]
 
 

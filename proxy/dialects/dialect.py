@@ -87,9 +87,11 @@ class Dialect(Value, frozen=True):
     whole: ReplyFormat
     streamed: ReplyFormat
     # For `toolmend explain`, which has a file and no route:
+    owns: Callable[[Json], bool]  # a saved request
     history_field: str
     reply_field: str  # that only its replies have
     event_sign: bytes  # that only its streams hold
+    key_header: str = ""  # one that may hold the API key in place of a bearer token
 
     def reply_format(self, request: ModelRequest) -> ReplyFormat:
         return self.streamed if request.stream else self.whole

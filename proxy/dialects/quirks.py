@@ -22,6 +22,7 @@ def _row(provider: str, sign: str, meaning: Meaning, field: str = "message") -> 
 
 
 _PARAMETER = r"\b(?:temperature|top_[pk]|max_\w*tokens|\w+_penalty|logprobs|seed|reasoning[._]effort|stream_options)\b"
+_VOID_THINKING = r"bound to a different conversation|Invalid \W?signature|thinking.{0,80}cannot be modified"
 ERRORS = (
     _row("Groq", r"\Atool_use_failed\Z", "malformed_call", "code"),
     _row("llama.cpp", r"\A(?:Failed to parse (?:tool call arguments|input at pos)|Invalid diff:)", "malformed_call"),
@@ -60,6 +61,8 @@ ERRORS = (
         r"reasoning_content.{0,120}(?:missing|passed back|required)|missing.{0,20}reasoning_content",
         Remedy.REASONING_CONTENT,
     ),
+    _row("Anthropic", _VOID_THINKING, Remedy.WITHOUT_THINKING),
+    _row("Anthropic", _VOID_THINKING, "unrelated"),
     _row("Gemini", r"thought.?signature", Remedy.THOUGHT_SIGNATURE),
     _row(
         "OpenAI", r"context_length|model_not_found|content_(?:filter|policy)|api_key|_parameter\Z", "unrelated", "code"

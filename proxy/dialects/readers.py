@@ -1,13 +1,21 @@
 """How a reply's bytes come in: in one piece, or as events."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
+from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS
 from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, object_of
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
 from proxy.http import sse
+
+_TEXT_FIELD = re.compile(rb'"(content|reasoning_content|reasoning|text)": ?"')
+_PLAIN = re.compile(
+    rb'([^"\\%s]+)%s"(?:[}\]]|, ?"\w+": ?null|, ?"obfuscation": ?"\w*")+\n\n'
+    % (re.escape(SIGN_STARTS).encode(), NO_WORD_BEGUN.encode())
+).fullmatch
 
 
 class WholeReader(ABC):
@@ -55,12 +63,17 @@ class EventReader(ABC):
     def __init__(self) -> None:
         self._splitter = sse.Splitter()
         self._held: list[bytes] = []
+        self._shortcut: tuple[bytes, list[str]] | None = (
+            None  # how an event of plain text starts, and where its text goes
+        )
 
     @abstractmethod
     def _event(self, raw: bytes, data: bytes | None) -> bytes:
         """Take one event, and give what the client may have now."""
 
     def feed(self, chunk: bytes) -> bytes:
+        if not self._splitter.pending and self._is_plain_text(chunk):
+            return chunk
         return self._handle(self._splitter.feed(chunk))
 
     @property
@@ -69,6 +82,20 @@ class EventReader(ABC):
 
     def unsent(self) -> bytes:
         return b"".join(self._held) + self._splitter.pending
+
+    def _learn_shortcut(self, raw: bytes, field: str, texts: list[str]) -> None:
+        """Events that start as this one does, up to its text, and end as plain text does need no parsing."""
+        start = _TEXT_FIELD.search(raw)
+        if start and start[1] == field.encode() and _PLAIN(raw, start.end()):
+            self._shortcut = raw[: start.end()], texts
+
+    def _is_plain_text(self, event: bytes) -> bool:
+        """If it is, its text is noted."""
+        shortcut = self._shortcut
+        if shortcut and event.startswith(shortcut[0]) and (text := _PLAIN(event, len(shortcut[0]))):
+            shortcut[1].append(text[1].decode(errors="replace"))
+            return True
+        return False
 
     def _last_event(self) -> bytes:
         """Handle an event that lacks only its blank line. One that was cut short is dropped."""
@@ -79,7 +106,10 @@ class EventReader(ABC):
         out = []
         try:
             for raw, data in events:
-                out.append(self._event(raw, data))
+                if not self._is_plain_text(raw):
+                    self._shortcut = None
+                    raw = self._event(raw, data)
+                out.append(raw)
         except Exception:
             self._held = [*out, *self._held, *(raw for raw, _ in events[len(out) :])]  # for `unsent`
             raise

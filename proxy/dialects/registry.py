@@ -1,5 +1,10 @@
 """The APIs that are inspected."""
 
+from proxy.dialects.anthropic import errors as anthropic_errors
+from proxy.dialects.anthropic.request import MessagesRequest, is_messages_request
+from proxy.dialects.anthropic.stream_reader import MessageStreamReader
+from proxy.dialects.anthropic.stream_writer import MessageStreamWriter
+from proxy.dialects.anthropic.whole import MessageReader, WholeMessageWriter
 from proxy.dialects.dialect import Dialect, ReplyFormat
 from proxy.dialects.openai.chat.request import ChatRequest
 from proxy.dialects.openai.chat.stream_reader import ChatStreamReader
@@ -17,6 +22,7 @@ CHAT = Dialect(
     read_request=ChatRequest,
     whole=ReplyFormat(ChatReader, ChatWriter),
     streamed=ReplyFormat(ChatStreamReader, ChatStreamWriter),
+    owns=lambda saved: "messages" in saved,
     history_field="messages",
     reply_field="choices",
     event_sign=b'"chat.completion',
@@ -27,8 +33,21 @@ RESPONSES = Dialect(
     read_request=ResponsesRequest,
     whole=ReplyFormat(ResponseReader, ResponseWriter),
     streamed=ReplyFormat(ResponseStreamReader, ResponseStreamWriter),
+    owns=lambda saved: "input" in saved and "output" not in saved,
     history_field="input",
     reply_field="output",
     event_sign=b'"response.',
 )
-DIALECTS = {dialect.path: dialect for dialect in (CHAT, RESPONSES)}
+MESSAGES = Dialect(
+    path="messages",
+    error_body=anthropic_errors.error_body,
+    read_request=MessagesRequest,
+    whole=ReplyFormat(MessageReader, WholeMessageWriter),
+    streamed=ReplyFormat(MessageStreamReader, MessageStreamWriter),
+    owns=is_messages_request,
+    history_field="messages",
+    reply_field="stop_reason",
+    event_sign=b'"message_start"',
+    key_header="X-Api-Key",
+)
+DIALECTS = {dialect.path: dialect for dialect in (MESSAGES, CHAT, RESPONSES)}

@@ -21,6 +21,7 @@ from aiohttp import web
 from proxy.core.errors import ProxyError
 from proxy.core.loop.rules import next_step
 from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, Send
+from proxy.core.policy.settings import Policy
 from proxy.core.request.blind_spots import has_plain_text_history
 from proxy.core.values import ProviderError
 from proxy.dialects.dialect import Dialect
@@ -38,9 +39,11 @@ from proxy.ops.request_trace import RequestTrace
 from proxy.state.runtime import Runtime
 
 
-async def inspect(runtime: Runtime, request: web.BaseRequest, body: bytes, dialect: Dialect) -> web.StreamResponse:
+async def inspect(
+    runtime: Runtime, policy: Policy, request: web.BaseRequest, body: bytes, dialect: Dialect
+) -> web.StreamResponse:
     with RequestTrace(runtime.telemetry, request.headers) as trace:
-        inbound, answer = Inbound(runtime, runtime.policy, dialect, request, body, trace), None
+        inbound, answer = Inbound(runtime, policy, dialect, request, body, trace), None
         try:
             with FaultBoundary(trace):
                 prepared = await prepare(inbound)

@@ -37,7 +37,7 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     if "Content-Encoding" in http.headers:
         plain = await asyncio.to_thread(inflated, body, policy.limits)
         body = plain or b""
-    size, before, caller = len(body), _NOTHING_BEFORE, runtime.identify(http.headers)
+    size, before, caller = len(body), _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
     known = await runtime.state.recall(caller.scope, conversation, policy)

@@ -32,7 +32,7 @@ async def shadow(inbound: Inbound, prepared: PreparedRequest) -> web.StreamRespo
             return await pass_on(http, response, upstream.passed_on(response.headers), policy, watch)
         finally:
             # Clients hang up as soon as they have the last event, which would cancel this request's task.
-            ended = response.content.is_eof() or b"[DONE]" in copy[-20:]
+            ended = response.content.is_eof() or b"[DONE]" in copy[-20:] or b"message_stop" in copy[-40:]
             if ended and (prepared.wire.request.toolset.tools or prepared.wire.remembered):
                 zipped = response.headers.get("Content-Encoding") == "gzip"
                 trace.end_after(runtime.spawn(_judge_copy(inbound, prepared, response.status, bytes(copy), zipped)))

@@ -8,6 +8,7 @@ from proxy.core import exact_json
 MEDIA_TYPE = "text/event-stream"
 KEEP_ALIVE = b": keep-alive\n\n"
 _LF, _CR = b"\n\r"
+_NAMED = re.compile(rb"event: [\w.]+\ndata: (\{[^\r\n]*\})\n\n")
 _END = re.compile(rb"\r?\n\r?\n|\r\r")
 
 SseEvent = tuple[bytes, bytes | None]  # as it came, and its data if it has any
@@ -22,6 +23,8 @@ class Splitter:
         one_line = not pending and chunk.find(_LF) == len(chunk) - 2 and _CR not in chunk
         if one_line and chunk.startswith(b"data: ") and chunk[-1] == _LF:
             return [(chunk, chunk[6:-2].strip())]
+        if not pending and (named := _NAMED.fullmatch(chunk)):
+            return [(chunk, named[1])]
         searched = max(len(pending) - 3, 0)
         pending += chunk
         events, start = [], 0

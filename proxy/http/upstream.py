@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -52,13 +53,20 @@ def target(base_url: str, raw_path: str) -> URL:
     return joined(base_url.rstrip("/").removesuffix("/v1").removesuffix("/openai"), raw_path)
 
 
+@dataclass
+class _Watched:
+    timeout: float
+    size: int = -1
+    deadline: float = 0
+
+
 class UpstreamClient:
     """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
 
     def __init__(self) -> None:
         self.client = HttpClient()
-        self._unanswered: dict[Any, float] = {}  # since when each task has waited for headers
-        self._open: WeakKeyDictionary[Incoming, tuple[int, float]] = WeakKeyDictionary()
+        self._unanswered: dict[Any, float] = {}  # when each task that waits for headers has waited too long
+        self._open: WeakKeyDictionary[Incoming, _Watched] = WeakKeyDictionary()
 
     async def send(
         self,
@@ -71,7 +79,7 @@ class UpstreamClient:
     ) -> Incoming:
         url = target(settings.base_url, path)
         task: Any = asyncio.current_task()
-        self._unanswered[task] = time.monotonic()
+        self._unanswered[task] = time.monotonic() + settings.timeout
         try:
             answer = await self.client.request(method, url, headers, body, inflate)
         except FAILURES as failure:
@@ -83,19 +91,19 @@ class UpstreamClient:
         finally:
             self._unanswered.pop(task, None)
         if not answer.content.is_eof():
-            self._open[answer] = -1, 0.0
+            self._open[answer] = _Watched(settings.timeout)
         return answer
 
-    def sweep(self, now: float, settings: UpstreamSettings) -> None:
-        for task in [task for task, since in self._unanswered.items() if now - since >= settings.timeout]:
+    def sweep(self, now: float) -> None:
+        for task in [task for task, deadline in self._unanswered.items() if now >= deadline]:
             del self._unanswered[task]
             task.cancel()
-        for answer, (size, since) in list(self._open.items()):
+        for answer, watched in list(self._open.items()):
             if answer.released:
                 del self._open[answer]
-            elif answer.content.total_bytes != size:
-                self._open[answer] = answer.content.total_bytes, now
-            elif now - since >= settings.timeout:
+            elif answer.content.total_bytes != watched.size:
+                watched.size, watched.deadline = answer.content.total_bytes, now + watched.timeout
+            elif now >= watched.deadline:
                 answer.content.set_exception(TimeoutError())
 
     async def close(self) -> None:

@@ -46,8 +46,13 @@ class Runtime:
         self.policy = policy
         self.telemetry.adopt(policy)
 
-    def identify(self, headers: Mapping[str, str]) -> Caller:
+    def identify(self, headers: Mapping[str, str], key_header: str = "") -> Caller:
+        """A key in `key_header` makes the same caller as that key in a bearer token."""
         scope = self.policy.scope
+        if key_header and key_header in headers and "Authorization" not in headers:
+            return _caller(
+                scope, headers.get(scope.removeprefix("header:")), f"Bearer {headers[key_header]}", None, None
+            )
         return _caller(scope, *map(headers.get, (scope.removeprefix("header:"), *_CREDENTIALS)))
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:

@@ -2,7 +2,18 @@
 
 from proxy.core import exact_json, ids
 from proxy.core.history.heal import legal_name
-from proxy.core.values import Entry, Message, ModelReply, Problem, Reject, ToolCall, ToolResult, Turn
+from proxy.core.values import (
+    Entry,
+    Message,
+    ModelReply,
+    Outcome,
+    Problem,
+    Reject,
+    ResultReading,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
 
 EXHAUSTED = "I could not make a valid tool call for this step, so the call was not made."
 NOT_RUN = "Not run, because another call in the same reply was rejected. Make it again with the others."
@@ -25,7 +36,7 @@ def feedback(reply: ModelReply, rejected: Reject, held: bool = False) -> tuple[E
         return Turn((), True, said, reply.source, edited=True), Message("user", advice)
     calls = tuple(map(_acceptable, rejected.calls))
     results = [
-        ToolResult(call.id, _advice(problem, held) if problem else NOT_RUN)
+        ToolResult(call.id, _advice(problem, held) if problem else NOT_RUN, ResultReading(Outcome.BAD_ARGUMENTS))
         for call, problem in zip(calls, rejected.problems, strict=True)
     ]
     return Turn(calls, source=reply.source, edited=True), *results

@@ -48,7 +48,8 @@ def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy
                 replays[at] = {call_id: one.origin for call_id, one in tries.items()}
             turns, answered, by_place, due = turns + 1, not entry.calls, bool(placed), {}
         elif not isinstance(entry, ToolResult):
-            turns, due = 0 if answered and entry.role == "user" else turns, {}
+            if entry.role == "user":  # an instruction may trail the results, and changes nothing
+                turns, due = 0 if answered else turns, {}
         elif (call := failed.get(at)) and call.id in tries and not entry.for_program:
             rules, spare = policy.rules(call.name), sum(recent) < MAX_REPLAYS and turns + 1 < last_turn
             if spare and rules.effect != "write" and tries[call.id].attempt < rules.retry.attempts:

@@ -18,7 +18,7 @@ from proxy.core.loop.context import LoopContext
 from proxy.core.loop.ladder import NO_LESSONS, Lessons
 from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, NextStep, Purpose, Send
 from proxy.core.loop.verdicts import exhausted, judged_reply
-from proxy.core.request.mask import ForcedToolMasked
+from proxy.core.request.mask import ForcedToolMasked, Mask
 from proxy.core.request.plan import Forward
 from proxy.core.results.pages import PAGER
 from proxy.core.values import WIRE_REMEDIES, Accept, Action, ProviderError, StopReason
@@ -67,7 +67,9 @@ def _after_attempt(context: LoopContext, attempts: Sequence[Attempt], lessons: L
 def _first_step(context: LoopContext) -> NextStep:
     match context.plan:
         case Forward(mask, actions):
-            return Send(context.history, mask, actions=tuple(actions), pager=bool(context.pages))
+            return Send(
+                context.history, Mask() if mask.unsaid else mask, actions=tuple(actions), pager=bool(context.pages)
+            )
         case Replay(calls, wait):
             replays = tuple(Action("replay", f"attempt_{ids.attempt(call.id)}", call.name) for call in calls)
             return AnswerLocally(calls, wait, replays)

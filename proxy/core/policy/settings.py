@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from proxy.core.policy.units import Delay, Duration, Number, Pattern, PerTime, Size, Url, WholeNumber
+from proxy.core.policy.units import Delay, Duration, Number, Pattern, PerTime, RouteName, Size, Url, WholeNumber
 
 FINAL_NAMES = ("final_answer", "final_result")
 MAX_NAME = 256
@@ -93,8 +93,12 @@ class ToolRules(Section):
 class UpstreamSettings(Section):
     base_url: Url = "https://api.openai.com/v1"
     timeout: Duration = 600
-    mask: Literal["remove", "allowed_tools"] = "remove"
+    mask: Literal["remove", "allowed_tools", "reject"] = "remove"
     constrain: Literal["auto", "tool_choice", "json_schema", "never"] = "auto"
+
+
+class NamedUpstream(UpstreamSettings):
+    base_url: Url = Field()
 
 
 class Repair(Section):
@@ -141,6 +145,7 @@ class _RulesByName(dict[str, ToolRules]):
 
 class Policy(Section):
     upstream: UpstreamSettings = UpstreamSettings()
+    upstreams: dict[RouteName, NamedUpstream] = {}
     mode: Literal["enforce", "shadow"] = "enforce"
     store: str = "memory"
     scope: str = "api_key"
@@ -179,6 +184,11 @@ class Policy(Section):
         if not re.fullmatch(r"api_key|global|header:[A-Za-z0-9_-]+", scope):
             raise ValueError("expected api_key, global or header:NAME")
         return scope
+
+    @cached_property
+    def by_upstream(self) -> dict[str, "Policy"]:
+        """The policy as it holds under /to/<name>/."""
+        return {name: self.model_copy(update={"upstream": named}) for name, named in self.upstreams.items()}
 
     @cached_property
     def has_keys(self) -> bool:

@@ -57,6 +57,12 @@ def _url(written: str) -> str:
     return quote(parts._replace(netloc=parts.netloc.encode("idna").decode()).geturl(), safe=string.punctuation)
 
 
+def _route_name(written: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", written):
+        raise ValueError("a name that goes into a URL may hold only letters, digits, - and _")
+    return written
+
+
 def _no_flag(written: object) -> object:
     if isinstance(written, bool):
         raise ValueError("expected a number")
@@ -71,3 +77,4 @@ Number = Annotated[float, BeforeValidator(_no_flag)]
 PerTime = Annotated[Rate, PlainValidator(_rate)]
 Pattern = Annotated[re.Pattern[str], PlainValidator(_pattern)]
 Url = Annotated[str, AfterValidator(_url)]
+RouteName = Annotated[str, AfterValidator(_route_name)]

@@ -14,14 +14,17 @@ class Mask(Value, frozen=True):
     tools: frozenset[str] = frozenset()
     notice: str = ""
     narrow: bool = False  # leave `tools` and the start of the prompt alone, and narrow `tool_choice`
+    unsaid: bool = False  # leave the whole request alone, and only reject calls to them
 
 
 class ForcedToolMasked(Value, frozen=True):
     tool: str
 
 
-def mask(toolset: ToolSet, unavailable: Mapping[str, str], policy: Policy) -> Mask | ForcedToolMasked:
-    """`unavailable` has the reason for each tool: its breaker, or its budget."""
+def mask(
+    toolset: ToolSet, unavailable: Mapping[str, str], policy: Policy, signed: bool = False
+) -> Mask | ForcedToolMasked:
+    """`unavailable` has the reason for each tool: its breaker, or its budget. `signed` thinking allows no edit."""
     callable_ = [name for name in toolset.tools if toolset.allowed is None or name in toolset.allowed]
     asked = {name: policy.rules(name) for name in callable_ if name in unavailable}
     names = sorted(
@@ -38,4 +41,6 @@ def mask(toolset: ToolSet, unavailable: Mapping[str, str], policy: Policy) -> Ma
     notice = " ".join((f"These tools are unavailable {when}, so do not call them: {', '.join(names)}.", *hints))
     # A model that must call something, and has no way to end the run, would be forced onto another tool.
     cornered = toolset.required and not any(policy.rules(name).final for name in callable_)
+    if signed or policy.upstream.mask == "reject":
+        return Mask(frozenset(() if cornered else names), unsaid=True)
     return Mask(frozenset(() if cornered else names), notice.strip(), narrow)

@@ -11,7 +11,7 @@ from proxy.core.request.mask import ForcedToolMasked, Mask, mask
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import Breaker, State
 from proxy.core.value import Value
-from proxy.core.values import Action, ModelRequest, ToolCall, ToolResult, ToolSet
+from proxy.core.values import Action, ModelRequest, ToolCall, ToolSet, signs_thinking
 
 
 class Forward(Value, frozen=True):
@@ -40,7 +40,7 @@ def plan(
     }
     reasons |= {tool: "breaker" for tool in sick if not breaker.admits(breakers[tool], policy.rules(tool).breaker, now)}
     toolset = request.toolset
-    if request.one_choice and not request.stored and seen.rounds.due and isinstance(request.history[-1], ToolResult):
+    if request.one_choice and not request.stored and seen.rounds.due:
         usable = toolset.tools.keys() - sick - reasons.keys()
         if again := replay(
             [run for run in seen.fresh if _was_valid(run.call, toolset)],
@@ -50,7 +50,7 @@ def plan(
             jitter,
         ):
             return again
-    chosen = mask(toolset, reasons, policy)
+    chosen = mask(toolset, reasons, policy, bool(reasons) and signs_thinking(request))
     if isinstance(chosen, ForcedToolMasked):
         return chosen
     return Forward(chosen, [Action("mask", reasons[tool], tool) for tool in sorted(chosen.tools)])

@@ -86,6 +86,14 @@ def read_result(text: str, layers: int = 3) -> ResultReading:
     return _read_bare(head.rstrip()) if len(text) <= MAX_BARE else OK
 
 
+def read_error(text: str) -> ResultReading:
+    """For a result that is flagged as an error. The flag doesn't say whose it is, so the words must."""
+    reading = read_result(text)
+    if reading.outcome is not Outcome.OK:
+        return reading
+    return ResultReading(_blame(text if len(text) <= 2 * EDGE else f"{text[:EDGE]}\n{text[-EDGE:]}"))
+
+
 def outcome_of(result: ToolResult, tool: str, rules: ToolRules, toolset: ToolSet) -> Outcome:
     if not rules.classify:
         return Outcome.OK

@@ -8,7 +8,7 @@ from proxy.core import exact_json
 from proxy.core.values import Remedy
 from proxy.dialects import content
 from proxy.dialects.base import Json, object_of, objects_in
-from proxy.dialects.quirks import NO_SIGNATURE
+from proxy.dialects.quirks import NO_SIGNATURE, SIGNED_REASONING_FIELDS
 
 Messages = list[Json]
 
@@ -52,7 +52,12 @@ def _images_after_results(messages: Messages) -> Messages:
     return mended
 
 
+def _without_signed_reasoning(messages: Messages) -> Messages:
+    return [{key: value for key, value in one.items() if key not in SIGNED_REASONING_FIELDS} for one in messages]
+
+
 _CHANGES = {
+    Remedy.WITHOUT_THINKING: _without_signed_reasoning,
     Remedy.IMAGE_IN_RESULT: _images_after_results,
     Remedy.EMPTY_RESULT: _each("tool", _some_output),
     Remedy.NULL_CONTENT: lambda messages: _each("tool", _some_output)(_each("assistant", _empty_content)(messages)),

@@ -5,11 +5,10 @@ reason, the usage and [DONE] are held. If the stream was regular and the verdict
 out as they came too. Otherwise the writer ends the stream anew.
 """
 
-import re
 from typing import Any
 
 from proxy.core.calls.assembly import Assembly
-from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS, TextCallScanner
+from proxy.core.text_calls.scanner import TextCallScanner
 from proxy.core.values import StopReason, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
@@ -17,16 +16,11 @@ from proxy.dialects.document import read_json
 from proxy.dialects.openai.chat.messages import NOT_TEXT, read_call, reply_of, stop_reason_of
 from proxy.dialects.openai.chat.signatures import merged
 from proxy.dialects.openai.chat.stream_writer import HEAD, ChatStreamWriter, EndedChoice, EndedStream
-from proxy.dialects.quirks import FINISH_REASONS, SIGNED_REASONING_FIELDS
+from proxy.dialects.quirks import FINISH_REASONS, REASONING_FIELDS, SIGNED_REASONING_FIELDS
 from proxy.dialects.readers import EventReader
 
 MAX_CHOICES = 128
 _NOTES = ("logprobs", "content_filter_results")  # of a choice, which go out even with no text
-_TEXT_FIELD = re.compile(rb'"(content|reasoning_content|reasoning)": ?"')
-_PLAIN = re.compile(
-    rb'([^"\\%s]+)%s"(?:[}\]]|, ?"\w+": ?null|, ?"obfuscation": ?"\w*")+\n\n'
-    % (re.escape(SIGN_STARTS).encode(), NO_WORD_BEGUN.encode())
-).fullmatch
 _CALL_FIELDS = ("index", "id", "type", "function", "custom")
 
 
@@ -69,22 +63,8 @@ class ChatStreamReader(EventReader):
         self._extras: Json = {}
         self._error: Json | None = None
         self._error_event = b""
-        self._shortcut: tuple[bytes, list[str]] | None = (
-            None  # how a chunk of plain text starts, and where its text goes
-        )
         self._done = self._usage_apart = False
         self._regular = not writer.dropped  # every chunk has either gone out or is held, as it came
-
-    def feed(self, chunk: bytes) -> bytes:
-        return chunk if not self._splitter.pending and self._is_plain_text(chunk) else super().feed(chunk)
-
-    def _is_plain_text(self, event: bytes) -> bool:
-        """If it is, its text is noted."""
-        shortcut = self._shortcut
-        if shortcut and event.startswith(shortcut[0]) and (text := _PLAIN(event, len(shortcut[0]))):
-            shortcut[1].append(text[1].decode(errors="replace"))
-            return True
-        return False
 
     def end(self) -> tuple[bytes, ReceivedReply]:
         out = self._last_event()
@@ -105,9 +85,6 @@ class ChatStreamReader(EventReader):
         return self._writer.texts(texts) + self._error_event + super().unsent()
 
     def _event(self, raw: bytes, data: bytes | None) -> bytes:
-        if self._is_plain_text(raw):
-            return raw
-        self._shortcut = None
         if data == b"[DONE]" or self._done:
             if not self._done:
                 self._done = True
@@ -144,18 +121,18 @@ class ChatStreamReader(EventReader):
                 _index(written) for written in choices if "role" in object_of(written.get("delta"))
             )
             if len(live) == 1 == len(live[0]["delta"]) and not chunk.get("usage"):
-                self._learn_shortcut(raw, self._choices[live[0]["index"]], *live[0]["delta"])
+                choice, (name,) = self._choices[live[0]["index"]], live[0]["delta"]
+                if (
+                    choice.scanner.idle
+                    and name in ("content", *REASONING_FIELDS)
+                    and isinstance(live[0]["delta"][name], str)
+                ):
+                    self._learn_shortcut(raw, name, choice.said if name == "content" else choice.other[name])
             return raw
         self._regular = False
         if not live and (choices or holds):
             return b""
         return self._writer.live(chunk, live)
-
-    def _learn_shortcut(self, raw: bytes, choice: _Choice, field: str) -> None:
-        """Chunks that start as this one does, up to its text, and end as plain text does need no parsing."""
-        start = _TEXT_FIELD.search(raw)
-        if start and start[1] == field.encode() and choice.scanner.idle and _PLAIN(raw, start.end()):
-            self._shortcut = raw[: start.end()], choice.said if field == "content" else choice.other[field]
 
     def _take(self, written: Json) -> tuple[Json | None, bool, bool]:
         """Note one choice of a chunk. Gives its live part, whether some of it is held, and whether it changed."""

@@ -10,7 +10,7 @@ from proxy.core.history.heal import ORPHAN
 from proxy.core.value import Value
 from proxy.core.values import Entry, Message, ToolCall, ToolResult, Turn
 from proxy.dialects import content
-from proxy.dialects.base import Json, object_of, text_of
+from proxy.dialects.base import Json, by_program, object_of, text_of
 from proxy.dialects.document import checksum
 
 CALLS = ("function_call", "custom_tool_call")
@@ -66,10 +66,6 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
             return Message("developer" if role == "system" else role, source=raw)
         return Message(role, source=raw, checksum=checksum(raw), said=content.joined(item.get("content")))
     return Turn((), True, "", ((raw, False),), checksum(raw))
-
-
-def by_program(item: Json) -> bool:
-    return object_of(item.get("caller")).get("type") not in (None, "direct")
 
 
 def is_client_run(item: Json) -> bool:

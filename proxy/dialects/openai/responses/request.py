@@ -7,7 +7,7 @@ from proxy.core.exact_json import Verbatim
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.steps import Send
 from proxy.core.values import Entry, Message, ModelReply, ModelRequest, ToolResult, ToolSet, Turn
-from proxy.dialects.base import ConversationRecord, NotInspected, object_of, objects_in, text_of
+from proxy.dialects.base import ConversationRecord, NotInspected, by_program, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
@@ -16,7 +16,6 @@ from proxy.dialects.openai.responses.items import (
     CALLS,
     MORE_TOOLS,
     Unpaired,
-    by_program,
     merged,
     read_item,
     without_own_id,

@@ -1,0 +1,102 @@
+"""A Messages request."""
+
+from typing import Any
+
+from proxy.core import exact_json
+from proxy.core.calls.schema import Schema
+from proxy.core.exact_json import Verbatim
+from proxy.core.loop.steps import Send
+from proxy.core.results import pages
+from proxy.core.values import Entry, ModelRequest, Remedy, ToolResult, ToolSet
+from proxy.dialects.anthropic.history import MessageWriter, ReadMessage, read_message, without_thinking
+from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
+from proxy.dialects.dialect import WireRequest
+from proxy.dialects.document import Document
+from proxy.dialects.schemas import with_array_items
+
+_RUN_BY_AGENT = ("bash_", "text_editor_", "memory_", "computer_")  # types of tool whose schema the model knows
+_NEED_SAME_REQUEST = frozenset(("thread", "resumption", "fallback_credit_token"))
+
+
+def read_tools(value: Any, _raw: Verbatim) -> ToolSet:
+    tools: dict[str, Schema | None] = {}
+    others = False  # such as a toolset, whose calls have names that are not listed
+    for tool in objects_in(value):
+        kind, name = text_of(tool.get("type")) or "custom", text_of(tool.get("name"))
+        if name and (kind == "custom" or kind.startswith(_RUN_BY_AGENT)):
+            tools[name] = Schema(tool.get("input_schema")) if kind == "custom" else None
+        others |= name not in tools
+    return ToolSet(tools, partial=others)
+
+
+_EACH, _WHOLE = {"messages": read_message}, {"tools": read_tools}
+
+
+class MessagesRequest(WireRequest):
+    def __init__(self, body: bytes) -> None:
+        self._body, self._document = body, Document(body, _EACH, _WHOLE)
+        self.fields = fields = self._document.fields
+        messages, toolset = fields.get("messages"), fields.get("tools") or ToolSet({})
+        if not isinstance(messages, list) or not isinstance(toolset, ToolSet):
+            raise NotInspected("unreadable_body")
+        if not _NEED_SAME_REQUEST.isdisjoint(fields):
+            raise NotInspected("server_held")
+        history, unfinished, adds_tools = _gathered(messages)
+        if adds_tools or "tool_choice" in fields or "output_config" in fields:
+            toolset = _as_chosen(toolset.replace(partial=toolset.partial or adds_tools), fields)
+        # Its newest models think unasked, so no request is taken to be free of signatures.
+        stream = fields.get("stream") is True
+        self.request = ModelRequest(history, toolset, stream, self_contained=not unfinished, signed_thinking=True)
+
+    def write(self, send: Send) -> bytes:
+        given = self.request.history
+        if send.history is given and not send.remedies:
+            return self._body
+        changes: Json = {"messages": MessageWriter(given, send.history).messages()}
+        if self.fields.get("tools") and (send.pager or Remedy.ARRAY_ITEMS in send.remedies):
+            tools = objects_in(exact_json.loads(self._document.raw("tools")))
+            tools = with_array_items(tools) if Remedy.ARRAY_ITEMS in send.remedies else tools
+            pager = {"name": pages.PAGER, "description": pages.DESCRIPTION, "input_schema": pages.PARAMETERS}
+            changes["tools"] = tools + [pager] * send.pager
+        if Remedy.WITHOUT_THINKING in send.remedies:
+            changes["messages"] = without_thinking(changes["messages"])
+            if object_of(self.fields.get("thinking")).get("type") == "enabled":  # which would demand those blocks
+                changes |= {"thinking": None, "context_management": None}
+        return self._document.write(changes)
+
+
+def is_messages_request(saved: Json) -> bool:
+    blocks = (block for one in objects_in(saved.get("messages")) for block in objects_in(one.get("content")))
+    own_blocks = any(block.get("type") in ("tool_use", "tool_result", "thinking") for block in blocks)
+    own_tools = any("input_schema" in tool for tool in objects_in(saved.get("tools")))
+    return "messages" in saved and (own_blocks or own_tools or "system" in saved)
+
+
+def _gathered(messages: list[ReadMessage]) -> tuple[list[Entry], set[str], bool]:
+    history: list[Entry] = []
+    unfinished: set[str] = set()
+    adds_tools = False
+    for message in messages:
+        history += message.entries
+        if message.unfinished or message.adds_tools:
+            unfinished.update(message.unfinished)
+            adds_tools |= message.adds_tools
+    if unfinished:
+        history = [
+            one.replace(for_program=True) if isinstance(one, ToolResult) and one.call_id in unfinished else one
+            for one in history
+        ]
+    return history, unfinished, adds_tools
+
+
+def _as_chosen(toolset: ToolSet, fields: Json) -> ToolSet:
+    choice = object_of(fields.get("tool_choice"))
+    kind = choice.get("type")
+    forced = text_of(choice.get("name")) or None if kind == "tool" else None
+    return toolset.replace(
+        allowed=frozenset((forced,)) if forced else frozenset() if kind == "none" else None,
+        required=kind in ("any", "tool"),
+        forced=forced,
+        wants_format=bool(object_of(fields.get("output_config")).get("format")),
+        one_call=choice.get("disable_parallel_tool_use") is True,
+    )
