@@ -1,14 +1,18 @@
 """The example agents, on their real libraries. EXAMPLES_PYTHON is a Python with examples/requirements.txt."""
 
 import asyncio
+import json
 import os
+import re
 import sys
 
 import pytest
 
 from proxy.app import policy_file as policy
+from proxy.core.results.pages import PAGER
 from tests.rig import ROOT, missing, program, wire
-from tests.rig.talk import results_in
+from tests.rig.servers import answering
+from tests.rig.talk import offered, results_in
 
 EXAMPLES = ROOT / "examples"
 
@@ -30,3 +34,39 @@ async def test_a_tool_that_fails_twice_costs_two_model_calls(running, provider, 
     agent = await asyncio.create_subprocess_exec(runner(script), script, env=env, stdout=asyncio.subprocess.PIPE)
     assert (await agent.communicate())[0].decode().splitlines()[-1] == "Sunny."
     assert len(provider.raw) == 2 and [text for _, text in results_in(provider.bodies[1])] == ["Paris: 18°C and sunny"]
+
+
+@pytest.mark.parametrize(
+    ("script", "paging", "answer"),
+    [
+        ("openai_sdk_agent.py", True, "31 degrees"),
+        ("openai_sdk_agent.py", False, "I can't tell."),
+        ("langchain_agent.py", True, "31 degrees"),
+    ],
+)
+async def test_an_agent_answers_from_the_middle_of_a_300_kb_result(running, provider, tmp_path, script, paging, answer):
+    rows = [f"Station {n:05}: 12 degrees, dry\n" for n in range(10_000)]
+    rows[5000] = "Paris: 31 degrees\n"
+    (report := tmp_path / "report").write_text("".join(rows))
+
+    async def model(request):
+        """It knows only what the request tells it."""
+        body = provider.bodies[-1]
+        seen = "".join(text for _, text in results_in(body))
+        say = wire.Say("I can't tell.") if seen else wire.call("get_weather", {"city": "Paris"})
+        if fact := re.search(r"Paris: (\d+ degrees)", seen):
+            say = wire.Say(fact[1])
+        elif PAGER in offered(body):
+            say = wire.call(PAGER, {"result": re.search(r"result \W?([\w#-]+)", seen)[1], "find": "paris"})
+        reply = wire.chat_whole(wire.chat_message(say, len(provider.raw)), "tool_calls" if say.calls else "stop")
+        return await answering(200, json.dumps(reply).encode())(request)
+
+    proxy = await running(
+        {"tools": {"get_weather": {"effect": "read", "retry": {"wait": "1ms"}, "results": {"paging": paging}}}}
+    )
+    provider.play(model)
+    env = os.environ | {"OPENAI_BASE_URL": f"{proxy.url}/v1", "OPENAI_API_KEY": "key", "WEATHER_REPORT": str(report)}
+    path = EXAMPLES / script
+    agent = await asyncio.create_subprocess_exec(runner(path), path, env=env, stdout=asyncio.subprocess.PIPE)
+    assert (await agent.communicate())[0].decode().splitlines()[-1] == answer
+    assert report.stat().st_size > 300_000 and max(map(len, provider.raw)) < 60_000

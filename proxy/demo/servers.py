@@ -14,12 +14,17 @@ from typing import NamedTuple
 import aiohttp
 from aiohttp import web
 
+from proxy.demo.long_result import CUT_TOOL
 from proxy.demo.world import Faults, World
 
 RETRY_WAIT = "20ms"
 _POLICY = {
     "defaults": {"retry": {"wait": RETRY_WAIT}},
-    "tools": {"check_stock": {"effect": "read"}, "shipping_eta": {"effect": "read"}},
+    "tools": {
+        "check_stock": {"effect": "read"},
+        "shipping_eta": {"effect": "read"},
+        CUT_TOOL: {"results": {"paging": False}},
+    },
 }
 
 

@@ -1,4 +1,4 @@
-"""What the demo shows: one task told step by step, then the same tasks with and without the proxy."""
+"""What the demo shows: one task step by step, the same tasks with and without the proxy, and long results."""
 
 import asyncio
 import itertools
@@ -12,16 +12,20 @@ import time
 from collections import Counter
 from typing import Any
 
-from proxy.demo.agent import Agent, End
+from proxy.demo.agent import LONG_TRACE, MODEST_TRACE, Agent, End
+from proxy.demo.long_result import CUT_TOOL, PAGED_TOOL
 from proxy.demo.servers import RETRY_WAIT, Servers, running_servers
 from proxy.demo.world import BEHAVIOUR, STORY, Faults
 
 WORKERS = 12
+UNTIMED_WORKERS = 48
+QUESTIONS = 10  # about a long result
 _ROWS = (
     ("solved", "solved", "{:.1%}"),
     ("crashed", "crashed", "{:.1%}"),
     ("model calls per task", "model_calls_per_task", "{:.2f}"),
     ("tokens per task", "tokens_per_task", "{:,.0f}"),
+    (f"  {MODEST_TRACE:,}-token trace", "tokens_per_task_modest_trace", "{:,.0f}"),
     ("task time, p50", "p50_ms", "{:,.0f} ms"),
     ("task time, p99", "p99_ms", "{:,.0f} ms"),
     ("broken calls mended", "broken_calls_mended", "{:.1%}"),
@@ -36,18 +40,32 @@ async def run(faults: Faults, tasks: int, as_json: bool, serve: bool, ops_port: 
             await _keep_going(here)
         if not as_json:
             await _narrate(here)
+        direct_url = f"{here.world_url}/v1"
         figures = {
-            "direct": await _measure(here, f"{here.world_url}/v1", tasks, "without toolmend"),
+            "direct": await _measure(here, direct_url, tasks, "without toolmend"),
             "toolmend": await _measure(here, here.proxy_url, tasks, "with toolmend"),
         }
+        for arm, url in zip(figures.values(), (direct_url, here.proxy_url), strict=True):
+            modest = await _measure(here, url, tasks, "a modest trace", MODEST_TRACE, UNTIMED_WORKERS)
+            arm["tokens_per_task_modest_trace"] = modest["tokens_per_task"]
+        long_result = {
+            "direct": await _ask_of_long_result(here, direct_url, PAGED_TOOL),
+            "cut_only": await _ask_of_long_result(here, here.proxy_url, CUT_TOOL),
+            "paged": await _ask_of_long_result(here, here.proxy_url, PAGED_TOOL),
+        }
     if as_json:
-        print(json.dumps({"simulated": True, "tasks": tasks, **faults._asdict(), **figures}, indent=2))
+        setting = {"simulated": True, "tasks": tasks, **faults._asdict()}
+        print(json.dumps({**setting, **figures, "long_result": {"questions": QUESTIONS, **long_result}}, indent=2))
         return
     rates = f"{faults.tool_failure_rate:.0%} of tool runs fail, {faults.broken_call_rate:.0%} of calls are broken"
     print(f"\n{tasks} tasks, seed {faults.seed}: {rates}\n{'':24}{'direct':>10}{'toolmend':>11}")
     for title, key, form in _ROWS:
         direct, mended = ("-" if arm[key] is None else form.format(arm[key]) for arm in figures.values())
         print(f"  {title:22}{direct:>10}{mended:>11}")
+    print(f"\n{QUESTIONS} questions, each about a fact in the middle of a 300 KB result")
+    print(f"{'':24}{'direct':>10}{'cut only':>11}{'paged':>11}")
+    for title, key in (("answers found", "answers_found"), ("tokens per question", "tokens_per_question")):
+        print(f"  {title:21}" + "".join(f"{arm[key]:>11,.0f}" for arm in long_result.values()))
     print("\n" + textwrap.fill(f"{BEHAVIOUR} The policy marks the tool as a read, with a {RETRY_WAIT} backoff.", 100))
 
 
@@ -76,8 +94,12 @@ async def _narrate(here: Servers) -> None:
     )
 
 
-async def _measure(here: Servers, base_url: str, tasks: int, title: str) -> dict[str, float | None]:
-    world, agent = here.world, Agent(here.http, base_url, f"{here.world_url}/tool")
+async def _measure(
+    here: Servers, base_url: str, tasks: int, title: str, trace_tokens: int = LONG_TRACE, workers: int = WORKERS
+) -> dict[str, float | None]:
+    # With a key of its own, a run meets no breaker that an earlier one has touched.
+    agent = Agent(here.http, base_url, f"{here.world_url}/tool", f"trace-{trace_tokens}", trace_tokens=trace_tokens)
+    world = here.world
     world.reset()
     pending, times, mended = iter(range(tasks)), [], 0
     ends: Counter[End] = Counter()
@@ -92,7 +114,7 @@ async def _measure(here: Servers, base_url: str, tasks: int, title: str) -> dict
             mended += world.broken[name] if end in ("solved", "declined") else 0
             _progress(title, len(times), tasks)
 
-    await asyncio.gather(*(work() for _ in range(WORKERS)))
+    await asyncio.gather(*(work() for _ in range(workers)))
     times.sort()
     return {
         "solved": ends["solved"] / tasks,
@@ -103,6 +125,13 @@ async def _measure(here: Servers, base_url: str, tasks: int, title: str) -> dict
         "p99_ms": round(times[math.ceil(tasks * 0.99) - 1], 1),
         "broken_calls_mended": mended / world.broken.total() if world.broken else None,
     }
+
+
+async def _ask_of_long_result(here: Servers, base_url: str, tool: str) -> dict[str, float]:
+    agent = Agent(here.http, base_url, f"{here.world_url}/tool", tools=(tool,))
+    here.world.reset()
+    ends = await asyncio.gather(*(agent.run(f"{tool} item-{number}") for number in range(QUESTIONS)))
+    return {"answers_found": ends.count("solved"), "tokens_per_question": here.world.counts["tokens"] / QUESTIONS}
 
 
 def _progress(title: str, done: int, total: int) -> None:

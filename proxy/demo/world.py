@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
+from proxy.demo import long_result
+
 BYTES_PER_TOKEN = 4
 BASE_DELAY = 0.04
 DELAY_PER_TOKEN = 10e-6
@@ -19,7 +21,7 @@ BEHAVIOUR = (
     f"The model is simulated: it calls the tool, tries once more after an error and then apologises. A reply takes "
     f"{BASE_DELAY * 1000:.0f} ms, plus {DELAY_PER_TOKEN * 1e6:.0f} ms for each 1,000 tokens of prompt; a token is "
     f"{BYTES_PER_TOKEN} bytes. The agent crashes on invalid JSON and reports a tool's error as a "
-    "15,000-token stack trace."
+    "stack trace, of 15,000 tokens unless stated. In a long result, the model searches once if it is offered the pager."
 )
 
 
@@ -61,6 +63,8 @@ class World:
 
     async def _tool(self, name: str, sku: str) -> web.Response:
         await asyncio.sleep(TOOL_DELAY)
+        if name in long_result.LIST_TOOLS:
+            return web.Response(text=long_result.listing(sku, self.faults.seed))
         self._runs[sku] += 1
         run = self._runs[sku]
         unlucky = run == 1 if sku == STORY else self.faults.strikes(self.faults.tool_failure_rate, "tool", sku, run)
@@ -70,6 +74,8 @@ class World:
         *tools, task = next(one["content"] for one in prompt["messages"] if one["role"] == "user").split()
         results = [one["content"] for one in prompt["messages"] if one["role"] == "tool"]
         offered = [one["function"]["name"] for one in prompt.get("tools", ())]
+        if tools[0] in long_result.LIST_TOOLS:
+            return long_result.next_message(tools[0], task, results, offered)
         done = sum("in_stock" in result for result in results)
         if done == len(tools):
             return {"role": "assistant", "content": IN_STOCK}

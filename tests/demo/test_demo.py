@@ -11,7 +11,9 @@ def demo(*flags):
 
 def test_it_tells_one_task_and_says_that_the_model_is_simulated():
     said = demo("--tasks", "5").stdout
-    assert all(word in said for word in ("mended  ", "replayed  ", "masked  ", "p99", "simulated"))
+    assert all(
+        word in said for word in ("mended  ", "replayed  ", "masked  ", "p99", "3,000-token", "cut only", "simulated")
+    )
 
 
 def test_the_same_seed_gives_the_same_counts_and_the_proxy_does_better():
@@ -22,6 +24,14 @@ def test_the_same_seed_gives_the_same_counts_and_the_proxy_does_better():
         ]
     assert first["toolmend"]["crashed"] == 0 < first["direct"]["crashed"]
     assert first["toolmend"]["tokens_per_task"] < first["direct"]["tokens_per_task"]
+
+
+def test_a_modest_trace_saves_less_and_paging_finds_what_a_cut_loses():
+    figures = json.loads(demo("--json", "--tasks", "30").stdout)
+    assert figures["direct"]["tokens_per_task_modest_trace"] < figures["direct"]["tokens_per_task"]
+    direct, cut, paged = (figures["long_result"][arm] for arm in ("direct", "cut_only", "paged"))
+    assert [arm["answers_found"] for arm in (direct, cut, paged)] == [10, 0, 10]
+    assert cut["tokens_per_question"] < paged["tokens_per_question"] < direct["tokens_per_question"]
 
 
 def test_a_rate_out_of_range_is_refused():

@@ -1,4 +1,4 @@
-"""CPU beside a bare relay, how cost grows, added latency, the cost of Redis, and start-up time."""
+"""CPU beside a bare relay, how cost grows, added latency, the cost of Redis, start-up time, and a page's CPU."""
 
 import itertools
 import json
@@ -8,6 +8,7 @@ import time
 
 import aiohttp
 
+from proxy.core.results.pages import WholeResult, read_page
 from tests.rig import wire
 from tests.rig.servers import Provider, Proxy, Redis, answering, streaming
 from tests.rig.talk import GOOD, SLOPPY
@@ -35,6 +36,13 @@ GROWTH = {
     "history": lambda n: ({"turns": 50 * n}, whole(GOOD)),
     "tools": lambda n: ({"tools": 30 * n}, whole(GOOD)),
     "arguments": lambda n: ({}, sized(20_000 * n)),
+}
+PAGE_BYTES, MAX_PAGE_MS = 10_000_000, 50
+PAGED = {  # a row of the result, the fact at its end, and what it lacks
+    "ASCII": ("Order {} is packed and waits in Lisbon\n", "Order 7 left Porto", "order 7 left Madrid"),
+    "accents": ("Order {} is packed and waits in Évora\n", "Order 7 left Setúbal", "order 7 left Málaga"),
+    "emoji": ('"Order {} is packed and waits 📦\\n",', "Order 7 left Setúbal", 'order 7 left "Málaga"'),
+    "Cyrillic": ("Заказ {} упакован и ждёт в Москве\n", "Заказ 7 покинул Тверь", "заказ 7 покинул Казань"),
 }
 
 
@@ -71,8 +79,28 @@ def ratio(rounds):
     return statistics.median(each[1] / each[0] for each in rounds)
 
 
-async def main():
+def page_costs():
+    """The CPU for one page. Each search has to read the whole result."""
     faults = []
+    for name, (row, fact, absent) in PAGED.items():
+        rows = "".join(map(row.format, range(300_000))).encode()
+        text = rows[:PAGE_BYTES].decode(errors="ignore") + fact
+        asks = {"offset": {"offset": len(text) // 2}, "match": {"find": fact.upper()}, "no match": {"find": absent}}
+        for (ask, arguments), start in zip(asks.items(), ("[Characters", "[Match", "No match"), strict=True):
+            times = []
+            for _ in range(9):
+                began = time.process_time()
+                page = read_page({"one": WholeResult(text, 50_000)}, {"result": "one"} | arguments)
+                times.append((time.process_time() - began) * 1000)
+                assert page.startswith(start)
+            cost = statistics.median(times)
+            print(f"a page from 10 MB, {name}, {ask}: {cost:.2f} ms")
+            faults += [f"a page ({name}, {ask}) takes over {MAX_PAGE_MS} ms"] * (cost > MAX_PAGE_MS)
+    return faults
+
+
+async def main():
+    faults = page_costs()
     async with Provider() as provider, aiohttp.ClientSession() as http, Redis() as redis:
         bench, upstream = Bench(provider, http), f"{provider.url}/v1"
         bare = Proxy(upstream)

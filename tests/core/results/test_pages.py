@@ -37,6 +37,12 @@ def test_a_search_ignores_case_gives_offsets_and_goes_on_from_one(text):
     )
 
 
+@pytest.mark.parametrize("before", range(65_528, 65_538))
+def test_a_match_is_found_once_wherever_it_lies_in_a_long_result(before):
+    found = page("я" * before + "Москва" + "\ud83d" * 1000, find="мОСКВА")
+    assert re.findall(r"Match at offset (\d+)", found) == [str(before)]
+
+
 def test_a_search_is_for_plain_text_also_where_json_escapes_it():
     assert "No match" in page(find="order .*") and "Match at" in page(json.dumps(["José"]), find="josé")
 
