@@ -8,6 +8,9 @@ upstream:
   constrain: auto                      # hold a re-prompt to the schema: auto, tool_choice, json_schema or never
   mask: remove                         # allowed_tools keeps the provider's prompt cache, where it is supported
 
+# upstreams:                           # more providers, each at /to/<name>/v1
+#   anthropic: {base_url: "https://api.anthropic.com/v1"}
+
 mode: enforce                          # shadow: change nothing, and report what would have been done
 store: memory                          # a redis:// or rediss:// URL lets replicas share their state
 scope: api_key                         # who shares a breaker: api_key, global or header:NAME

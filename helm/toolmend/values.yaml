@@ -18,6 +18,11 @@ redis:
   secretName: ""
   secretKey: url
 
+# Whether "toolmend.env" also sets ANTHROPIC_BASE_URL, and to which of policy.upstreams; to policy.upstream if none.
+anthropic:
+  enabled: false
+  upstream: ""
+
 ports:
   data: 8080
   ops: 9090

@@ -121,3 +121,11 @@ def test_the_example_installs_with_a_native_sidecar_on_loopback(charts, cluster)
 )
 def test_unsafe_or_mistyped_values_are_refused(charts, value, cause):
     assert cause in run("helm", "template", charts / "toolmend", f"--set={value}").stderr
+
+
+def test_the_agent_can_be_given_anthropics_base_url(charts):
+    named = ["--set=toolmend.anthropic.enabled=true", "--set=toolmend.anthropic.upstream=claude"]
+    declared = "--set=toolmend.policy.upstreams.claude.base_url=http://claude/v1"
+    assert "ANTHROPIC_BASE_URL" not in ok("helm", "template", charts / "example")
+    assert "value: http://127.0.0.1:8080/to/claude\n" in ok("helm", "template", charts / "example", *named, declared)
+    assert "policy.upstreams" in run("helm", "template", charts / "example", *named).stderr

@@ -75,8 +75,14 @@ volumeMounts:
 {{- end }}
 
 {{- define "toolmend.env" -}}
+{{- $origin := printf "http://%s:%v" (eq .Values.mode "sidecar" | ternary "127.0.0.1" (include "toolmend.name" .)) .Values.ports.data -}}
 - name: OPENAI_BASE_URL
-  value: http://{{ eq .Values.mode "sidecar" | ternary "127.0.0.1" (include "toolmend.name" .) }}:{{ .Values.ports.data }}/v1
+  value: {{ $origin }}/v1
+{{- with .Values.anthropic }}{{ if .enabled }}
+{{- if and .upstream (not (hasKey ($.Values.policy.upstreams | default dict) .upstream)) }}{{ fail "anthropic.upstream must be one of policy.upstreams" }}{{ end }}
+- name: ANTHROPIC_BASE_URL
+  value: {{ $origin }}{{ with .upstream }}/to/{{ . }}{{ end }}
+{{- end }}{{ end }}
 {{- end }}
 
 {{- define "toolmend.volumes" -}}
