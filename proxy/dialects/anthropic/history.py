@@ -20,7 +20,7 @@ from proxy.dialects.anthropic.blocks import (
     text_block,
     write_call,
 )
-from proxy.dialects.base import Json, by_program, text_of
+from proxy.dialects.base import Json, by_program, objects_in, text_of
 from proxy.dialects.document import checksum
 
 INSTRUCTION = "instruction"  # a system message, which this API takes in the middle of a history
@@ -102,7 +102,7 @@ class MessageWriter:
             blocks = blocks_of(self._message(turn.source).get("content"))
         else:  # a hidden turn. Its calls or its text may differ, which would void any thinking after them.
             given: list[Json] = turn.source or []
-            said = [block for block in given if block.get("type") == "text" and block.get("text") and not turn.text]
+            said = [block for block in given if text_of(block.get("text")).strip() and not turn.text]
             blocks = leading_thinking(given) + providers_own(given) + said
         calls = iter(map(write_call, turn.calls))
         placed = [next(calls, None) if block.get("type") == "tool_use" else block for block in blocks]
@@ -114,9 +114,10 @@ class MessageWriter:
         if not isinstance(entry, ToolResult):
             return blocks or [text_block(entry.text)]
         block: Json = blocks[0] if blocks else {"type": "tool_result"}
-        mark = self._marks.get(id(entry)) or {key: block[key] for key in ("cache_control",) if key in block}
+        mark = self._marks.get(id(entry), {})
         if entry.orphan:
-            return blocks_of(content.with_text(blocks_of(block.get("content")), ORPHAN + entry.text, "text"))
+            *parts, last = content.with_text(blocks_of(block.get("content")), ORPHAN + entry.text, "text")
+            return [*parts, last | _mark_on(block)]
         if entry.source is None and entry.reading.outcome is not Outcome.OK:
             block["is_error"] = True
         said = {"content": content.with_text(block.get("content"), entry.text, "text")} if entry.text else {}
@@ -142,10 +143,15 @@ class MessageWriter:
             raw = entry.source.message if isinstance(entry.source, Part) else entry.source
             if (written := kept.get(id(entry.source))) is None:
                 for block in self._given_blocks(entry) if "cache_control" in raw else ():
-                    pending = {"cache_control": block["cache_control"]} if "cache_control" in block else pending
+                    for part in (*objects_in(block.get("content")), block):
+                        pending = _mark_on(part) or pending
             elif pending and isinstance(written, ToolResult) and written.edited:
                 marks[id(written)], pending = pending, {}
         return marks
+
+
+def _mark_on(block: Json) -> Json:
+    return {"cache_control": block["cache_control"]} if "cache_control" in block else {}
 
 
 def without_thinking(messages: list[Any]) -> list[Any]:

@@ -2,7 +2,8 @@
 
 Blocks go out as they come until the first call begins, or a text ends in what may be a call. From there on they
 are held until the stop reason is known, since SDKs complete cut-off arguments. A text block begins at the client
-only with its first text, so that lifting a call leaves no empty one. A later attempt's thinking is never sent.
+only with its first word, so that lifting a call leaves no blank one, which Anthropic would refuse on the next
+turn. A later attempt's thinking is never sent.
 """
 
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from proxy.http import sse
 class _Block:
     start: Json
     live: bool  # it goes out as it comes
-    waiting: tuple[Json, bytes] | None = None  # its start event, until it has text that may go out
+    waiting: list[tuple[Json, bytes]] = field(default_factory=list)  # its events, until it has a word to go out
     stopped: bool = False
     parts: dict[str, list[str]] = field(default_factory=dict)  # of each field that streams
     citations: list[Json] = field(default_factory=list)
@@ -123,7 +124,7 @@ class MessageStreamReader(EventReader):
         out += self._writer.close()
         if start.get("type") != "text" or start.get("text"):
             return out + self._writer.open() + self._renumbered(event, raw)
-        block.waiting = event, raw
+        block.waiting.append((event, raw))
         return out
 
     def _delta(self, event: Json, raw: bytes) -> bytes:
@@ -151,9 +152,13 @@ class MessageStreamReader(EventReader):
         passed = self._scanner.feed(text)
         if not passed:
             return b""
-        out, self._writer.spoke = self._begun(block), True
         if passed != text or not raw:
-            return out + self._writer.delta("text", passed)
+            event = event | {"delta": delta | {"text": passed}}
+            raw = sse.write(event, "content_block_delta")
+        if block.waiting and passed.isspace():
+            block.waiting.append((event, raw))
+            return b""
+        out, self._writer.spoke = self._begun(block), True
         if self._scanner.idle and event.get("index") == self._writer.index:
             self._learn_shortcut(raw, "text", block.parts["text"])
         return out + self._renumbered(event, raw)
@@ -181,11 +186,13 @@ class MessageStreamReader(EventReader):
         if not self._current or not self._scanner.holding or self._scanner.may_hold_calls():
             return b""
         text = self._scanner.finish(StopReason.COMPLETE)[0]
+        if self._current.waiting and self._writer.dropped and text.isspace():
+            return b""
         return self._begun(self._current) + self._writer.delta("text", text)
 
     def _begun(self, block: _Block) -> bytes:
-        waiting, block.waiting = block.waiting, None
-        return self._writer.open() + self._renumbered(*waiting) if waiting else b""
+        waiting, block.waiting = block.waiting, []
+        return self._writer.open() + b"".join(self._renumbered(*one) for one in waiting) if waiting else b""
 
     def _renumbered(self, event: Json, raw: bytes) -> bytes:
         if event.get("index") == self._writer.index:
