@@ -76,6 +76,20 @@ def test_explain_tells_the_api_by_the_reply_and_finds_a_call_in_reasoning(explai
     assert "lift:hermes (look)" in explain(wire.chat_whole(wire.chat_message(thought, 1), "stop"))[1]
 
 
+def test_explain_messages(explain):
+    request = {"messages": [], "tools": [wire.messages_tool(wire.tool("get_weather", city="string", days="integer"))]}
+    result = {"type": "tool_result", "tool_use_id": "call_1_0", "content": DOWN, "is_error": True}
+    history = [
+        {"role": "assistant", "content": wire.messages_whole(GOOD)["content"]},
+        {"role": "user", "content": [result]},
+    ]
+    assert "replay:attempt_2" in explain(request | {"messages": history}, policy={"defaults": {"effect": "read"}})[1]
+    assert '{"city":"Paris","days":3}' in explain(b"".join(wire.messages_events(SLOPPY)), request)[1]
+    assert "reprompt:cut_off" in explain(wire.messages_whole(CUT_OFF), request)[1]
+    assert "reprompt:cut_off" in explain(b"".join(wire.messages_events(CUT_OFF)))[1]
+    assert "Nothing would change" in explain(wire.messages_whole(GOOD), request)[1]
+
+
 @pytest.mark.parametrize(("saved", "cause"), [(b"{oops", "not JSON"), ({"a": 1}, "expected a request")])
 def test_explain_names_what_it_cannot_read(explain, saved, cause):
     status, said = explain(saved)

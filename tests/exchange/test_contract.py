@@ -1,8 +1,7 @@
-"""What holds on every API, streamed or not, through the openai SDK and real sockets."""
+"""What holds on every API, streamed or not, through the real SDKs and real sockets."""
 
 import json
 
-import openai
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
@@ -14,6 +13,7 @@ from tests.rig.talk import (
     FINE,
     FORMS,
     GOOD,
+    OPENAI_FORMS,
     PARIS,
     SLOPPY,
     Talk,
@@ -22,7 +22,7 @@ from tests.rig.talk import (
     results_in,
     use,
 )
-from tests.rig.wire import Say, call, sse, tool
+from tests.rig.wire import Say, call, messages_tool, sse, tool
 
 POLICY = {
     "tools": {
@@ -47,10 +47,11 @@ async def talk(running, form):
 async def test_a_sound_exchange_is_the_same_bytes_both_ways(running, provider, http, form):
     api, stream = form
     tools = [{"type": "function", **({"function": one} if api == "chat" else one)} for one in Talk("").tools]
-    body = {"messages" if api == "chat" else "input": [{"role": "user", "content": "Météo?"}], "tools": tools}
+    tools = list(map(messages_tool, Talk("").tools)) if api == "messages" else tools
+    body = {"input" if api == "responses" else "messages": [{"role": "user", "content": "Météo?"}], "tools": tools}
     sent = json.dumps(body | {"stream": stream, "seed": 10**30}, indent=3).encode()
     provider.play(Say("Let me look that up for you, one moment.", GOOD.calls))
-    path = "chat/completions" if api == "chat" else "responses"
+    path = "chat/completions" if api == "chat" else api
     async with http.post(f"{(await running(POLICY)).url}/v1/{path}", data=sent) as reply:
         assert ([await reply.read()], provider.raw) == (provider.sent, [sent])
         assert "x-toolmend-actions" not in reply.headers
@@ -116,7 +117,7 @@ async def test_exhausted_reprompts_end_in_a_message_that_the_history_can_hold(ta
 
 async def test_exhausted_reprompts_are_an_error_if_a_call_is_required(talk, provider):
     provider.play(CUT_OFF)
-    with pytest.raises(openai.APIError, match="did not produce a valid tool call"):
+    with pytest.raises(talk.sdk.APIError, match="did not produce a valid tool call"):
         await talk.ask(tool_choice="required")
 
 
@@ -134,20 +135,21 @@ async def test_a_call_is_recovered_from_a_providers_error(talk, provider):
 
 async def test_a_malformed_call_reported_as_an_error_is_asked_again(talk, provider):
     error = {"error": {"message": "error parsing tool call: raw='{', err=unexpected end"}}
-    provider.play(streaming(sse([error])) if talk.stream else answering(500, error), GOOD)
+    events = sse([{"type": "error"} | error], True) if talk.api == "messages" else sse([error])
+    provider.play(streaming(events) if talk.stream else answering(500, error), GOOD)
     assert (await talk.ask()).calls == WANTED
 
 
 async def test_any_other_error_is_relayed_once(talk, provider):
     provider.play(answering(400, {"error": {"message": "Too long."}}), GOOD)
-    with pytest.raises(openai.BadRequestError, match="Too long"):
+    with pytest.raises(talk.sdk.BadRequestError, match="Too long"):
         await talk.ask()
     assert len(provider.raw) == 1
 
 
 async def test_an_error_during_a_reprompt_reaches_the_client(talk, provider):
     provider.play(CUT_OFF, answering(403, {"error": {"message": "Slow down."}}))
-    with pytest.raises(openai.APIError, match="Slow down"):
+    with pytest.raises(talk.sdk.APIError, match="Slow down"):
         await talk.ask()
 
 
@@ -184,14 +186,17 @@ async def test_a_dead_tool_is_masked_for_its_caller_and_calls_to_it_are_rejected
     for _ in range(15):
         assert "book" in await on_offer(provider, talk)
         await use(provider, talk, "book", DOWN)
-    assert await on_offer(provider, talk) == ["get_weather", "search"]
-    assert b"do not call them: book" in provider.raw[-1]
-    assert "book" in await on_offer(provider, Talk(str(talk.client.base_url)[:-4], talk.api))
+    edits = talk.api != "messages"  # there an edit would void signed thinking, so a mask only rejects
+    assert await on_offer(provider, talk) == ["get_weather", "search"] + ["book"] * (not edits)
+    assert (b"do not call them: book" in provider.raw[-1]) == edits
+    provider.play(call("book", {"q": "x"}), GOOD)
+    assert (await Talk(talk.url, talk.api).ask()).calls == [("book", {"q": "x"})]
+    assert "book" in offered(provider.bodies[0])
     provider.play(call("book", {"q": "x"}), GOOD)
     assert (await talk.another().ask()).calls == WANTED
     forced = {"type": "function"} | ({"function": {"name": "book"}} if talk.api == "chat" else {"name": "book"})
-    with pytest.raises(openai.UnprocessableEntityError, match="book"):
-        await talk.another().ask(tool_choice=forced)
+    with pytest.raises(talk.sdk.UnprocessableEntityError, match="book"):
+        await talk.another().ask(tool_choice=forced if edits else {"type": "tool", "name": "book"})
 
 
 async def spend_budget(talk, provider):
@@ -204,13 +209,14 @@ async def spend_budget(talk, provider):
 
 async def test_a_failing_loop_loses_its_tool_until_the_user_speaks(talk, provider):
     await spend_budget(talk, provider)
-    await talk.answer(DOWN)
-    assert "book" not in offered(provider.bodies[-1])
+    provider.play(call("book", {"q": "x"}), DONE, call("book", {"q": "x"}))
+    assert (await talk.answer(DOWN)).text == "Done."
+    assert ("book" in offered(provider.bodies[-1])) == (talk.api == "messages")  # where a mask only rejects
     talk.history.append({"role": "user", "content": "Try again"})
-    await talk.ask()
-    assert "book" in offered(provider.bodies[-1])
+    assert (await talk.ask()).calls and "book" in offered(provider.bodies[-1])
 
 
+@pytest.mark.parametrize("form", OPENAI_FORMS, ids=str)  # Messages has no list of allowed tools
 @pytest.mark.parametrize(("allowed", "left"), [(None, ["get_weather", "search"]), (["book", "search"], ["search"])])
 async def test_cache_friendly_masking_narrows_tool_choice_and_never_widens_it(running, provider, form, allowed, left):
     talk = Talk((await running({"upstream": {"mask": "allowed_tools"}})).url, *form)

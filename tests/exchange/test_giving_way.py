@@ -5,7 +5,6 @@ import itertools
 import json
 import time
 
-import openai
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
@@ -76,7 +75,7 @@ async def test_when_asking_again_fails_the_agent_gets_the_first_reply(talk, prov
 async def test_a_rate_limit_in_mid_stream_is_waited_out_within_bounds(talk, provider):
     limited = answering(429, {"error": {"message": "Slow down."}}, **{"retry-after-ms": "5"})
     provider.play(CUT_OFF, limited)
-    with pytest.raises(openai.APIError, match="Slow down"):
+    with pytest.raises(talk.sdk.APIError, match="Slow down"):
         await talk.ask()
     assert len(provider.raw) == (5 if talk.stream else 2)
     provider.play(CUT_OFF, *[limited] * talk.stream, GOOD)

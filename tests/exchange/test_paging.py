@@ -37,7 +37,10 @@ async def test_the_model_finds_a_fact_in_the_middle(start, provider, result):
 
 async def test_the_tools_change_once_and_recurring_ids_are_numbered(start, provider):
     talk = await start()
-    provider.play(SEARCH, SEARCH, call(PAGER, {"result": "one#3", "find": "Lisbon"}), DONE)
+    # Messages refuses an id that recurs.
+    ids = ("two", "three", "three") if talk.api == "messages" else ("one", "one", "one#3")
+    searches = [Say(calls=[("search", '{"q": "x"}', one)]) for one in ids[:2]]
+    provider.play(*searches, call(PAGER, {"result": ids[2], "find": "Lisbon"}), DONE)
     for result in (FINE, LONG, LONG.replace("Porto", "Lisbon")):
         await talk.answer(result)
     assert [PAGER in offered(body) for body in provider.bodies] == [False, True, True, True]

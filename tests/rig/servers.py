@@ -12,7 +12,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from tests.rig import ROOT, program, wire
+from tests.rig import ROOT, messages_rules, program, wire
 
 
 def free_port():
@@ -77,6 +77,8 @@ class Provider:
         say = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
         if callable(say):
             return await say(request)
+        if request.path.endswith("messages"):
+            return await self._messages(request, json.loads(self.raw[-1]), say)
         body, chat = json.loads(self.raw[-1]), request.path.endswith("completions")
         if why := wire.chat_refusal(body) if chat else wire.responses_refusal(body, self.stored):
             self.refused.append(why)
@@ -90,6 +92,20 @@ class Provider:
             return web.Response(body=self.sent[-1], content_type="application/json")
         steps = wire.chat_steps(message, wire.finish(say))
         events = wire.chat_events(steps, self.count, "stream_options" in body) if chat else wire.response_events(final)
+        self.sent.append(b"".join(events))
+        return await streaming(events)(request)
+
+    async def _messages(self, request, body, say):
+        if why := messages_rules.refusal(body):
+            self.refused.append(why)
+            error = {"type": "invalid_request_error", "message": why}
+            return web.json_response({"type": "error", "error": error}, status=400)
+        self.count += 1
+        blocks = messages_rules.signed(body, wire.messages_blocks(say, self.count))
+        if not body.get("stream"):
+            self.sent.append(json.dumps(wire.messages_whole(say, self.count, blocks), indent=2).encode())
+            return web.Response(body=self.sent[-1], content_type="application/json")
+        events = wire.messages_events(say, self.count, blocks)
         self.sent.append(b"".join(events))
         return await streaming(events)(request)
 

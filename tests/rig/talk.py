@@ -1,15 +1,19 @@
-"""A conversation through the real openai SDK, the same on both APIs, streamed or not."""
+"""A conversation through the real openai or anthropic SDK, the same on every API, streamed or not."""
 
+import itertools
 import json
 import uuid
 from typing import NamedTuple
 
-from openai import AsyncOpenAI
+import anthropic
+import openai
+from anthropic.types import Message, RawMessageStreamEvent
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from tests.rig import wire
+from tests.rig.messages_rules import blocks_in
 
 WEATHER = wire.tool("get_weather", city="string", days="integer")
 TOOLS = [WEATHER, wire.tool("search"), wire.tool("book")]
@@ -19,8 +23,9 @@ SLOPPY = wire.call("get_weather", "{'city': 'Paris', 'days': '3',}")
 CUT_OFF = wire.call("get_weather", '{"days": 3, "city": "Par', cut=True)
 DONE = wire.Say("Done.")
 DOWN, FINE = "Error: HTTP 503 Service Unavailable", '{"hits": 1}'
-FORMS = [(api, stream) for api in ("chat", "responses") for stream in (False, True)]
-EVENT = TypeAdapter(ResponseStreamEvent)
+FORMS = [(api, stream) for api in ("chat", "responses", "messages") for stream in (False, True)]
+OPENAI_FORMS = [form for form in FORMS if form[0] != "messages"]
+EVENT, MESSAGE_EVENT = TypeAdapter(ResponseStreamEvent), TypeAdapter(RawMessageStreamEvent)
 
 
 class Got(NamedTuple):
@@ -33,21 +38,32 @@ class Got(NamedTuple):
 
 class Talk:
     def __init__(self, url, api="chat", stream=False, key=None, tools=TOOLS, client=None, model="m"):
-        self.model = model
+        self.url, self.model, self.sdk = url, model, anthropic if api == "messages" else openai
         self.api, self.stream, self.tools, self.key = api, stream, tools, key or f"sk-{uuid.uuid4().hex}"
-        self.client = client or AsyncOpenAI(base_url=f"{url}/v1", api_key=self.key, max_retries=0)
+        self.client = client or (
+            anthropic.AsyncAnthropic(base_url=url, api_key=self.key, max_retries=0)
+            if api == "messages"
+            else openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=self.key, max_retries=0)
+        )
         self.history = [{"role": "user", "content": f"Question {uuid.uuid4().hex}"}]
 
     def another(self):
         """A new conversation of the same caller."""
-        return Talk("", self.api, self.stream, self.key, self.tools, self.client, self.model)
+        return Talk(self.url, self.api, self.stream, self.key, self.tools, self.client, self.model)
 
     async def ask(self, **options):
-        self.last = await (self._chat if self.api == "chat" else self._responses)(options)
+        self.last = await {"chat": self._chat, "responses": self._responses, "messages": self._messages}[self.api](
+            options
+        )
         return self.last
 
     async def answer(self, *results, **options):
-        for call_id, text in zip(self.last.ids, results, strict=True):
+        """In Messages a result may also be a block's fields."""
+        answers = list(zip(self.last.ids, results, strict=True))
+        if self.api == "messages":
+            self.history.append({"role": "user", "content": [result_block(*answer) for answer in answers]})
+            return await self.ask(**options)
+        for call_id, text in answers:
             chat = {"role": "tool", "tool_call_id": call_id, "content": text}
             self.history.append(
                 chat if self.api == "chat" else {"type": "function_call_output", "call_id": call_id, "output": text}
@@ -97,6 +113,50 @@ class Talk:
         calls = [(item.name, item.arguments, item.call_id) for item in reply.output if item.type == "function_call"]
         return _got(reply, reply.output_text, calls)
 
+    async def _messages(self, options):
+        """It takes `tool_choice="required"` and `parallel_tool_calls=False` as the other APIs do."""
+        if options.get("tool_choice") == "required":
+            options["tool_choice"] = {"type": "any"}
+        if options.pop("parallel_tool_calls", True) is False:
+            options["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
+        tools = [wire.messages_tool(one) for one in self.tools]
+        request = {"model": self.model, "max_tokens": 999, "messages": self.history, "tools": tools} | options
+        if self.stream:
+            async with self.client.messages.stream(**request) as stream:
+                events = [e.to_dict(warnings=False) async for e in stream if e.type.startswith(("message", "content"))]
+                reply = await stream.get_final_message()
+            check_message_events(events)
+        else:
+            reply = await self.client.messages.create(**request)
+        self.reply = reply.to_dict(warnings=False)
+        Message.model_validate(self.reply)
+        blocks = [{key: one[key] for key in one if one[key] is not None} for one in self.reply["content"]]
+        self.history.append({"role": "assistant", "content": blocks})
+        calls = [one for one in reply.content if one.type == "tool_use"]
+        assert bool(calls) == (reply.stop_reason == "tool_use")
+        text = "".join(one.text for one in reply.content if one.type == "text")
+        tokens = reply.usage.input_tokens + reply.usage.output_tokens
+        return Got(reply.id, text, [(one.name, one.input) for one in calls], [one.id for one in calls], tokens)
+
+
+def result_block(call_id, result):
+    return {"type": "tool_result", "tool_use_id": call_id} | (
+        {"content": result} if isinstance(result, str) else result
+    )
+
+
+def check_message_events(events):
+    """One message, whose blocks come one after another and whose arguments the SDK need not complete."""
+    kinds = [event["type"] for event in events]
+    assert [kinds[0], *kinds[-2:]] == ["message_start", "message_delta", "message_stop"]
+    blocks = [(index, list(own)) for index, own in itertools.groupby(events[1:-2], lambda event: event["index"])]
+    assert [index for index, _ in blocks] == list(range(len(blocks)))
+    for _, (start, *deltas, stop) in blocks:
+        assert (start["type"], stop["type"]) == ("content_block_start", "content_block_stop")
+        assert wire.is_object("".join(one["delta"].get("partial_json", "") for one in deltas) or "{}")
+    for event in events:
+        MESSAGE_EVENT.validate_python(event)
+
 
 def _got(reply, text, calls):
     parsed = [(name, json.loads(arguments)) for name, arguments, _ in calls]
@@ -125,7 +185,13 @@ def check_events(events):
 def results_in(body):
     entries = body.get("messages") or body["input"]
     found = [one for one in entries if one.get("role") == "tool" or one.get("type") == "function_call_output"]
-    return [(one.get("tool_call_id") or one["call_id"], one.get("content", one.get("output"))) for one in found]
+    found += [
+        one for entry in entries if entry.get("role") == "user" for one in blocks_in(entry) if "tool_use_id" in one
+    ]
+    return [
+        (one.get("tool_call_id") or one.get("tool_use_id") or one["call_id"], one.get("content", one.get("output")))
+        for one in found
+    ]
 
 
 def grammar_in(body):

@@ -11,6 +11,8 @@ class Say:
     calls: list = field(default_factory=list)  # of (name, arguments) or (name, arguments, id)
     cut: bool = False
     reasoning: str = ""
+    blocks: list = field(default_factory=list)  # only in Messages: these follow the rest
+    stop: str = ""  # only in Messages
 
     def numbered(self, number):
         return [(*call, f"call_{number}_{at}")[:3] for at, call in enumerate(self.calls)]
@@ -137,6 +139,58 @@ def response_events(final, size=6):
     return sse(
         [{"type": f"response.{kind}", "sequence_number": n} | rest for n, (kind, rest) in enumerate(steps)], True
     )
+
+
+def messages_tool(one):
+    return {"input_schema" if key == "parameters" else key: value for key, value in one.items()}
+
+
+def messages_blocks(say, number=1):
+    """Each call's `input` is still the text that the model wrote."""
+    thought = [{"type": "thinking", "thinking": say.reasoning, "signature": "signed"}] * bool(say.reasoning)
+    calls = [{"type": "tool_use", "id": i, "name": n, "input": a} for n, a, i in say.numbered(number)]
+    return thought + [{"type": "text", "text": say.text}] * bool(say.text) + calls + say.blocks
+
+
+def messages_whole(say, number=1, blocks=None):
+    """Arguments that were cut off become `{}`, as in llama.cpp, and other unreadable ones stay text."""
+
+    def parsed(written):
+        return json.loads(written) if is_object(written) else {} if say.cut else written
+
+    blocks = blocks or messages_blocks(say, number)
+    called = any(one["type"] == "tool_use" for one in blocks)
+    return {
+        "id": f"msg_{number}",
+        "type": "message",
+        "role": "assistant",
+        "model": "m",
+        "content": [one | {"input": parsed(one["input"])} if "input" in one else one for one in blocks],
+        "stop_reason": say.stop or ("max_tokens" if say.cut else "tool_use" if called else "end_turn"),
+        "stop_sequence": None,
+        "usage": {"input_tokens": 90, "output_tokens": 10},
+    }
+
+
+def messages_events(say, number=1, blocks=None, size=6, overlap=False):
+    """With `overlap`, as in llama.cpp, a call starts with no `input` and all blocks stop at the end."""
+    whole, steps, stops = messages_whole(say, number, blocks), [], []
+    empty = whole | {"content": [], "stop_reason": None, "usage": {"input_tokens": 90, "output_tokens": 1}}
+    for index, block in enumerate(blocks or messages_blocks(say, number)):
+        start, deltas = dict(block), []
+        for key in ("text", "thinking", "signature", "input"):
+            if key in block:
+                kind, name, blank = ("input_json", "partial_json", {}) if key == "input" else (key, key, "")
+                written = block[key] if isinstance(block[key], str) else json.dumps(block[key])
+                parts = [written] if key == "signature" else pieces(written, size)
+                start[key], deltas = blank, deltas + [{"type": f"{kind}_delta", name: part} for part in parts]
+        start = {key: value for key, value in start.items() if not (overlap and key == "input")}
+        steps.append({"type": "content_block_start", "index": index, "content_block": start})
+        steps += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        (stops if overlap else steps).append({"type": "content_block_stop", "index": index})
+    delta = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+    ending = [{"type": "message_delta", "delta": delta, "usage": {"output_tokens": 10}}, {"type": "message_stop"}]
+    return sse([{"type": "message_start", "message": empty}, *steps, *stops, *ending], True)
 
 
 def is_object(text):
