@@ -200,7 +200,7 @@ async def test_a_dead_tool_is_masked_for_its_caller_and_calls_to_it_are_rejected
 
 
 async def spend_budget(talk, provider):
-    provider.play(call("book", {"q": "x"}))
+    provider.play(*(call("book", {"q": q}) for q in "abcdef"))  # the same call would earn a note in its result
     await talk.ask()
     for _ in range(5):
         await talk.answer(DOWN)
