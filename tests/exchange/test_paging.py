@@ -62,6 +62,13 @@ async def test_a_call_beside_the_pagers_is_delivered_once(start, provider, last)
     assert (await talk.answer(LONG)).calls == [("get_weather", PARIS)] and not provider.refused
 
 
+@pytest.mark.parametrize(("effect", "cities"), [("read", ["Paris", "Rome"]), ("write", ["Rome"])])
+async def test_a_later_call_with_other_arguments_replaces_only_a_write(start, provider, effect, cities):
+    talk = await start({"tools": {"get_weather": {"effect": effect}}})
+    provider.play(Say(calls=FIND.calls + GOOD.calls), call("get_weather", PARIS | {"city": "Rome"}))
+    assert sorted(arguments["city"] for _, arguments in (await talk.answer(LONG)).calls) == cities
+
+
 async def test_pages_use_up_no_reprompts(start, provider):
     talk = await start()
     provider.play(FIND, FIND, CUT_OFF, FIND, CUT_OFF, GOOD)

@@ -40,7 +40,7 @@ def after_pager_call(
     again = sent.replace(
         purpose=Purpose.PAGE,
         hidden=(*sent.hidden, Turn(verdict.calls, source=source, edited=True), *results),
-        waiting=_merged(sent.waiting, own),
+        waiting=_merged(context, sent.waiting, own),
         reprompts_before=sum(one.sent.purpose is Purpose.REPROMPT for one in attempts),
         sample=len(attempts),
         constraint=None,
@@ -51,18 +51,25 @@ def after_pager_call(
     return with_history(again, context)[0]
 
 
-def with_waiting_calls(step: Deliver, waiting: tuple[ToolCall, ...], one_call: bool) -> Deliver:
+def with_waiting_calls(context: LoopContext, step: Deliver, waiting: tuple[ToolCall, ...]) -> Deliver:
     verdict = step.verdicts[0] or Accept(())
-    if (calls := _merged(waiting, verdict.calls)) == verdict.calls or (one_call and verdict.calls):
+    calls = _merged(context, waiting, verdict.calls)
+    if calls == verdict.calls or (context.request.toolset.one_call and verdict.calls):
         return step
     action = Action("page", "calls_kept")
     mended = verdict.replace(calls=calls, actions=(*verdict.actions, action), text="")
     return step.replace(verdicts=(mended,), actions=(*step.actions, action))
 
 
-def _merged(waiting: tuple[ToolCall, ...], later: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
-    """A later call to the same tool takes a waiting one's place."""
-    again = {call.name for call in later}
-    kept = [call.replace(source=None) for call in waiting if call.name not in again]
+def _merged(context: LoopContext, waiting: tuple[ToolCall, ...], later: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+    """A later call takes the place of an equal one. It takes that of any to a tool that may write, which it may
+    be meant to correct."""
+
+    def purpose_of(call: ToolCall) -> tuple[str, object]:
+        reads = context.judging.policy.rules(call.name).effect == "read"
+        return call.name, exact_json.as_object(call.arguments) if reads else None
+
+    again = list(map(purpose_of, later))
+    kept = [call.replace(source=None) for call in waiting if purpose_of(call) not in again]
     numbered = envelope.with_ids([*later, *kept])
     return (*numbered[len(later) :], *later)

@@ -44,7 +44,7 @@ def next_step(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
 def _with_waiting(context: LoopContext, attempts: Sequence[Attempt], step: NextStep) -> NextStep:
     waiting = attempts[-1].sent.waiting
     if waiting and isinstance(step, Deliver):
-        return paging.with_waiting_calls(step, waiting, context.request.toolset.one_call)
+        return paging.with_waiting_calls(context, step, waiting)
     return step
 
 
