@@ -132,6 +132,7 @@ _PLAIN_MISTAKES = (
     r"|no enum constant|unique constraint",
     r"unprocessable|out_of_range|(?:user|card|payment) (?:\w+ )?(?:declined|rejected|denied)",
     r"(?:tool|function) (?:call|execution|use) (?:was )?(?:denied|rejected|not approved)",
+    r"user doesn't want to (?:proceed|take this action)|interrupted by user|sibling tool call errored",  # Claude Code
     r"参数|不能为空|无效|不存在|未找到|找不到|格式不|格式错|必须|不合法|非法|无权|没有权限|权限不足|不足|不支持|缺少|不正确|有误",
     r"不正|無効|見つかりません|存在しません|必須|指定してください|入力してください|権限がありません|正しくありません",
 )

@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.core.policy.settings import ToolRules
-from proxy.core.results.outcomes import clearly_succeeded, outcome_of, retry_after
+from proxy.core.results.outcomes import clearly_succeeded, outcome_of, read_error, retry_after
 from proxy.core.values import Outcome, ToolSet
 from proxy.dialects.content import result
 from tests.rig import cases
@@ -125,3 +125,10 @@ def test_a_wrapped_success_is_a_success():
     assert (
         outcome("meta=None content=[TextContent(type='text', text='Set is_error=True')] is_error=False") is Outcome.OK
     )
+
+
+@pytest.mark.parametrize(
+    "text", ["[Request interrupted by user for tool use]", "The user doesn't want to proceed with this tool use."]
+)
+def test_a_call_that_a_person_stopped_is_not_the_tools_failure(text):
+    assert read_error(text).outcome is Outcome.BAD_ARGUMENTS
