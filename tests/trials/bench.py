@@ -46,12 +46,21 @@ PAGED = {  # a row of the result, the fact at its end, and what it lacks
 }
 
 
+def messages_request(tag):
+    chat = json.loads(request())
+    use = {"type": "tool_use", "id": f"toolu_{tag}", "name": "get_weather", "input": {"city": "Rome", "days": 1}}
+    result = {"type": "tool_result", "tool_use_id": use["id"], "content": chat["messages"][-1]["content"]}
+    turns = [chat["messages"][0], {"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    tools = [wire.messages_tool(one["function"]) for one in chat["tools"]]
+    return json.dumps({"max_tokens": 100, "messages": turns, "tools": tools}).encode()
+
+
 class Bench:
     def __init__(self, provider, http):
         self.provider, self.http = provider, http
 
-    async def send(self, url, body):
-        async with self.http.post(url + CHAT, data=body.replace(TAG, b"_%d" % next(NUMBERS))) as reply:
+    async def send(self, url, body, path=CHAT):
+        async with self.http.post(url + path, data=body.replace(TAG, b"_%d" % next(NUMBERS))) as reply:
             assert reply.status == 200 and b"get_weather" in await reply.read()
 
     async def cpu(self, proxy, shape, answer, count, resent=True):
@@ -61,6 +70,13 @@ class Bench:
         body = body if resent else body.replace(b"Dry,", TAG).replace(b"Rome", TAG).replace(b"field_7", b"field" + TAG)
         before = cpu_seconds(proxy.process)
         await in_parallel(16, range(count), lambda _: self.send(proxy.url, body))
+        return (cpu_seconds(proxy.process) - before) / count * 1e6
+
+    async def messages_cpu(self, proxy, count):
+        """As the small workload, in the other API."""
+        self.provider.play(answering(200, json.dumps(wire.messages_whole(GOOD)).encode()))
+        body, before = messages_request(TAG.decode()), cpu_seconds(proxy.process)
+        await in_parallel(16, range(count), lambda _: self.send(proxy.url, body, "/v1/messages"))
         return (cpu_seconds(proxy.process) - before) / count * 1e6
 
     async def latencies(self, urls):
@@ -124,6 +140,11 @@ async def main():
                 direct, *through = await bench.latencies([provider.url, proxy.url, shared.url])
                 for name, (p50, p99) in zip(("memory", "Redis"), through, strict=True):
                     print(f"added latency with {name}: p50 {p50 - direct[0]:.2f} ms, p99 {p99 - direct[1]:.2f} ms")
+            rounds = [
+                [await bench.cpu(proxy, *WORKLOADS["small"]), await bench.messages_cpu(proxy, 1000)] for _ in range(10)
+            ]
+            print(f"small, in Messages: {ratio(rounds[1:]):.2f}x the CPU of Chat Completions")
+            faults += ["Messages costs over a fifth more than Chat Completions"] * (ratio(rounds[1:]) > 1.2)
             for name, workload in GROWTH.items():
                 rounds = [
                     [await bench.cpu(proxy, *workload(n), 320 // n, resent=False) for n in (1, 10)] for _ in range(9)
