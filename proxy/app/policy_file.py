@@ -1,16 +1,18 @@
 """Reading a policy file, with every mistake reported by file, line and key."""
 
 import difflib
+import os
 import re
 import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from proxy.core.policy.settings import Policy, Section, ToolRules
+from proxy.core.policy.settings import McpServer, NamedUpstream, Policy, Section, ToolRules
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -18,9 +20,9 @@ _NEEDS_RESTART = ("store", "tracing")
 _GATEWAY_KEYS = ("timeout", "max_concurrent", "max_queue", "rate", "fallback")
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "null": None, "~": None}
-_TEXT_KEYS = ("hint", "body", "idempotency_arg", "ok", "bad_arguments", "tool_failure")
-# Sections that map names to the keys of another section.
-_EACH_LIKE: dict[str | int, str] = {"tools": "defaults", "upstreams": "upstream"}
+_TEXT_KEYS = ("hint", "body", "idempotency_arg", "headers", "aliases", "ok", "bad_arguments", "tool_failure")
+# The keys that map names to a section.
+_OF_NAMES: dict[str | int, type[Section]] = {"tools": ToolRules, "upstreams": NamedUpstream, "mcp": McpServer}
 _ADVICE = {
     "\\t": "indent with spaces, not tabs",
     "alias": "put a glob that starts with * in quotes",
@@ -80,11 +82,19 @@ def doubts(policy: Policy) -> Iterator[str]:
     """Settings that are valid, but seldom what was meant."""
     if policy.upstream.base_url.rstrip("/").endswith(("/chat/completions", "/responses")):
         yield "upstream.base_url: it names one route, but should end where OPENAI_BASE_URL did, as in /v1"
+    for name, server in policy.mcp.items():
+        unset = [
+            one
+            for value in server.headers.values()
+            for one in Template(value).get_identifiers()
+            if one not in os.environ
+        ]
+        yield from (f"mcp.{name}.headers: the variable {variable} is not set" for variable in unset)
     inherited = list(_doubts_about(policy.defaults))
     yield from (f"defaults.{doubt}" for doubt in inherited)
     for name, rules in policy.tools.items():
         yield from (f"tools.{name}.{doubt}" for doubt in _doubts_about(rules) if doubt not in inherited)
-        for key in () if rules.url else _GATEWAY_KEYS:
+        for key in () if rules.url or policy.mcp else _GATEWAY_KEYS:
             if getattr(rules, key) != getattr(policy.defaults, key):
                 yield f"tools.{name}.{key}: only the gateway uses it, and the tool has no url"
 
@@ -170,15 +180,16 @@ class _Tree:
             seen[name] = self._lines[*where, name] = line
             value = self._value(inner, (*where, name))
             # A section with all its keys commented out is an empty one.
-            is_section = (len(where) < 2 and (*where, name)[0] in _EACH_LIKE) or _keys_at((*where, name))
+            is_section = (len(where) < 2 and (*where, name)[0] in _OF_NAMES) or _keys_at((*where, name))
             yield name, {} if value is None and is_section and name not in ("fallback", "patterns") else value
 
 
 def _keys_at(where: Where) -> list[str]:
-    section: Any = Policy
-    for part in (_EACH_LIKE[where[0]], *where[2:]) if len(where) > 1 and where[0] in _EACH_LIKE else where:
+    named = len(where) > 1 and where[0] in _OF_NAMES
+    section: Any = _OF_NAMES[where[0]] if named else Policy
+    for part in where[2:] if named else where:
         field = section.model_fields.get(part)
-        kinds = (field.annotation, *typing.get_args(field.annotation)) if field and part not in _EACH_LIKE else ()
+        kinds = (field.annotation, *typing.get_args(field.annotation)) if field and part not in _OF_NAMES else ()
         section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
         if section is None:
             return []
@@ -203,5 +214,5 @@ def _worded(error: Any) -> str:
     why = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
     if error["input"] is None:
         return f"{why}, found nothing"
-    secret = where[-1] in ("store", "base_url", "url", "endpoint")
+    secret = where[-1] in ("store", "base_url", "url", "endpoint") or "headers" in where
     return why if secret or isinstance(error["input"], dict | list) else f"{why}, found {str(error['input'])[:60]!r}"

@@ -8,9 +8,12 @@ from yarl import URL
 from proxy.core.errors import ProxyError
 from proxy.dialects.registry import CHAT, DIALECTS, MESSAGES
 from proxy.exchange.exchange import inspect
-from proxy.gateway.http.route import Gateway
+from proxy.gateway.http.route import HttpGateway
+from proxy.gateway.mcp.route import McpGateway
+from proxy.gateway.stack import GatewayStack
 from proxy.http.bodies import read_body
 from proxy.http.relay import relay, relay_websocket
+from proxy.http.tool_clients import ToolClients
 from proxy.state.runtime import Runtime
 
 _INSPECTED = re.compile(
@@ -21,8 +24,9 @@ _MESSAGES = re.compile(r"(?:/to/[^/?]*)?/v1/messages\b")
 
 
 class Routes:
-    def __init__(self, runtime: Runtime, gateway: Gateway) -> None:
-        self._runtime, self._gateway = runtime, gateway
+    def __init__(self, runtime: Runtime, clients: ToolClients) -> None:
+        self._runtime, stack = runtime, GatewayStack(runtime)
+        self._gateway, self._mcp = HttpGateway(runtime, stack, clients), McpGateway(runtime, stack, clients)
         self.open = 0
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -42,6 +46,8 @@ class Routes:
         runtime, policy, path, headers = self._runtime, self._runtime.policy, request.raw_path, request.headers
         if path.startswith("/tools/"):
             return await self._gateway.handle(request, await read_body(request, policy.limits))
+        if path.startswith("/mcp/"):
+            return await self._mcp.handle(request)
         if named := _NAMED.match(path):
             if named[1] not in policy.upstreams:
                 raise ProxyError(404, "unknown_upstream", f"the policy has no upstream named {named[1][:64]!r}")

@@ -17,8 +17,8 @@ from proxy.app import policy_file
 from proxy.app.ops_port import OpsPort
 from proxy.app.reload import Reloader
 from proxy.app.routes import Routes
-from proxy.gateway.http.route import Gateway
 from proxy.http.client import MAX_HEADER
+from proxy.http.tool_clients import ToolClients
 from proxy.state.runtime import Runtime
 
 TICK = 0.5
@@ -45,9 +45,9 @@ async def serve(options: Options) -> None:
     runtime.telemetry.log.take_over_logging()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(runtime.close)
-        gateway = Gateway(runtime)
-        stack.push_async_callback(gateway.close)
-        routes, ops = Routes(runtime, gateway), OpsPort(runtime)
+        clients = ToolClients()
+        stack.push_async_callback(clients.close)
+        routes, ops = Routes(runtime, clients), OpsPort(runtime)
         reloader = Reloader(runtime, options.config, content, options.overrides) if options.config else None
         stop = _signals(runtime, reloader)
         status = await _listen(stack, ops.handle, options.ops_host, options.ops_port, "--ops-port")

@@ -47,6 +47,8 @@ async def inspect(
         try:
             with FaultBoundary(trace):
                 prepared = await prepare(inbound)
+                if policy.mcp:  # its tools have their rules under the names that this client gave them
+                    inbound = inbound.replace(policy=prepared.context.judging.policy)
                 if has_plain_text_history(prepared.wire.request):
                     runtime.telemetry.blind_spot("plain_text_history")
                 if prepared.review.ids_rewritten and not prepared.breakers.sick:

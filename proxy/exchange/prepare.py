@@ -44,6 +44,10 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     if record := known.conversation:
         before, size = record.summary, size + sum(map(len, record.items))
         await trace.in_thread_if_large(size, wire.resume, record)
+    links = None
+    if policy.mcp:
+        links = runtime.mcp_catalog.links(wire.request.toolset.tools, known.gateway.breakers, policy)
+        policy, inbound = links.policy, inbound.replace(policy=links.policy)
     if policy.has_keys and wire.request.stored:
         before = _with_opening(before, wire)
     history = await trace.in_thread_if_large(size, prepare_history, wire.request, policy, before)
@@ -53,7 +57,8 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     if history.review.fresh:
         own = await _count_results(inbound, caller, wire, history.review, known.in_scope)
         known = known if own is known.in_scope else known.replace(in_scope=own)
-    chosen = plan(wire.request, history.review, known.sick(policy), policy, time.time(), random.random())
+    sick = known.sick(policy) | links.sick(known.gateway.sick) if links else known.sick(policy)
+    chosen = plan(wire.request, history.review, sick, policy, time.time(), random.random())
     if policy.has_keys:  # the keys in the history are read
         context = await trace.in_thread_if_large(
             size, loop_context, wire.request, history, chosen, policy, caller.credential

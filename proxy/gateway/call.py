@@ -13,6 +13,8 @@ from proxy.core.resilience.idempotency import StoredAnswer
 class ToolAnswer(ABC):
     """What the layers need to know of an answer. The rest is its transport's business."""
 
+    is_fallback: bool = False
+
     @property
     @abstractmethod
     def failed(self) -> bool:
@@ -34,8 +36,8 @@ class ToolAnswer(ABC):
         """Seconds that the tool asks to be left alone."""
 
     @abstractmethod
-    def stored(self) -> StoredAnswer:
-        """What to keep for a repeat of the call."""
+    def stored(self) -> StoredAnswer | None:
+        """What to keep for a repeat of the call. None if its outcome reaches the caller another way."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class NoAnswer:
 
     failed: ClassVar[bool] = True
     succeeded: ClassVar[bool] = False
+    is_fallback: ClassVar[bool] = False
     may_have_run: ClassVar[bool] = False
 
 
@@ -77,14 +80,37 @@ class KeyUnchecked(Declined):
 CallResult = ToolAnswer | NoAnswer
 
 
+class AttemptWatch:
+    """What a transport tells of an attempt while it runs."""
+
+    def __init__(self, call: "GatewayCall", timeout: asyncio.Timeout) -> None:
+        self._call, self._timeout = call, timeout
+        self._ceiling = asyncio.get_running_loop().time() + max(call.policy.limits.max_stream, call.rules.timeout)
+        self.sent = False
+
+    def sending(self) -> None:
+        """Before any of it can reach the service."""
+        self.sent = True
+        self._call.sent.set()
+
+    def allow(self, seconds: float) -> None:
+        """It shows signs of life, so it gets this long from now, up to `limits.max_stream` in all."""
+        self._timeout.reschedule(min(asyncio.get_running_loop().time() + seconds, self._ceiling))
+
+    @property
+    def timed_out(self) -> bool:
+        return self._timeout.expired()
+
+
 class CallTransport(Protocol):
     """One call's way to its tool, and to an answer in the form that its caller expects."""
 
-    async def send(self, call: "GatewayCall", on_sending: Callable[[], None]) -> CallResult:
-        """Make one attempt, which a timeout cancels.
+    @property
+    def may_retry(self) -> bool:
+        """False once the caller has seen something that another attempt would contradict."""
 
-        Calls `on_sending` before any of it can reach the service, and raises ConnectionError if the connection fails.
-        """
+    async def send(self, call: "GatewayCall", watch: AttemptWatch) -> CallResult:
+        """Make one attempt, which a timeout cancels. Raises ConnectionError if the connection fails."""
 
     def repeated(self, stored: StoredAnswer) -> ToolAnswer: ...
 
@@ -101,6 +127,7 @@ class GatewayCall:
     key: str | None  # the caller's own idempotency key, which takes a lock
     payload: str  # a digest that is the same for a repeat of the same call
     report: Callable[[str], None]
+    service: str = ""  # the name of a breaker that it shares with the other tools of its service
     sent: asyncio.Event = field(default_factory=asyncio.Event)  # set once any attempt may have reached the service
 
     @property

@@ -97,7 +97,9 @@ def _after(call: GatewayCall, claim: IdempotencyRecord, result: CallResult) -> I
         return None
     if not isinstance(result, ToolAnswer):
         return claim.replace(stage=stage)
-    done = claim.replace(stage=stage, answer=result.stored())
+    if (stored := result.stored()) is None:
+        return claim.replace(stage=KeyStage.UNKNOWN) if call.writes else None
+    done = claim.replace(stage=stage, answer=stored)
     if done.answer.size <= call.policy.limits.max_stored_response:
         return done
     return _without_body(done) if call.writes else None

@@ -12,7 +12,16 @@ from proxy.core.resilience import breaker
 from proxy.core.resilience.backoff import backoff
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
 from proxy.core.resilience.rate import Bucket, take
-from proxy.gateway.call import CallResult, Declined, GatewayCall, KeyConflict, Layer, NeverSent
+from proxy.gateway.call import (
+    AttemptWatch,
+    CallResult,
+    Declined,
+    GatewayCall,
+    KeyConflict,
+    Layer,
+    NeverSent,
+    ToolAnswer,
+)
 from proxy.state.shared import GATEWAY, SharedState
 
 MAX_TOOLS = 4096  # that one glob may stand for
@@ -34,23 +43,30 @@ def with_fallback(inner: Layer) -> Layer:
     return layer
 
 
-def with_breaker(inner: Layer, state: SharedState) -> Layer:
+def with_breakers(inner: Layer, state: SharedState) -> Layer:
+    """The tool's own breaker, and its service's, which knows only whether that can be reached."""
     asking = asyncio.Lock()  # so that calls that arrive together can't all be the same probe
 
-    async def admitted(call: GatewayCall) -> bool:
+    async def refusing(call: GatewayCall, names: tuple[str, ...]) -> str | None:
         async with asking:
-            known = await state.breakers_of(GATEWAY)
-            if not breaker.admits(known.breakers.get(call.tool, Breaker()), call.rules.breaker, time.time()):
-                return False
-            await state.record(GATEWAY, {call.tool: BreakerEvent.PROBE}, known, call.policy)
-            return True
+            known, now = await state.breakers_of(GATEWAY), time.time()
+            for name in names:
+                if not breaker.admits(known.breakers.get(name, Breaker()), call.policy.rules(name).breaker, now):
+                    return name
+            await state.record(GATEWAY, dict.fromkeys(names, BreakerEvent.PROBE), known, call.policy)
+            return None
 
     async def layer(call: GatewayCall) -> CallResult:
-        if call.tool in (await state.breakers_of(GATEWAY)).sick and not await admitted(call):
-            why = f"{call.tool} keeps failing, so its breaker is open; nothing was sent"
+        names = (call.service, call.tool) if call.service else (call.tool,)
+        if not (await state.breakers_of(GATEWAY)).sick.keys().isdisjoint(names) and (
+            name := await refusing(call, names)
+        ):
+            cause = "keeps failing" if name == call.tool else "is on a server that can't be reached"
+            why = f"{call.tool} {cause}, so its breaker is open; nothing was sent"
             return Declined("breaker_open", why, retry_after=call.rules.breaker.open_for)
         result = await inner(call)
-        await state.record(GATEWAY, {call.tool: _sample(result)}, await state.breakers_of(GATEWAY), call.policy)
+        samples = {call.tool: _sample(result)} | ({call.service: _reached(result)} if call.service else {})
+        await state.record(GATEWAY, samples, await state.breakers_of(GATEWAY), call.policy)
         return result
 
     return layer
@@ -60,7 +76,7 @@ def with_retries(inner: Layer) -> Layer:
     async def layer(call: GatewayCall) -> CallResult:
         result, retry = await inner(call), call.rules.retry
         for failures in range(1, retry.attempts):
-            repeatable = isinstance(result, NeverSent) if call.writes else result.failed
+            repeatable = isinstance(result, NeverSent) if call.writes else result.failed and call.transport.may_retry
             if not repeatable or isinstance(result, Declined) or (asked := result.retry_after) > retry.max_wait:
                 break
             await asyncio.sleep(backoff(retry, failures, random.random(), asked))
@@ -121,19 +137,14 @@ def with_bulkhead(inner: Layer) -> Layer:
 
 async def send_within_timeout(call: GatewayCall) -> CallResult:
     """The innermost layer, and the one place that tells "never sent" from "may have been sent"."""
-    sent = False
-
-    def on_sending() -> None:
-        nonlocal sent
-        sent = True
-        call.sent.set()
-
+    timeout = asyncio.timeout(call.rules.timeout)
+    watch = AttemptWatch(call, timeout)
     try:
-        async with asyncio.timeout(call.rules.timeout):
-            return await call.transport.send(call, on_sending)
+        async with timeout:
+            return await call.transport.send(call, watch)
     except (ConnectionError, TimeoutError) as failure:
         timed_out = isinstance(failure, TimeoutError)
-    if not sent:
+    if not watch.sent:
         return NeverSent("tool_unreachable", f"cannot connect to {call.tool}; nothing was sent", timed_out)
     if timed_out:
         return call.outcome_unknown("tool_timeout", f"did not answer within {call.rules.timeout:g}s", timed_out)
@@ -153,3 +164,9 @@ def _sample(result: CallResult) -> BreakerEvent:
     if result.failed:
         return BreakerEvent.FAILED_SAMPLE
     return BreakerEvent.SUCCESS if result.succeeded else BreakerEvent.NEUTRAL
+
+
+def _reached(result: CallResult) -> BreakerEvent:
+    if isinstance(result, NeverSent):
+        return BreakerEvent.FAILED_SAMPLE
+    return BreakerEvent.SUCCESS if isinstance(result, ToolAnswer) else BreakerEvent.NEUTRAL

@@ -1,16 +1,46 @@
-"""The order of the gateway's layers."""
+"""The gateway's layers in their order, and what every call through them is counted as."""
 
+from collections.abc import Callable, MutableMapping
+
+from proxy.core import ids
+from proxy.core.errors import ProxyError
+from proxy.core.values import Action, Outcome
 from proxy.gateway import layers
-from proxy.gateway.call import Layer
+from proxy.gateway.call import CallResult, Declined, GatewayCall, KeyConflict, NoAnswer
 from proxy.gateway.idempotency import with_idempotency
 from proxy.state.runtime import Runtime
 
 
-def stacked_layers(runtime: Runtime) -> Layer:
-    # From the inside out.
-    stack = layers.with_bulkhead(layers.send_within_timeout)
-    stack = layers.with_rate_limit(stack)
-    stack = layers.with_retries(stack)
-    stack = layers.with_breaker(stack, runtime.state)
-    stack = with_idempotency(stack, runtime)
-    return layers.with_fallback(stack)
+class GatewayStack:
+    def __init__(self, runtime: Runtime) -> None:
+        self._telemetry = runtime.telemetry
+        # From the inside out.
+        stack = layers.with_bulkhead(layers.send_within_timeout)
+        stack = layers.with_rate_limit(stack)
+        stack = layers.with_retries(stack)
+        stack = layers.with_breakers(stack, runtime.state)
+        stack = with_idempotency(stack, runtime)
+        self._layers = layers.with_fallback(stack)
+
+    def reporter(self, tool: str) -> Callable[[str], None]:
+        """For the actions of one call, which share an id in the log."""
+        request_id = ids.fresh()
+        return lambda rule: self._telemetry.report(Action("gateway", rule, tool), request_id)
+
+    async def run(
+        self, call: GatewayCall, headers: MutableMapping[str, str], status_of: Callable[[CallResult], int]
+    ) -> CallResult:
+        """`headers` carry the trace, and `status_of` gives the HTTP status under which a result is counted."""
+        telemetry = self._telemetry
+        span = telemetry.tracer and telemetry.tracer.span(f"toolmend gateway {telemetry.label(call.tool)}", headers)
+        if span:
+            span.propagate(headers)
+        result = await self._layers(call)
+        if isinstance(result, Declined):
+            call.report(result.code)
+        sick = not isinstance(result, KeyConflict) and (result.failed or result.is_fallback)
+        outcome = Outcome.TOOL_FAILURE if sick else Outcome.OK if result.succeeded else Outcome.BAD_ARGUMENTS
+        telemetry.gateway_call(call.tool, status := status_of(result), outcome)
+        if span:
+            span.end(ProxyError(status, result.code, result.message) if isinstance(result, NoAnswer) else None)
+        return result

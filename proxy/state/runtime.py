@@ -11,6 +11,7 @@ from proxy.core.value import Value
 from proxy.http.upstream import UpstreamClient
 from proxy.ops.telemetry import Telemetry
 from proxy.state.lessons import ConstraintLessons
+from proxy.state.mcp_catalog import McpCatalog
 from proxy.state.shared import SharedState
 from proxy.state.stores.base import Store
 from proxy.state.stores.fallback import FallbackStore
@@ -32,6 +33,7 @@ class Runtime:
         self.telemetry = Telemetry(policy)
         self.upstream = UpstreamClient()
         self.lessons = ConstraintLessons()
+        self.mcp_catalog = McpCatalog()
         self.tasks: set[asyncio.Task[Any]] = set()
         self.store: Store = MemoryStore()
         if policy.store != "memory":

@@ -8,7 +8,20 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from proxy.core.policy.units import Delay, Duration, Number, Pattern, PerTime, RouteName, Size, Url, WholeNumber
+from proxy.core.policy import mcp_names
+from proxy.core.policy.units import (
+    Delay,
+    Duration,
+    HeaderName,
+    HeaderValue,
+    Number,
+    Pattern,
+    PerTime,
+    RouteName,
+    Size,
+    Url,
+    WholeNumber,
+)
 
 FINAL_NAMES = ("final_answer", "final_result")
 MAX_NAME = 256
@@ -101,6 +114,13 @@ class NamedUpstream(UpstreamSettings):
     base_url: Url = Field()
 
 
+class McpServer(Section):
+    url: Url
+    trust_annotations: bool = False
+    headers: dict[HeaderName, HeaderValue] = Field(default={}, repr=False)
+    aliases: tuple[str, ...] = ()
+
+
 class Repair(Section):
     reprompts: WholeNumber = Field(default=2, ge=0, le=10)
     on_exhausted: Literal["auto", "message", "error", "pass"] = "auto"
@@ -146,6 +166,7 @@ class _RulesByName(dict[str, ToolRules]):
 class Policy(Section):
     upstream: UpstreamSettings = UpstreamSettings()
     upstreams: dict[RouteName, NamedUpstream] = {}
+    mcp: dict[RouteName, McpServer] = {}
     mode: Literal["enforce", "shadow"] = "enforce"
     store: str = "memory"
     scope: str = "api_key"
@@ -196,7 +217,7 @@ class Policy(Section):
 
     @cached_property
     def has_gateway(self) -> bool:
-        return any(rules.url for rules in (self.defaults, *self.tools.values()))
+        return bool(self.mcp) or any(rules.url for rules in (self.defaults, *self.tools.values()))
 
     @cached_property
     def rules(self) -> Callable[[str], ToolRules]:
@@ -210,6 +231,8 @@ class Policy(Section):
         def find(name: str) -> ToolRules:
             if not name:
                 return self._for_unknown_tool()
+            if self.mcp and (parts := mcp_names.split(name)) and parts[0] in self.mcp:
+                return find(parts[1]) if parts[1] else self._for_mcp_server()
             globs = (rules for glob, rules in ranked if fnmatchcase(name, glob))
             rules = self.tools.get(name) or next(globs, self.defaults)
             if name in FINAL_NAMES and "final" not in rules.model_fields_set:
@@ -217,6 +240,11 @@ class Policy(Section):
             return rules
 
         return _RulesByName(find).__getitem__
+
+    def _for_mcp_server(self) -> ToolRules:
+        """A server that can't be reached is no matter of rates, so its breaker needs few samples."""
+        quick = self.defaults.breaker.model_copy(update={"window": 2, "min_calls": 2, "failure_rate": 100, "probes": 1})
+        return self.defaults.model_copy(update={"breaker": quick})
 
     def _for_unknown_tool(self) -> ToolRules:
         """For a result whose call we can't see: cut no more than any tool's rules would."""

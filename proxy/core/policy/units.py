@@ -63,6 +63,12 @@ def _route_name(written: str) -> str:
     return written
 
 
+def _header_value(written: object) -> str:
+    if not isinstance(written, str) or not written.isprintable() or not string.Template(written).is_valid():
+        raise ValueError("expected one line of text, with ${NAME} for a variable and $$ for a dollar sign")
+    return written
+
+
 def _no_flag(written: object) -> object:
     if isinstance(written, bool):
         raise ValueError("expected a number")
@@ -78,3 +84,5 @@ PerTime = Annotated[Rate, PlainValidator(_rate)]
 Pattern = Annotated[re.Pattern[str], PlainValidator(_pattern)]
 Url = Annotated[str, AfterValidator(_url)]
 RouteName = Annotated[str, AfterValidator(_route_name)]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
+HeaderValue = Annotated[str, PlainValidator(_header_value)]

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
 from proxy.core.resilience.idempotency import StoredAnswer
-from proxy.gateway.call import Declined, KeyConflict, NoAnswer, ToolAnswer
+from proxy.gateway.call import CallResult, Declined, KeyConflict, NoAnswer, ToolAnswer
 from proxy.http.retry_after import retry_after
 
 _STATUS_OF_CODE = {"other_payload": 422, "rate_limited": 429}
@@ -19,6 +20,7 @@ class HttpAnswer(ToolAnswer):
     status: int
     headers: CIMultiDict[str]
     body: bytes
+    is_fallback: bool = False
 
     @property
     def failed(self) -> bool:
@@ -39,6 +41,10 @@ class HttpAnswer(ToolAnswer):
     def stored(self) -> StoredAnswer:
         headers = tuple((name, value) for name, value in self.headers.items() if name.lower() != "set-cookie")
         return StoredAnswer(self.status, headers, self.body)
+
+
+def status_of(result: CallResult) -> int:
+    return http_error(result).status if isinstance(result, NoAnswer) else cast(HttpAnswer, result).status
 
 
 def http_error(why: NoAnswer) -> ProxyError:

@@ -12,15 +12,14 @@ from multidict import CIMultiDict
 from proxy.core import ids
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import MAX_NAME
-from proxy.core.values import Action, Outcome
-from proxy.gateway.call import Declined, GatewayCall, NoAnswer
-from proxy.gateway.http.answer import HttpAnswer, http_error
+from proxy.gateway.call import GatewayCall, NoAnswer
+from proxy.gateway.http.answer import HttpAnswer, http_error, status_of
 from proxy.gateway.http.identity import identify_call
 from proxy.gateway.http.transport import HttpTransport
-from proxy.gateway.stack import stacked_layers
+from proxy.gateway.stack import GatewayStack
 from proxy.http import upstream
 from proxy.http.bodies import respond
-from proxy.http.client import HttpClient
+from proxy.http.tool_clients import ToolClients
 from proxy.ops.request_trace import LARGE
 from proxy.state.runtime import Runtime
 
@@ -29,43 +28,20 @@ _LEAVES = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;?#\s\0]|$)")
 _KEY = re.compile(r"[ -~]{1,255}")
 
 
-class Gateway:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._layers = runtime, stacked_layers(runtime)
-        self._kept_alive = HttpClient(reports_sending=True)
-        # A kept-alive connection that the service has just closed would leave a write's outcome unknown.
-        self._fresh = HttpClient(reuse=False, reports_sending=True)
+class HttpGateway:
+    def __init__(self, runtime: Runtime, stack: GatewayStack, clients: ToolClients) -> None:
+        self._runtime, self._stack, self._clients = runtime, stack, clients
 
     async def handle(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         headers = upstream.passed_on(request.headers)
         call = await self._call(request, headers, body)
         # A write, or a call that holds a lock, goes on to its end if its caller hangs up.
-        work = self._run(call, headers)
-        answer = await (asyncio.shield(self._runtime.spawn(work)) if call.writes or call.key else work)
-        if isinstance(answer, ProxyError):
-            raise answer
-        return await respond(request, answer.status, answer.headers, answer.body, call.policy.limits)
-
-    async def close(self) -> None:
-        await self._kept_alive.close()
-        await self._fresh.close()
-
-    async def _run(self, call: GatewayCall, headers: CIMultiDict[str]) -> HttpAnswer | ProxyError:
-        telemetry = self._runtime.telemetry
-        span = telemetry.tracer and telemetry.tracer.span(f"toolmend gateway {telemetry.label(call.tool)}", headers)
-        if span:
-            span.propagate(headers)
-        result = await self._layers(call)
-        answer = http_error(result) if isinstance(result, NoAnswer) else result
-        assert isinstance(answer, HttpAnswer | ProxyError)
-        if isinstance(result, Declined):
-            call.report(result.code)
-        sick = answer.status not in (409, 422) and (result.failed or "x-toolmend-fallback" in answer.headers)
-        outcome = Outcome.TOOL_FAILURE if sick else Outcome.OK if result.succeeded else Outcome.BAD_ARGUMENTS
-        telemetry.gateway_call(call.tool, answer.status, outcome)
-        if span:
-            span.end(answer if isinstance(answer, ProxyError) else None)
-        return answer
+        work = self._stack.run(call, headers, status_of)
+        result = await (asyncio.shield(self._runtime.spawn(work)) if call.writes or call.key else work)
+        if isinstance(result, NoAnswer):
+            raise http_error(result)
+        assert isinstance(result, HttpAnswer)
+        return await respond(request, result.status, result.headers, result.body, call.policy.limits)
 
     async def _call(self, request: web.BaseRequest, headers: CIMultiDict[str], body: bytes) -> GatewayCall:
         runtime, policy, found = self._runtime, self._runtime.policy, _PATH.match(request.raw_path)
@@ -87,17 +63,13 @@ class Gateway:
         if key is not None and not _KEY.fullmatch(key):
             raise ProxyError(400, "bad_key", "an idempotency key must be 1 to 255 printable ASCII characters")
         headers["Idempotency-Key"] = key or str(uuid.uuid4())
-        request_id = ids.fresh()
-
-        def report(rule: str) -> None:
-            runtime.telemetry.report(Action("gateway", rule, tool), request_id)
-
+        report = self._stack.reporter(tool)
         if key is None and argument:
             report("no_key")
         credential = ids.digest(runtime.identify(headers).credential, headers.get("Cookie", ""))
         url = upstream.joined(rules.url, rest)
         payload = ids.digest(request.method, url.raw_path_qs, identity.payload)
-        client = self._fresh if rules.effect == "write" else self._kept_alive
+        client = self._clients.for_call(rules.effect == "write")
         transport = HttpTransport(client, request.method, url, headers, body)
         return GatewayCall(tool, rules, policy, transport, credential, key, payload, report)
 

@@ -1,6 +1,5 @@
 """A call's way to an HTTP service."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from multidict import CIMultiDict
@@ -9,7 +8,7 @@ from yarl import URL
 from proxy.core import exact_json
 from proxy.core.policy.settings import Fallback
 from proxy.core.resilience.idempotency import StoredAnswer
-from proxy.gateway.call import CallResult, GatewayCall
+from proxy.gateway.call import AttemptWatch, CallResult, GatewayCall
 from proxy.gateway.http.answer import HttpAnswer
 from proxy.http import upstream
 from proxy.http.client import HttpClient, Incoming
@@ -22,10 +21,13 @@ class HttpTransport:
     url: URL
     headers: CIMultiDict[str]
     body: bytes
+    may_retry = True
 
-    async def send(self, call: GatewayCall, on_sending: Callable[[], None]) -> CallResult:
+    async def send(self, call: GatewayCall, watch: AttemptWatch) -> CallResult:
         try:
-            incoming = await self.client.request(self.method, self.url, self.headers, self.body, on_sending=on_sending)
+            incoming = await self.client.request(
+                self.method, self.url, self.headers, self.body, on_sending=watch.sending
+            )
             with incoming:
                 return await _read(call, incoming)
         except upstream.FAILURES as failure:
@@ -37,7 +39,7 @@ class HttpTransport:
 
     def fallback(self, fallback: Fallback) -> HttpAnswer:
         headers = CIMultiDict({"Content-Type": fallback.content_type, "x-toolmend-fallback": "true"})
-        return HttpAnswer(fallback.status, headers, exact_json.encode(fallback.body))
+        return HttpAnswer(fallback.status, headers, exact_json.encode(fallback.body), is_fallback=True)
 
 
 async def _read(call: GatewayCall, incoming: Incoming) -> CallResult:

@@ -1,0 +1,35 @@
+"""The names of an MCP tool: the gateway's, and those that clients give it in model traffic."""
+
+import re
+from collections.abc import Iterable
+
+_PREFIX = "mcp:"
+_UNSAFE = re.compile(r"[^A-Za-z0-9]")
+_JOINT = re.compile(r"_(?:(?:mcp|server)_)?")
+
+
+def gateway_name(server: str, tool: str = "") -> str:
+    """For breakers, records and metrics. With no tool it stands for the whole server."""
+    return f"{_PREFIX}{server}/{tool}"
+
+
+def split(name: str) -> tuple[str, str] | None:
+    server, slash, tool = name[len(_PREFIX) :].partition("/")
+    return (server, tool) if slash and name.startswith(_PREFIX) else None
+
+
+def cleaned(name: str) -> str:
+    """Clients replace what a provider would refuse in a name, each in its own way."""
+    return _UNSAFE.sub("_", name)
+
+
+def unprefixed(name: str, labels: Iterable[str]) -> str | None:
+    """What follows a prefix that holds one of a server's labels, as in mcp__shop__lookup or shop_lookup."""
+    clean = cleaned(name).lower()
+    for label in labels:
+        if found := re.search(rf"(?:^|_){cleaned(label).lower()}(?=_)", clean):
+            if (at := clean.find("__", found.end())) >= 0:
+                return name[at + 2 :]
+            if joint := _JOINT.match(clean, found.end()):
+                return name[joint.end() :]
+    return None

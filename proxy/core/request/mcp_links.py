@@ -1,0 +1,59 @@
+"""Which of a request's tools go through the MCP gateway. There they are retried and have their breaker."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
+
+from proxy.core.policy import mcp_names
+from proxy.core.policy.settings import Policy, ToolRules
+from proxy.core.resilience.breaker import Breaker
+from proxy.core.value import Value
+
+Effect = Literal["read", "idempotent", "write"]
+
+
+class McpLinks(Value, frozen=True):
+    policy: Policy  # with rules for each of them, under the client's name
+    tools: Mapping[str, tuple[tuple[str, str], ...]]  # each server and own name that the client's name may mean
+
+    def sick(self, gateway: Mapping[str, Breaker]) -> dict[str, Breaker]:
+        """A name that several servers have is sick only if it is so at all of them."""
+        found = {}
+        for name, meant in self.tools.items() if gateway else ():
+            each = [
+                gateway.get(mcp_names.gateway_name(server)) or gateway.get(mcp_names.gateway_name(server, tool))
+                for server, tool in meant
+            ]
+            if each[0] and all(each):
+                found[name] = each[0]
+        return found
+
+
+def annotated(rules: ToolRules, effect: Effect | None, policy: Policy) -> ToolRules:
+    """With the effect that a trusted server claims for the tool, unless the tool's own rules state one."""
+    stated = rules is not policy.defaults and "effect" in rules.model_fields_set
+    return rules if effect in (None, rules.effect) or stated else rules.model_copy(update={"effect": effect})
+
+
+def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, Effect], policy: Policy) -> McpLinks:
+    """`known` has the gateway's names of the tools that it has seen, and `effects` what trusted servers claim."""
+    seen = {(parts[0], mcp_names.cleaned(parts[1])): parts[1] for parts in map(mcp_names.split, known) if parts}
+    tools, linked = {}, {}
+    for name in declared:
+        prefixed, bare = [], []
+        for server, settings in policy.mcp.items():
+            own = mcp_names.unprefixed(name, (server, *settings.aliases))
+            tool = own and seen.get((server, mcp_names.cleaned(own)))
+            if own and (tool or name.startswith("mcp_") or own in policy.tools):
+                prefixed.append((server, tool or own))
+            if tool := seen.get((server, mcp_names.cleaned(name))):
+                bare.append((server, tool))
+        if meant := prefixed or bare:
+            server, tool = meant[0]
+            rules = policy.rules(tool)
+            rules = policy.rules(name) if name in policy.tools or rules is policy.defaults else rules
+            rules = annotated(rules, effects.get(mcp_names.gateway_name(server, tool)), policy)
+            once = rules.retry.model_copy(update={"attempts": 1})
+            tools[name] = tuple(meant)
+            linked[name] = rules.model_copy(update={"url": policy.mcp[server].url, "retry": once})
+    fields = {key: getattr(policy, key) for key in Policy.model_fields}
+    return McpLinks(Policy.model_construct(**fields | {"tools": policy.tools | linked}) if linked else policy, tools)

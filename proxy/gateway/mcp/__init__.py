@@ -1,0 +1,1 @@
+"""The gateway for MCP servers, over Streamable HTTP. Start at route.py."""

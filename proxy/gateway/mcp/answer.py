@@ -1,0 +1,80 @@
+"""What an MCP server's answer means to the layers."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from multidict import CIMultiDict
+
+from proxy.core.policy.settings import ToolRules
+from proxy.core.resilience.idempotency import StoredAnswer
+from proxy.core.results.outcomes import outcome_of, read_error, retry_after
+from proxy.core.values import Outcome, ToolResult, ToolSet
+from proxy.dialects import content
+from proxy.dialects.base import Json, object_of
+from proxy.gateway.call import CallResult, NoAnswer, ToolAnswer
+from proxy.gateway.http.answer import http_error
+from proxy.gateway.mcp.messages import encoded
+from proxy.http.retry_after import retry_after as asked_wait
+
+_INTERNAL_ERROR = -32603
+_REFUSED_CODES = (-32700, -32600, -32601, -32602, -32020, -32021, -32022, -32042)  # before the tool ran
+
+
+@dataclass(frozen=True)
+class McpAnswer(ToolAnswer):
+    message: Json  # the response; empty if none came in this exchange, or the status came with no JSON-RPC
+    tool: str = ""
+    rules: ToolRules | None = None
+    status: int = 200
+    headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
+    raw: bytes | None = None  # the body or the events, if they can go to the client as they came
+    streamed: bool = False
+    is_fallback: bool = False
+
+    @cached_property
+    def outcome(self) -> Outcome | None:
+        """None for one that says nothing of the tool yet, such as a task's handle."""
+        result, error = object_of(self.message.get("result")), self.message.get("error")
+        if self.status != 200 or error:
+            code = object_of(error).get("code")
+            broken = self.status >= 500 or self.status in (408, 429) or (self.status == 200 and code == _INTERNAL_ERROR)
+            return Outcome.TOOL_FAILURE if broken and code not in _REFUSED_CODES else Outcome.BAD_ARGUMENTS
+        if not self.message or result.get("resultType", "complete") != "complete" or "task" in result:
+            return None
+        if result.get("isError") is not True or self.rules is None:
+            return Outcome.OK
+        text = content.joined(result.get("content"))
+        outcome = outcome_of(ToolResult("", text, read_error(text)), self.tool, self.rules, ToolSet({}))
+        return Outcome.BAD_ARGUMENTS if outcome is Outcome.OK else outcome
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome is Outcome.TOOL_FAILURE
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome is Outcome.OK
+
+    @property
+    def may_have_run(self) -> bool:
+        """A call that asks for input is made again, as the next round."""
+        asks = object_of(self.message.get("result")).get("resultType") == "input_required"
+        refused = 300 <= self.status < 500 and self.status != 408
+        return not (asks or refused or object_of(self.message.get("error")).get("code") in _REFUSED_CODES)
+
+    @property
+    def retry_after(self) -> float:
+        return asked_wait(self.headers) or retry_after(
+            content.joined(object_of(self.message.get("result")).get("content"))
+        )
+
+    def stored(self) -> StoredAnswer | None:
+        return StoredAnswer(200, (), encoded(self.message)) if self.message else None
+
+
+def status_of(result: CallResult) -> int:
+    """For the metrics: the status that an HTTP tool would have given."""
+    if isinstance(result, NoAnswer):
+        return http_error(result).status
+    assert isinstance(result, McpAnswer)
+    return 500 if result.failed else 400 if result.outcome is Outcome.BAD_ARGUMENTS else 200

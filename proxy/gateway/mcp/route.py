@@ -1,0 +1,162 @@
+"""`/mcp/<name>`: bytes are relayed, and only `tools/call`, `tools/list` and cancellations are looked at."""
+
+import asyncio
+import os
+import re
+from functools import lru_cache
+from string import Template
+from typing import Any
+
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy.core import ids
+from proxy.core.errors import ProxyError
+from proxy.core.history.keys import canonical
+from proxy.core.policy.mcp_names import gateway_name
+from proxy.core.policy.settings import MAX_NAME, McpServer, Policy
+from proxy.core.request.mcp_links import annotated
+from proxy.core.value import Value
+from proxy.dialects.base import Json, object_of, text_of
+from proxy.dialects.document import read_json
+from proxy.gateway.call import GatewayCall
+from proxy.gateway.mcp.answer import status_of
+from proxy.gateway.mcp.messages import STATELESS_FROM, encoded, is_id, tools_in
+from proxy.gateway.mcp.reply import CallReply
+from proxy.gateway.mcp.transport import McpRequest, McpTransport
+from proxy.gateway.stack import GatewayStack
+from proxy.http import sse, upstream
+from proxy.http.bodies import read_body
+from proxy.http.client import Incoming
+from proxy.http.hosts import has_foreign_host
+from proxy.http.relay import pass_on
+from proxy.http.tool_clients import ToolClients
+from proxy.ops.request_trace import LARGE
+from proxy.state.runtime import Runtime
+
+_PATH = re.compile(r"/mcp/([^/?]+)/?(?:\?.*)?", re.DOTALL)
+
+
+class _Routed(Value, frozen=True):
+    http: web.BaseRequest
+    policy: Policy
+    server: str
+    url: URL
+    headers: CIMultiDict[str]  # for the server
+
+
+class McpGateway:
+    def __init__(self, runtime: Runtime, stack: GatewayStack, clients: ToolClients) -> None:
+        self._runtime, self._stack, self._clients = runtime, stack, clients
+        self._running: dict[tuple[object, ...], McpTransport] = {}  # so that a cancellation finds its call
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        policy, found = self._runtime.policy, _PATH.fullmatch(request.raw_path)
+        if has_foreign_host(request):
+            raise ProxyError(421, "foreign_host", "the Host header names no local address")
+        if not found or found[1] not in policy.mcp:
+            raise ProxyError(404, "unknown_server", "the policy has no such server under mcp")
+        server, body = policy.mcp[found[1]], await read_body(request, policy.limits)
+        routed = _Routed(request, policy, found[1], _url_of(server.url), _headers_for(request, server))
+        message = (
+            object_of(await asyncio.to_thread(read_json, body) if len(body) > LARGE else read_json(body))
+            if body
+            else {}
+        )
+        method, params = message.get("method") if request.method == "POST" else None, object_of(message.get("params"))
+        if method == "tools/call" and is_id(message.get("id")) and 0 < len(text_of(params.get("name"))) < MAX_NAME - 70:
+            return await self._call(routed, body, message, params)
+        if method == "notifications/cancelled" and (
+            running := self._running.get(_place(routed, params.get("requestId")))
+        ):
+            running.cancelled = True
+            if running.current_id != params["requestId"]:
+                body = encoded(message | {"params": params | {"requestId": running.current_id}})
+        with await self._send(routed, body) as incoming:
+            watch = _ListReader(self._runtime, routed, incoming).feed if method == "tools/list" else None
+            return await pass_on(request, incoming, upstream.passed_on(incoming.headers), policy, watch)
+
+    async def _send(self, routed: _Routed, body: bytes) -> Incoming:
+        """Only the wait for headers is bounded, since a stream may rightly be idle."""
+        try:
+            async with asyncio.timeout(routed.policy.upstream.timeout):
+                return await self._clients.kept_alive.request(routed.http.method, routed.url, routed.headers, body)
+        except upstream.FAILURES as failure:
+            status = 504 if isinstance(failure, TimeoutError) else 502
+            raise ProxyError(status, "server_unreachable", f"the MCP server {routed.server} gave no answer") from None
+
+    async def _call(self, routed: _Routed, body: bytes, message: Json, params: Json) -> web.StreamResponse:
+        runtime, policy, headers, tool = self._runtime, routed.policy, routed.headers, params["name"]
+        name, stateless = gateway_name(routed.server, tool), headers.get("MCP-Protocol-Version", "") >= STATELESS_FROM
+        rules = annotated(policy.rules(tool), runtime.mcp_catalog.trusted_effect(name, policy), policy)
+        reply = CallReply(routed.http, policy.limits, message["id"], stateless)
+        request = McpRequest(routed.url, headers, body, message, tool, stateless)
+        client = self._clients.for_call(rules.effect == "write")
+        transport = McpTransport(request, client, reply, runtime.mcp_catalog.get(name), runtime.spawn)
+        report, arguments = self._stack.reporter(name), object_of(params.get("arguments"))
+        # In shadow mode the argument holds the model's own value, which two different payments may share.
+        argument = rules.idempotency_arg if policy.mode == "enforce" else None
+        given = headers.get("Idempotency-Key") or arguments.get(argument or "")
+        key, credential, payload = None, "", ""
+        if given not in (None, ""):
+            key, payload = str(given), ids.digest(canonical(arguments))
+            credential = runtime.identify(routed.http.headers).credential
+        elif argument:
+            report("no_key")
+        call = GatewayCall(
+            name, rules, policy, transport, credential, key, payload, report, gateway_name(routed.server)
+        )
+        self._running[place := _place(routed, message["id"])] = transport
+        try:
+            work = self._stack.run(call, headers, status_of)
+            # Where hanging up is no cancellation, a call that holds a lock goes on to its end.
+            result = await (asyncio.shield(runtime.spawn(work)) if key and not stateless else work)
+            return await reply.finish(result, tool, call.writes)
+        finally:
+            reply.close()
+            self._running.pop(place, None)
+
+
+class _ListReader:
+    """Notes the tools of a list as it passes."""
+
+    def __init__(self, runtime: Runtime, routed: _Routed, incoming: Incoming) -> None:
+        self._catalog, self._routed = runtime.mcp_catalog, routed
+        self._splitter = sse.Splitter() if incoming.content_type == sse.MEDIA_TYPE else None
+        self._body, self._size = bytearray(), 0
+
+    def feed(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        if self._size > self._routed.policy.limits.max_body:
+            return
+        if self._splitter:
+            messages = [data for _, data in self._splitter.feed(chunk) if data]
+        else:
+            self._body += chunk
+            messages = [bytes(self._body)] if self._body[-16:].rstrip().endswith(b"}") else []
+        for message in messages:
+            for tool, listed in tools_in(read_json(message)).items():
+                self._catalog.note(gateway_name(self._routed.server, tool), listed)
+
+
+@lru_cache(maxsize=256)
+def _url_of(written: str) -> URL:
+    return URL(written, encoded=True)
+
+
+def _headers_for(request: web.BaseRequest, server: McpServer) -> CIMultiDict[str]:
+    headers = upstream.passed_on(request.headers)
+    headers["Accept-Encoding"] = "identity"
+    for name, value in server.headers.items():
+        try:
+            headers[name] = Template(value).substitute(os.environ).strip()
+        except KeyError as unset:
+            raise ProxyError(502, "variable_not_set", f"the header {name} needs the variable {unset.args[0]}") from None
+    return headers
+
+
+def _place(routed: _Routed, request_id: Any) -> tuple[object, ...]:
+    """Ids are a client's own, so a call is known by its session and its credential too."""
+    given = routed.http.headers
+    return routed.server, given.get("Mcp-Session-Id"), given.get("Authorization"), repr(request_id)

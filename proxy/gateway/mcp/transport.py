@@ -1,0 +1,197 @@
+"""A call's way to an MCP server.
+
+The first attempt sends the client's own bytes, and each retry a fresh id, since ids may not recur in a session.
+What the server streams before its response goes to the client at once. Two things end retrying: a request from the
+server, and an event id that has been passed on, with which the client will resume the stream itself. So a first,
+empty event that only gives such an id is held for a moment, and a retry's ids are never passed on.
+"""
+
+import asyncio
+import contextlib
+import math
+import re
+from collections.abc import Callable, Coroutine
+from decimal import Decimal
+from typing import Any
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from proxy.core import ids
+from proxy.core.policy.settings import Fallback
+from proxy.core.resilience.idempotency import StoredAnswer
+from proxy.core.value import Value
+from proxy.dialects.base import Json, object_of
+from proxy.dialects.document import read_json
+from proxy.gateway.call import AttemptWatch, CallResult, Declined, GatewayCall
+from proxy.gateway.mcp.answer import McpAnswer
+from proxy.gateway.mcp.messages import cancellation, encoded, fallback_result, is_response
+from proxy.gateway.mcp.reply import CallReply
+from proxy.http import sse, upstream
+from proxy.http.client import HttpClient, Incoming
+from proxy.state.mcp_catalog import ListedTool
+
+HOLD_FOR = 1.0  # seconds, for an event that only gives an id
+RESUME_AFTER = 0.25
+CANCEL_WITHIN = 5.0
+_END_WITHIN = 0.05  # for a stream to end after its response, so that its connection can be used again
+_ID_LINE = re.compile(rb"(?m)^id:[ ]?(.*?)\r?\n")
+
+
+class McpRequest(Value, frozen=True):
+    url: URL
+    headers: CIMultiDict[str]
+    body: bytes
+    message: Json
+    tool: str
+    stateless: bool
+
+
+class McpTransport:
+    def __init__(
+        self,
+        request: McpRequest,
+        client: HttpClient,
+        reply: CallReply,
+        listed: ListedTool | None,
+        spawn: Callable[[Coroutine[Any, Any, None]], object],
+    ) -> None:
+        self._request, self._client, self._reply, self._listed, self._spawn = request, client, reply, listed, spawn
+        self.current_id = request.message["id"]
+        self.cancelled = False  # by the client
+        self._sent = self._waits_for_client = False
+        self._last_event_id = b""
+        self._progress: float | Decimal = -math.inf
+        # The state of a round that answers the server's question may be good for one use.
+        self._committed = (
+            not object_of(request.message.get("params")).keys().isdisjoint(("requestState", "inputResponses"))
+        )
+
+    @property
+    def may_retry(self) -> bool:
+        return not (self._committed or self.cancelled)
+
+    async def send(self, call: GatewayCall, watch: AttemptWatch) -> CallResult:
+        request, body = self._request, self._request.body
+        if self.cancelled:
+            return Declined("cancelled", f"the call to {call.tool} was cancelled")
+        if self._sent:
+            self.current_id, self._last_event_id = f"toolmend-{ids.fresh()}{ids.fresh()}", b""
+            body = encoded(request.message | {"id": self.current_id})
+        try:
+            with await self._client.request(
+                "POST", request.url, request.headers, body, False, watch.sending
+            ) as incoming:
+                answer = await self._read(call, watch, incoming)
+            while answer is None:  # the server ended the stream of a retry early, and only we can resume it
+                await asyncio.sleep(RESUME_AFTER)
+                headers = request.headers.copy()
+                headers["Last-Event-ID"] = self._last_event_id.decode(errors="replace")
+                with await self._client.request("GET", request.url, headers, b"") as incoming:
+                    answer = await self._read(call, watch, incoming)
+            return answer
+        except upstream.FAILURES as failure:
+            raise ConnectionError from failure
+        finally:
+            self._sent |= watch.sent
+            if watch.timed_out and watch.sent and not request.stateless:  # hanging up doesn't stop the tool
+                self._spawn(self._cancel(self.current_id))
+
+    def repeated(self, stored: StoredAnswer) -> McpAnswer:
+        return McpAnswer(object_of(read_json(stored.body or b"")))
+
+    def fallback(self, fallback: Fallback) -> McpAnswer:
+        return McpAnswer(fallback_result(fallback, self._listed, self._request.stateless), is_fallback=True)
+
+    @property
+    def _is_retry(self) -> bool:
+        return self.current_id is not self._request.message["id"]
+
+    async def _read(self, call: GatewayCall, watch: AttemptWatch, incoming: Incoming) -> CallResult | None:
+        headers = upstream.passed_on(incoming.headers)
+        if incoming.status == 200 and incoming.content_type == sse.MEDIA_TYPE:
+            return await self._read_stream(call, watch, incoming, headers)
+        body = bytearray()
+        while chunk := await incoming.content.readany():
+            body += chunk
+            if len(body) > call.policy.limits.max_body:
+                return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+        message = object_of(read_json(raw := bytes(body)))
+        message = message if is_response(message, self.current_id) else {}
+        as_it_came = None if message and self._is_retry else raw
+        return McpAnswer(message, self._request.tool, call.rules, incoming.status, headers, as_it_came)
+
+    async def _read_stream(
+        self, call: GatewayCall, watch: AttemptWatch, incoming: Incoming, headers: CIMultiDict[str]
+    ) -> CallResult | None:
+        splitter, held = sse.Splitter(), b""
+        while chunk := await self._next_chunk(incoming, bool(held)):
+            if len(splitter.pending) > call.policy.limits.max_body:
+                return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+            for raw, data in splitter.feed(chunk) if chunk is not _QUIET else ():
+                if event_id := _ID_LINE.search(raw):
+                    self._last_event_id, raw = event_id[1], _ID_LINE.sub(b"", raw) if self._is_retry else raw
+                message = object_of(read_json(data)) if data else {}
+                if is_response(message, self.current_id):
+                    await _to_its_end(incoming)
+                    as_it_came = None if self._is_retry else held + raw
+                    return McpAnswer(message, self._request.tool, call.rules, 200, headers, as_it_came, streamed=True)
+                if event_id and not data:
+                    held += b"" if self._is_retry else raw
+                elif self._is_news(message, call, watch):
+                    await self._pass_on(headers, held + raw)
+                    held = b""
+            if chunk is _QUIET or len(held) > call.policy.limits.max_stored_response:
+                await self._pass_on(headers, held)
+                held = b""
+        if self.cancelled or (self._last_event_id and not self._is_retry):
+            return McpAnswer({}, headers=headers, raw=held, streamed=True)  # the rest is the client's business
+        if self._last_event_id:
+            return None
+        raise ConnectionError
+
+    async def _next_chunk(self, incoming: Incoming, holding: bool) -> bytes:
+        try:
+            if not holding:
+                return await incoming.content.readany()
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(incoming.content.readany(), HOLD_FOR)
+            return _QUIET
+        except upstream.FAILURES:
+            if self._last_event_id and self._committed:
+                return b""  # the client has an id to resume from
+            raise
+
+    def _is_news(self, message: Json, call: GatewayCall, watch: AttemptWatch) -> bool:
+        """Note what the message means for the attempt. Progress that a retry makes again is no news."""
+        if "method" in message and "id" in message:  # a person may be typing the answer
+            self._committed = self._waits_for_client = True
+            watch.allow(math.inf)
+        elif message.get("method") == "notifications/progress":
+            watch.allow(math.inf if self._waits_for_client else call.rules.timeout)
+            if isinstance(progress := object_of(message.get("params")).get("progress"), int | Decimal):
+                repeated, self._progress = self._is_retry and progress <= self._progress, max(self._progress, progress)
+                return not repeated
+        return True
+
+    async def _pass_on(self, headers: CIMultiDict[str], events: bytes) -> None:
+        self._committed |= bool(_ID_LINE.search(events))
+        await self._reply.pass_on(headers, events)
+
+    async def _cancel(self, request_id: Any) -> None:
+        request = self._request
+        with contextlib.suppress(*upstream.FAILURES):
+            async with asyncio.timeout(CANCEL_WITHIN):
+                with await self._client.request(
+                    "POST", request.url, request.headers, encoded(cancellation(request_id))
+                ):
+                    pass
+
+
+_QUIET = b"nothing came while an event was held"
+
+
+async def _to_its_end(incoming: Incoming) -> None:
+    if not incoming.content.is_eof():
+        with contextlib.suppress(*upstream.FAILURES):
+            await asyncio.wait_for(incoming.content.wait_eof(), _END_WITHIN)

@@ -1,0 +1,45 @@
+"""What MCP servers have said of their tools. Each replica knows the lists that it has relayed itself."""
+
+from collections.abc import Collection, Iterable
+
+from cachetools import LRUCache
+
+from proxy.core.calls.schema import Schema
+from proxy.core.policy import mcp_names
+from proxy.core.policy.settings import Policy
+from proxy.core.request.mcp_links import Effect, McpLinks, link
+from proxy.core.value import Value
+
+MAX_LISTED = 4096
+
+
+class ListedTool(Value, frozen=True):
+    effect: Effect  # by its annotations
+    output: Schema | None
+
+
+class McpCatalog:
+    def __init__(self) -> None:
+        self._listed: LRUCache[str, ListedTool] = LRUCache(MAX_LISTED)
+        self._links: LRUCache[tuple[object, ...], tuple[Policy, McpLinks]] = LRUCache(64)
+
+    def note(self, name: str, tool: ListedTool) -> None:
+        known, self._listed[name] = self._listed.get(name), tool
+        if not known or known.effect != tool.effect:
+            self._links.clear()
+
+    def get(self, name: str) -> ListedTool | None:
+        return self._listed.get(name)
+
+    def trusted_effect(self, name: str, policy: Policy) -> Effect | None:
+        parts, listed = mcp_names.split(name), self._listed.get(name)
+        server = policy.mcp.get(parts[0]) if parts else None
+        return listed.effect if listed and server and server.trust_annotations else None
+
+    def links(self, declared: Iterable[str], with_breaker: Collection[str], policy: Policy) -> McpLinks:
+        asked = id(policy), tuple(declared), frozenset(with_breaker)
+        if asked not in self._links:
+            effects = {name: effect for name in list(self._listed) if (effect := self.trusted_effect(name, policy))}
+            # The policy is kept too, so that no other takes its id.
+            self._links[asked] = policy, link(asked[1], {*self._listed, *with_breaker}, effects, policy)
+        return self._links[asked][1]
