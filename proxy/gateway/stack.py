@@ -3,7 +3,6 @@
 from collections.abc import Callable, MutableMapping
 
 from proxy.core import ids
-from proxy.core.errors import ProxyError
 from proxy.core.values import Action, Outcome
 from proxy.gateway import layers
 from proxy.gateway.call import CallResult, Declined, GatewayCall, KeyConflict, NoAnswer
@@ -40,7 +39,7 @@ class GatewayStack:
             call.report(result.code)
         sick = not isinstance(result, KeyConflict) and (result.failed or result.is_fallback)
         outcome = Outcome.TOOL_FAILURE if sick else Outcome.OK if result.succeeded else Outcome.BAD_ARGUMENTS
-        telemetry.gateway_call(call.tool, status := status_of(result), outcome)
+        telemetry.gateway_call(call.tool, status_of(result), outcome)
         if span:
-            span.end(ProxyError(status, result.code, result.message) if isinstance(result, NoAnswer) else None)
+            span.end(result if isinstance(result, NoAnswer) else None)
         return result

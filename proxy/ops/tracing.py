@@ -21,7 +21,7 @@ class Span:
     def propagate(self, headers: MutableMapping[str, str]) -> None:
         self._propagator.inject(headers, self._context)
 
-    def end(self, failure: BaseException | None = None) -> None:
+    def end(self, failure: object = None) -> None:
         if failure:
             self._span.set_attribute("error.type", getattr(failure, "code", type(failure).__name__))
         self._span.end()

@@ -1,7 +1,7 @@
 """Which of a request's tools go through the MCP gateway. There they are retried and have their breaker."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from proxy.core.policy import mcp_names
 from proxy.core.policy.settings import Policy, ToolRules
@@ -55,5 +55,5 @@ def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, 
             once = rules.retry.model_copy(update={"attempts": 1})
             tools[name] = tuple(meant)
             linked[name] = rules.model_copy(update={"url": policy.mcp[server].url, "retry": once})
-    fields = {key: getattr(policy, key) for key in Policy.model_fields}
+    fields: dict[str, Any] = {key: getattr(policy, key) for key in Policy.model_fields}
     return McpLinks(Policy.model_construct(**fields | {"tools": policy.tools | linked}) if linked else policy, tools)
