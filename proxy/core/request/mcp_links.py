@@ -56,4 +56,5 @@ def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, 
             tools[name] = tuple(meant)
             linked[name] = rules.model_copy(update={"url": policy.mcp[server].url, "retry": once})
     fields: dict[str, Any] = {key: getattr(policy, key) for key in Policy.model_fields}
-    return McpLinks(Policy.model_construct(**fields | {"tools": policy.tools | linked}) if linked else policy, tools)
+    fields["tools"] = policy.tools | linked
+    return McpLinks(Policy.model_construct(**fields) if linked else policy, tools)
