@@ -29,6 +29,10 @@ limits:
 log:
   format: text                         # or json
 
+# MCP servers. The client calls http://127.0.0.1:8080/mcp/shop, and their tools are set below: see docs/mcp.md.
+# mcp:
+#   shop: {url: "http://shop.internal/mcp", headers: {Authorization: "Bearer ${SHOP_TOKEN}"}}
+
 # For every tool. Each key here can also be set for one tool, below.
 defaults:
   effect: write                        # the safe guess: a write is never run again by the proxy

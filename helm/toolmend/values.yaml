@@ -31,7 +31,7 @@ resources:
   requests: {cpu: 50m, memory: 128Mi}
   limits: {memory: 512Mi}
 
-extraEnv: []            # such as HTTPS_PROXY or SSL_CERT_FILE
+extraEnv: []            # such as HTTPS_PROXY, SSL_CERT_FILE, or a variable in a header of policy.mcp
 extraVolumeMounts: []
 extraVolumes: []
 
