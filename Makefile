@@ -19,7 +19,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench soak chaos: $(VENV)/.dev
+bench: $(VENV)/.dev
+	$(BIN)/python -m tests.trials.bench $(ARGS)
+	$(BIN)/python -m tests.trials.bench_mcp
+
+soak chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.$@ $(ARGS)
 
 fuzz: $(VENV)/.dev

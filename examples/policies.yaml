@@ -1,3 +1,6 @@
 tools:
   get_weather:
     effect: read
+mcp:
+  weather:
+    url: http://127.0.0.1:8000/mcp  # mcp_weather.py

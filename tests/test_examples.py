@@ -11,6 +11,7 @@ import pytest
 from proxy.app import policy_file as policy
 from proxy.core.results.pages import PAGER
 from tests.rig import ROOT, missing, program, wire
+from tests.rig.mcp_server import McpServer
 from tests.rig.servers import answering
 from tests.rig.talk import offered, results_in
 
@@ -70,3 +71,26 @@ async def test_an_agent_answers_from_the_middle_of_a_300_kb_result(running, prov
     agent = await asyncio.create_subprocess_exec(runner(path), path, env=env, stdout=asyncio.subprocess.PIPE)
     assert (await agent.communicate())[0].decode().splitlines()[-1] == answer
     assert report.stat().st_size > 300_000 and max(map(len, provider.raw)) < 60_000
+
+
+@pytest.mark.parametrize(("through_gateway", "model_calls"), [(True, 2), (False, 4)])
+async def test_a_flaky_mcp_server_costs_no_extra_turn_through_the_gateway(
+    running, provider, through_gateway, model_calls
+):
+    python = runner(script := EXAMPLES / "openai_agents_mcp.py")
+
+    async def model(request):
+        """It calls the tool until it has the weather."""
+        known = "18°C" in str(results_in(provider.bodies[-1]))
+        say = wire.Say("Sunny.") if known else wire.call("get_weather", {"city": "Paris"})
+        return await answering(200, wire.response(say, len(provider.raw)))(request)
+
+    provider.play(model)
+    async with McpServer(EXAMPLES / "mcp_weather.py") as server:
+        rules = {"get_weather": {"effect": "read", "retry": {"wait": "1ms"}}}
+        proxy = await running({"mcp": {"weather": {"url": server.url}}, "tools": rules})
+        base, mcp = (proxy.url, f"{proxy.url}/mcp/weather") if through_gateway else (provider.url, server.url)
+        env = os.environ | {"OPENAI_BASE_URL": f"{base}/v1", "OPENAI_API_KEY": "key", "MCP_URL": mcp}
+        agent = await asyncio.create_subprocess_exec(python, script, env=env, stdout=asyncio.subprocess.PIPE)
+        assert (await agent.communicate())[0].decode().splitlines()[-1] == "Sunny."
+    assert len(provider.raw) == model_calls

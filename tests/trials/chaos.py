@@ -1,8 +1,9 @@
-"""Keyed writes, each sent several times, while replicas die, Redis freezes and the backend drops connections."""
+"""Keyed writes over HTTP and MCP, each sent several times, while replicas die, Redis freezes and connections drop."""
 
 import argparse
 import asyncio
 import contextlib
+import json
 import random
 import signal
 from collections import Counter
@@ -10,39 +11,49 @@ from collections import Counter
 import aiohttp
 from aiohttp import web
 
+from tests.rig import wire
 from tests.rig.servers import Provider, Proxy, Redis
 from tests.trials import finish, in_parallel
 
 
-class AnsweredCall:
+class HttpWrites:
+    name = "HTTP"
+
     def __init__(self, seed):
         self.dice = random.Random(seed)
         self.ledger, self.receipts = Counter(), set()  # the backend's
         self.statuses, self.seen, self.events = Counter(), [], Counter()
 
+    def policy(self, backend):
+        return {"tools": {"charge": {"url": backend, "timeout": "1s"}}}
+
     async def backend(self, request):
+        return web.Response(text=await self.charge(request, (await request.content.read()).decode()))
+
+    async def post(self, http, url, key):
+        async with http.post(f"{url}/tools/charge", data=key, headers={"Idempotency-Key": key}) as reply:
+            return reply.status, await reply.text()
+
+    async def charge(self, request, key):
         """It has no protection of its own: every request that arrives is a charge."""
-        key = (await request.content.read()).decode()
         self.ledger[key] += 1
         self.receipts.add(receipt := f"{key} run {self.ledger[key]}")
         await asyncio.sleep(self.dice.random() * 0.02)
         if self.dice.random() < 0.02:
             self.events["dropped connections"] += 1
             request.transport.abort()
-        return web.Response(text=receipt)
+        return receipt
 
     async def send(self, http, replicas, key):
         await asyncio.sleep(self.dice.choice([0, 0, 0.01, 0.2]))
-        url = f"{self.dice.choice(replicas).url}/tools/charge"
         try:
-            async with http.post(url, data=key, headers={"Idempotency-Key": key}) as reply:
-                status, text = reply.status, await reply.text()
+            status, text = await self.post(http, self.dice.choice(replicas).url, key)
         except aiohttp.ClientError:
             status = "no answer"
         self.statuses[status] += 1
         if status == 200:
             self.seen.append((key, text))
-        elif status == 503:
+        elif status in (503, "turned away"):
             await asyncio.sleep(0.3)  # as a caller would, so that an outage doesn't use up the keys
 
     async def havoc(self, replicas, redis):
@@ -59,14 +70,49 @@ class AnsweredCall:
             redis.process.send_signal(signal.SIGCONT)
 
 
+class McpWrites(HttpWrites):
+    """The key is an argument. Both generations of the protocol take part, and answers come as JSON or as events."""
+
+    name = "MCP"
+
+    def policy(self, backend):
+        return {"mcp": {"shop": {"url": backend}}, "tools": {"charge": {"idempotency_arg": "key", "timeout": "1s"}}}
+
+    async def backend(self, request):
+        call = json.loads(await request.content.read())
+        if call["method"] != "tools/call":
+            return web.Response(status=202)
+        receipt = await self.charge(request, call["params"]["arguments"]["key"])
+        answer = {"jsonrpc": "2.0", "id": call["id"], "result": {"content": [{"type": "text", "text": receipt}]}}
+        if self.dice.random() < 0.5:
+            return web.json_response(answer)
+        return web.Response(body=wire.sse([answer])[0], content_type="text/event-stream")
+
+    async def post(self, http, url, key):
+        params = {"name": "charge", "arguments": {"key": key}}
+        call = {"jsonrpc": "2.0", "id": self.dice.getrandbits(48), "method": "tools/call", "params": params}
+        headers = {"MCP-Protocol-Version": self.dice.choice(["2025-11-25", "2026-07-28"])}
+        async with http.post(f"{url}/mcp/shop", json=call, headers=headers) as reply:
+            answer = json.loads((await reply.text()).rpartition("data: ")[2])
+        assert reply.status == 200 and answer["id"] == call["id"]
+        text = answer["result"]["content"][0]["text"]
+        if not answer["result"].get("isError"):
+            return 200, text
+        return "turned away" if "nothing was sent" in text else "isError", text
+
+
 async def main(options):
-    run = AnsweredCall(options.seed)
+    kinds = (HttpWrites, McpWrites)
+    return [f"{kind.name}: {fault}" for kind in kinds for fault in await trial(kind(options.seed), options)]
+
+
+async def trial(run, options):
     async with contextlib.AsyncExitStack() as stack:
         provider, redis, http = [
             await stack.enter_async_context(one) for one in (Provider(), Redis(), aiohttp.ClientSession())
         ]
         provider.backend = run.backend
-        policy = {"store": redis.url, "tools": {"charge": {"url": f"{provider.url}/backend", "timeout": "1s"}}}
+        policy = {"store": redis.url} | run.policy(f"{provider.url}/backend")
         replicas = [await stack.enter_async_context(Proxy(f"{provider.url}/v1", policy)) for _ in range(3)]
         havoc = asyncio.create_task(run.havoc(replicas, redis))
         stack.callback(havoc.cancel)
@@ -78,7 +124,7 @@ async def main(options):
         stopped = havoc.done()
     twice = sum(count > 1 for count in run.ledger.values())
     unbacked = sum(text not in run.receipts or not text.startswith(f"{key} ") for key, text in run.seen)
-    print(f"{options.writes} keys sent {run.statuses.total()} times, with {dict(run.events)}")
+    print(f"{run.name}: {options.writes} keys sent {run.statuses.total()} times, with {dict(run.events)}")
     print(f"callers saw {dict(run.statuses.most_common())}")
     print(f"{len(run.ledger)} keys ran, {twice} ran twice, and {unbacked} successes are not in the ledger")
     faults = {"a key ran twice": twice, "a success is not in the ledger": unbacked, "the havoc stopped": stopped}
@@ -90,4 +136,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--writes", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
-    finish(asyncio.wait_for(main(parser.parse_args()), 900))
+    finish(asyncio.wait_for(main(parser.parse_args()), 1800))
