@@ -60,12 +60,17 @@ class Incoming:
 
 
 class HttpClient:
-    def __init__(self, reuse: bool = True, reports_sending: bool = False) -> None:
-        """`reports_sending` makes `request` call its `on_sending`, at some cost to every request."""
+    def __init__(self, reuse_within: float = 15, reports_sending: bool = False) -> None:
+        """A connection is used again if it has been idle for at most `reuse_within` seconds, and with 0 never.
+
+        `reports_sending` makes `request` call its `on_sending`, at some cost to every request.
+        """
         trace = aiohttp.TraceConfig()
         trace.on_request_headers_sent.append(_report_sending)
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
+            connector=aiohttp.TCPConnector(
+                limit=0, force_close=not reuse_within, keepalive_timeout=reuse_within or None
+            ),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=30),
             max_line_size=MAX_HEADER,

@@ -59,8 +59,10 @@ def crash(tag: str, ctx: Context) -> str:
 
 
 @server.tool()
-async def confirm(ctx: Context) -> str:
-    return f"{(await ctx.elicit('How many?', Stock)).data.left} confirmed"
+async def confirm(ctx: Context, seconds: float = 0) -> str:
+    answer = await ctx.elicit("How many?", Stock)
+    await asyncio.sleep(seconds)
+    return f"{answer.data.left} confirmed"
 
 
 @server.tool()

@@ -98,7 +98,7 @@ class McpWrites(HttpWrites):
         text = answer["result"]["content"][0]["text"]
         if not answer["result"].get("isError"):
             return 200, text
-        return "turned away" if "nothing was sent" in text else "isError", text
+        return "turned away" if text.endswith(("nothing was sent.", "was not sent.")) else "isError", text
 
 
 async def main(options):

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from proxy.core.policy.settings import Limits
 from proxy.dialects.base import Json
-from proxy.gateway.call import CallResult, NoAnswer
+from proxy.gateway.call import CallResult, NoAnswer, OutcomeUnknown
 from proxy.gateway.mcp.answer import McpAnswer
 from proxy.gateway.mcp.messages import encoded, text_result
 from proxy.http import sse
@@ -34,7 +34,7 @@ class CallReply:
 
     async def finish(self, result: CallResult, tool: str, writes: bool) -> web.StreamResponse:
         if isinstance(result, NoAnswer):
-            advice = _CHECK_FIRST if writes and result.may_have_run else ""
+            advice = _CHECK_FIRST if writes and isinstance(result, OutcomeUnknown) else ""
             return await self._respond(text_result(f"Error: {result.message}.{advice}", True, self._stateless))
         assert isinstance(result, McpAnswer)
         # Clients raise on an HTTP failure and lose its body, so the model would never learn of it.

@@ -49,7 +49,8 @@ class _Routed(Value, frozen=True):
 class McpGateway:
     def __init__(self, runtime: Runtime, stack: GatewayStack, clients: ToolClients) -> None:
         self._runtime, self._stack, self._clients = runtime, stack, clients
-        self._running: dict[tuple[object, ...], McpTransport] = {}  # so that a cancellation finds its call
+        # By session and id, so that a client's cancellation or answer finds its call.
+        self._running: dict[tuple[object, ...], dict[str, McpTransport]] = {}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         policy, found = self._runtime.policy, _PATH.fullmatch(request.raw_path)
@@ -68,14 +69,21 @@ class McpGateway:
         if method == "tools/call" and is_id(message.get("id")) and 0 < len(text_of(params.get("name"))) < MAX_NAME - 70:
             return await self._call(routed, body, message, params)
         if method == "notifications/cancelled" and (
-            running := self._running.get(_place(routed, params.get("requestId")))
+            running := self._running.get(_session(routed), {}).get(repr(params.get("requestId")))
         ):
             running.cancelled = True
             if running.current_id != params["requestId"]:
                 body = encoded(message | {"params": params | {"requestId": running.current_id}})
+        if request.method == "POST" and "method" not in message and is_id(message.get("id")):
+            self._note_answer(routed, message["id"])
         with await self._send(routed, body) as incoming:
             watch = _ListReader(self._runtime, routed, incoming).feed if method == "tools/list" else None
             return await pass_on(request, incoming, upstream.passed_on(incoming.headers), policy, watch)
+
+    def _note_answer(self, routed: _Routed, request_id: Any) -> None:
+        """The client has answered a request that the server made in mid-call."""
+        for transport in self._running.get(_session(routed), {}).values():
+            transport.answered(request_id)
 
     async def _send(self, routed: _Routed, body: bytes) -> Incoming:
         """Only the wait for headers is bounded, since a stream may rightly be idle."""
@@ -92,7 +100,8 @@ class McpGateway:
         rules = annotated(policy.rules(tool), runtime.mcp_catalog.trusted_effect(name, policy), policy)
         reply = CallReply(routed.http, policy.limits, message["id"], stateless)
         request = McpRequest(routed.url, headers, body, message, tool, stateless)
-        client = self._clients.for_call(rules.effect == "write")
+        # Most MCP tools count as writes, and a new connection for each call would nearly double its cost.
+        client = self._clients.just_used if rules.effect == "write" else self._clients.kept_alive
         transport = McpTransport(request, client, reply, runtime.mcp_catalog.get(name), runtime.spawn)
         report, arguments = self._stack.reporter(name), object_of(params.get("arguments"))
         # In shadow mode the argument holds the model's own value, which two different payments may share.
@@ -107,7 +116,8 @@ class McpGateway:
         call = GatewayCall(
             name, rules, policy, transport, credential, key, payload, report, gateway_name(routed.server)
         )
-        self._running[place := _place(routed, message["id"])] = transport
+        running = self._running.setdefault(session := _session(routed), {})
+        running[place := repr(message["id"])] = transport
         try:
             work = self._stack.run(call, headers, status_of)
             # Where hanging up is no cancellation, a call that holds a lock goes on to its end.
@@ -115,7 +125,10 @@ class McpGateway:
             return await reply.finish(result, tool, call.writes)
         finally:
             reply.close()
-            self._running.pop(place, None)
+            if running.get(place) is transport:  # clients that have no session may share an id
+                del running[place]
+                if not running:
+                    del self._running[session]
 
 
 class _ListReader:
@@ -156,7 +169,7 @@ def _headers_for(request: web.BaseRequest, server: McpServer) -> CIMultiDict[str
     return headers
 
 
-def _place(routed: _Routed, request_id: Any) -> tuple[object, ...]:
+def _session(routed: _Routed) -> tuple[object, ...]:
     """Ids are a client's own, so a call is known by its session and its credential too."""
     given = routed.http.headers
-    return routed.server, given.get("Mcp-Session-Id"), given.get("Authorization"), repr(request_id)
+    return routed.server, given.get("Mcp-Session-Id"), given.get("Authorization")

@@ -12,6 +12,7 @@ import math
 import re
 from collections.abc import Callable, Coroutine
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from multidict import CIMultiDict
@@ -59,7 +60,9 @@ class McpTransport:
         self._request, self._client, self._reply, self._listed, self._spawn = request, client, reply, listed, spawn
         self.current_id = request.message["id"]
         self.cancelled = False  # by the client
-        self._sent = self._waits_for_client = False
+        self._sent = False
+        self._unanswered: set[str] = set()  # the ids of the server's requests to the client
+        self._restart_timeout: Callable[[], None] | None = None  # while an attempt runs
         self._last_event_id = b""
         self._progress: float | Decimal = -math.inf
         # The state of a round that answers the server's question may be good for one use.
@@ -69,7 +72,12 @@ class McpTransport:
 
     @property
     def may_retry(self) -> bool:
-        return not (self._committed or self.cancelled)
+        return not ((self._committed and self._sent) or self.cancelled)
+
+    def answered(self, request_id: Any) -> None:
+        if self._restart_timeout and repr(request_id) in self._unanswered:
+            self._unanswered.remove(repr(request_id))
+            self._restart_timeout()
 
     async def send(self, call: GatewayCall, watch: AttemptWatch) -> CallResult:
         request, body = self._request, self._request.body
@@ -78,6 +86,7 @@ class McpTransport:
         if self._sent:
             self.current_id, self._last_event_id = f"toolmend-{ids.fresh()}{ids.fresh()}", b""
             body = encoded(request.message | {"id": self.current_id})
+        self._restart_timeout = partial(self._allow_more, call, watch)
         try:
             with await self._client.request(
                 "POST", request.url, request.headers, body, False, watch.sending
@@ -93,7 +102,7 @@ class McpTransport:
         except upstream.FAILURES as failure:
             raise ConnectionError from failure
         finally:
-            self._sent |= watch.sent
+            self._sent, self._restart_timeout = self._sent or watch.sent, None
             if watch.timed_out and watch.sent and not request.stateless:  # hanging up doesn't stop the tool
                 self._spawn(self._cancel(self.current_id))
 
@@ -165,14 +174,19 @@ class McpTransport:
     def _is_news(self, message: Json, call: GatewayCall, watch: AttemptWatch) -> bool:
         """Note what the message means for the attempt. Progress that a retry makes again is no news."""
         if "method" in message and "id" in message:  # a person may be typing the answer
-            self._committed = self._waits_for_client = True
-            watch.allow(math.inf)
+            self._committed = True
+            self._unanswered.add(repr(message["id"]))
+            self._allow_more(call, watch)
         elif message.get("method") == "notifications/progress":
-            watch.allow(math.inf if self._waits_for_client else call.rules.timeout)
+            self._allow_more(call, watch)
             if isinstance(progress := object_of(message.get("params")).get("progress"), int | Decimal):
                 repeated, self._progress = self._is_retry and progress <= self._progress, max(self._progress, progress)
                 return not repeated
         return True
+
+    def _allow_more(self, call: GatewayCall, watch: AttemptWatch) -> None:
+        if not watch.timed_out:
+            watch.allow(math.inf if self._unanswered else call.rules.timeout)
 
     async def _pass_on(self, headers: CIMultiDict[str], events: bytes) -> None:
         self._committed |= bool(_ID_LINE.search(events))

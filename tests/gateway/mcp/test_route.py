@@ -10,7 +10,7 @@ from mcp.types import ElicitResult
 
 from tests.rig import wire
 from tests.rig.mcp_server import McpServer
-from tests.rig.servers import Proxy, free_port, until
+from tests.rig.servers import Proxy, answering, free_port, until
 from tests.rig.talk import Talk, on_offer
 
 SESSIONS, STATELESS = "legacy", "2026-07-28"
@@ -25,6 +25,7 @@ TOOLS = {
     "stock_in_words": READ | {"fallback": {"body": "Probably none"}},
 }
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+CHARGE = PING | {"method": "tools/call", "params": {"name": "charge", "arguments": {"key": "order-1"}}}
 
 
 def policy(servers, **defaults):
@@ -131,13 +132,14 @@ async def test_progress_outlasts_the_timeout_and_only_rises(call, tag, tool, opt
     assert seen == list(range(1, 13))
 
 
-async def test_a_call_that_waits_for_a_person_does_not_time_out(proxy):
+async def test_the_timeout_pauses_while_a_person_answers_and_then_runs_again(proxy):
     async def person(*_):
         await asyncio.sleep(1)
         return ElicitResult(action="accept", content={"left": 4})
 
     async with Client(f"{proxy.url}/mcp/shop", mode=SESSIONS, elicitation_callback=person) as client:
         assert text(await client.call_tool("confirm")) == "4 confirmed"
+        assert "did not answer" in text(await client.call_tool("confirm", {"seconds": 5}))
 
 
 async def test_a_fallback_fits_the_output_schema_or_goes_as_an_error(call, tag):
@@ -166,6 +168,30 @@ async def test_a_header_takes_its_value_from_a_variable_and_shows_nowhere(call, 
 async def test_a_refusal_names_its_cause(proxy, http, server, headers, padding, status, cause):
     async with http.post(f"{proxy.url}/mcp/{server}", json=PING | {"_": "x" * padding}, headers=headers) as reply:
         assert reply.status == status and cause in await reply.text()
+
+
+async def test_a_write_never_takes_a_connection_that_has_been_idle(running, provider, http):
+    proxy, peers = await running({"mcp": {"shop": {"url": f"{provider.url}/mcp"}}}), set()
+
+    async def server(request):
+        peers.add(request.get_extra_info("peername"))
+        return await answering(200, {"id": 1, "result": {}})(request)
+
+    provider.play(server)
+    for _ in range(2):
+        async with http.post(f"{proxy.url}/mcp/shop", json=CHARGE) as reply:
+            assert await reply.json() == {"id": 1, "result": {}}
+        await asyncio.sleep(0.3)
+    assert len(peers) == 2
+
+
+async def test_a_keyed_write_is_held_back_while_the_store_is_down(provider, http, redis):
+    written = policy({"shop": {"url": f"{provider.url}/mcp"}}) | {"store": redis.url}
+    async with Proxy(f"{provider.url}/v1", written) as proxy:
+        redis.process.kill()
+        async with http.post(f"{proxy.url}/mcp/shop", json=CHARGE) as reply:
+            result = (await reply.json())["result"]
+    assert result["isError"] and result["content"][0]["text"].endswith("was not sent.") and not provider.raw
 
 
 async def test_a_server_that_dies_in_mid_call_and_comes_back_crashes_no_client(provider, mode, tag):
