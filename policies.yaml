@@ -12,7 +12,7 @@ upstream:
 #   anthropic: {base_url: "https://api.anthropic.com/v1"}
 
 mode: enforce                          # shadow: change nothing, and report what would have been done
-store: memory                          # a redis:// or rediss:// URL lets replicas share their state
+store: memory                          # a redis://, redis+sentinel:// or redis+cluster:// URL lets replicas share state
 scope: api_key                         # who shares a breaker: api_key, global or header:NAME
 
 repair:
@@ -38,7 +38,7 @@ defaults:
   effect: write                        # the safe guess: a write is never run again by the proxy
   retry: {attempts: 3, wait: 500ms, multiplier: 2}
   # These are the defaults too, but setting them makes them apply to a coding agent's shell and file tools as well.
-  # breaker: {window: 10, min_calls: 5, failure_rate: 50, open_for: 10s, probes: 3, failures_per_sample: 3}
+  # breaker: {window: 10, min_calls: 5, failure_rate: 50, open_for: 10s, max_open_for: 5m, probes: 3, failures_per_sample: 3}
   # results: {max_chars: 50000, max_error_chars: 500}
   # max_failures: 6                    # failed turns in a row, before a conversation loses the tool
 

@@ -129,6 +129,8 @@ class GatewayCall:
     report: Callable[[str], None]
     service: str = ""  # the name of a breaker that it shares with the other tools of its service
     sent: asyncio.Event = field(default_factory=asyncio.Event)  # set once any attempt may have reached the service
+    abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # set once no further attempt is wanted
+    failures: list[CallResult] = field(default_factory=list)  # the last attempt that failed, if any did
 
     @property
     def writes(self) -> bool:

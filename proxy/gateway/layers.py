@@ -47,27 +47,36 @@ def with_breakers(inner: Layer, state: SharedState) -> Layer:
     """The tool's own breaker, and its service's, which knows only whether that can be reached."""
     asking = asyncio.Lock()  # so that calls that arrive together can't all be the same probe
 
-    async def refusing(call: GatewayCall, names: tuple[str, ...]) -> str | None:
+    async def refusing(call: GatewayCall, names: tuple[str, ...]) -> Declined | None:
         async with asking:
             known, now = await state.breakers_of(GATEWAY), time.time()
             for name in names:
-                if not breaker.admits(known.breakers.get(name, Breaker()), call.policy.rules(name).breaker, now):
-                    return name
+                one, rules = known.breakers.get(name, Breaker()), call.policy.rules(name).breaker
+                if not breaker.admits(one, rules, now):
+                    cause = "keeps failing" if name == call.tool else "is on a server that can't be reached"
+                    why = f"{call.tool} {cause}, so its breaker is open; nothing was sent"
+                    return Declined("breaker_open", why, retry_after=breaker.retry_after(one, rules, now))
             await state.record(GATEWAY, dict.fromkeys(names, BreakerEvent.PROBE), known, call.policy)
             return None
 
     async def layer(call: GatewayCall) -> CallResult:
         names = (call.service, call.tool) if call.service else (call.tool,)
         if not (await state.breakers_of(GATEWAY)).sick.keys().isdisjoint(names) and (
-            name := await refusing(call, names)
+            refusal := await refusing(call, names)
         ):
-            cause = "keeps failing" if name == call.tool else "is on a server that can't be reached"
-            why = f"{call.tool} {cause}, so its breaker is open; nothing was sent"
-            return Declined("breaker_open", why, retry_after=call.rules.breaker.open_for)
-        result = await inner(call)
+            return refusal
+        try:
+            result = await inner(call)
+        except asyncio.CancelledError:
+            if call.failures:  # evidence, whoever is still waiting
+                await record(call, call.failures[-1])
+            raise
+        await record(call, result)
+        return result
+
+    async def record(call: GatewayCall, result: CallResult) -> None:
         samples = {call.tool: _sample(result)} | ({call.service: _reached(result)} if call.service else {})
         await state.record(GATEWAY, samples, await state.breakers_of(GATEWAY), call.policy)
-        return result
 
     return layer
 
@@ -79,7 +88,10 @@ def with_retries(inner: Layer) -> Layer:
             repeatable = isinstance(result, NeverSent) if call.writes else result.failed and call.transport.may_retry
             if not repeatable or isinstance(result, Declined) or (asked := result.retry_after) > retry.max_wait:
                 break
+            call.failures[:] = [result]
             await asyncio.sleep(backoff(retry, failures, random.random(), asked))
+            if call.abandoned.is_set():
+                break
             call.report("retry")
             again = await inner(call)
             if isinstance(again, Declined):
@@ -137,6 +149,8 @@ def with_bulkhead(inner: Layer) -> Layer:
 
 async def send_within_timeout(call: GatewayCall) -> CallResult:
     """The innermost layer, and the one place that tells "never sent" from "may have been sent"."""
+    if call.abandoned.is_set():
+        return Declined("cancelled", f"the caller of {call.tool} has left; nothing was sent")
     timeout = asyncio.timeout(call.rules.timeout)
     watch = AttemptWatch(call, timeout)
     try:

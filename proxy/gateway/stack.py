@@ -1,5 +1,6 @@
 """The gateway's layers in their order, and what every call through them is counted as."""
 
+import asyncio
 from collections.abc import Callable, MutableMapping
 
 from proxy.core import ids
@@ -12,7 +13,7 @@ from proxy.state.runtime import Runtime
 
 class GatewayStack:
     def __init__(self, runtime: Runtime) -> None:
-        self._telemetry = runtime.telemetry
+        self._telemetry, self._spawn = runtime.telemetry, runtime.spawn
         # From the inside out.
         stack = layers.with_bulkhead(layers.send_within_timeout)
         stack = layers.with_rate_limit(stack)
@@ -25,6 +26,20 @@ class GatewayStack:
         """For the actions of one call, which share an id in the log."""
         request_id = ids.fresh()
         return lambda rule: self._telemetry.report(Action("gateway", rule, tool), request_id)
+
+    async def run_past_hangup(
+        self, call: GatewayCall, headers: MutableMapping[str, str], status_of: Callable[[CallResult], int]
+    ) -> CallResult:
+        """If its caller hangs up, a write or a call that holds a lock goes on to its end.
+
+        Any other call finishes the attempt under way, since only that tells the breaker a hung tool from a slow one.
+        """
+        try:
+            return await asyncio.shield(self._spawn(self.run(call, headers, status_of)))
+        except asyncio.CancelledError:
+            if not (call.writes or call.key):
+                call.abandoned.set()
+            raise
 
     async def run(
         self, call: GatewayCall, headers: MutableMapping[str, str], status_of: Callable[[CallResult], int]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Coroutine, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from proxy.core import ids
 from proxy.core.policy.settings import Policy
@@ -17,6 +17,7 @@ from proxy.state.stores.base import Store
 from proxy.state.stores.fallback import FallbackStore
 from proxy.state.stores.memory import MemoryStore
 
+T = TypeVar("T")
 _CREDENTIALS = ("Authorization", "Api-Key", "X-Api-Key")
 
 
@@ -57,7 +58,7 @@ class Runtime:
             )
         return _caller(scope, *map(headers.get, (scope.removeprefix("header:"), *_CREDENTIALS)))
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run something to its end, whatever becomes of the request that began it."""
         task = asyncio.create_task(work)
         self.tasks.add(task)

@@ -90,7 +90,10 @@ class SharedState:
         async with self._locks.setdefault(scope, asyncio.Lock()):
             while changed := _stepped(known, events, policy):
                 record = _record(known.breakers, changed)
-                longest = max(policy.rules(tool).breaker.open_for for tool in changed)
+                longest = max(
+                    breaker.open_period(one, policy.rules(tool).breaker)
+                    for tool, one in {**known.sick, **changed}.items()
+                )
                 if await self._store.swap(key("breakers", scope), known.record, record, BREAKERS_TTL + longest):
                     for tool, after in changed.items():
                         if after.opened_at != known.breakers.get(tool, Breaker()).opened_at:
@@ -161,7 +164,9 @@ def _record(breakers: Mapping[str, Breaker], changed: dict[str, Breaker]) -> byt
 
 def _read_breakers(record: bytes | None) -> ScopeBreakers:
     written = json.loads(record or b"{}")
-    breakers = {tool: Breaker(one[0], one[1], one[2], one[3], tuple(one[4])) for tool, one in written.items()}
+    breakers = {
+        tool: Breaker(one[0], one[1], one[2], one[3], tuple(one[4]), *one[5:6]) for tool, one in written.items()
+    }
     return ScopeBreakers(record, breakers, {tool: one for tool, one in breakers.items() if one.opened_at is not None})
 
 

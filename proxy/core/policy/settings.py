@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from proxy.core.policy import mcp_names
+from proxy.core.policy.redis_url import read_redis_url
 from proxy.core.policy.units import (
     Delay,
     Duration,
@@ -25,10 +26,6 @@ from proxy.core.policy.units import (
 
 FINAL_NAMES = ("final_answer", "final_result")
 MAX_NAME = 256
-_REDIS_URL = re.compile(
-    r"rediss?://(?:[^/?#\s]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[1-9]\d{0,4})?(?:/\d*)?(?:\?(\S*))?"
-)
-_TLS_OPTIONS = ("ssl_ca_certs=", "ssl_certfile=", "ssl_keyfile=", "ssl_cert_reqs=", "ssl_check_hostname=")
 
 
 class Section(BaseModel):
@@ -47,6 +44,7 @@ class BreakerRules(Section):
     min_calls: WholeNumber = Field(default=5, ge=1)
     failure_rate: Number = Field(default=50, gt=0, le=100)
     open_for: Duration = 10
+    max_open_for: Duration = 300
     probes: WholeNumber = Field(default=3, ge=1, le=100)
     failures_per_sample: WholeNumber = Field(default=3, ge=1)
 
@@ -189,14 +187,8 @@ class Policy(Section):
     @field_validator("store")
     @classmethod
     def _known_store(cls, store: str) -> str:
-        if store == "memory":
-            return store
-        found = _REDIS_URL.fullmatch(store)
-        if not found:
-            raise ValueError("expected memory, or redis[s]://[user:password@]host[:port][/db], percent-encoded")
-        for option in filter(None, (found[1] or "").split("&")):
-            if not (option.startswith(_TLS_OPTIONS) and store.startswith("rediss")) and not option.startswith("db="):
-                raise ValueError(f"a Redis URL takes db=, and with rediss:// also {', '.join(_TLS_OPTIONS)}")
+        if store != "memory":
+            read_redis_url(store)
         return store
 
     @field_validator("scope")

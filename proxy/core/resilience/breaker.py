@@ -2,7 +2,8 @@
 
 closed     A success is a good sample, and `failures_per_sample` failures in a row are a bad one. It opens
            when the last `window` samples number `min_calls` or more and `failure_rate` percent are bad.
-open       Nothing counts until `open_for` has passed.
+open       Nothing counts until `open_for` has passed. That doubles with each failed round of probes, up to
+           `max_open_for`, since every change of the tools on offer costs a prompt cache.
 half_open  `probes` calls are let through. It opens again once `failure_rate` percent of them have failed,
            and closes, with an empty window, once that can no longer happen. A probe that hasn't reported
            after `open_for` gives its place to another.
@@ -35,12 +36,24 @@ class Breaker(Value, frozen=True):
     opened_at: float | None = None
     sick_since: float | None = None
     probes: tuple[float, ...] = ()  # when each unreported probe left
+    failed_rounds: int = 0  # of probes, since it was last closed
+
+
+def open_period(breaker: Breaker, rules: BreakerRules) -> float:
+    """A `max_open_for` that is not above `open_for` turns the doubling off."""
+    return max(min(rules.open_for * 2.0 ** min(breaker.failed_rounds, 64), rules.max_open_for), rules.open_for)
+
+
+def retry_after(breaker: Breaker, rules: BreakerRules, now: float) -> float:
+    """When a call that it has refused is worth making again."""
+    left = (breaker.opened_at or 0) + open_period(breaker, rules) - now
+    return left if left > 0 else rules.open_for
 
 
 def state(breaker: Breaker, rules: BreakerRules, now: float) -> State:
     if breaker.opened_at is None:
         return State.CLOSED
-    return State.OPEN if now < breaker.opened_at + rules.open_for else State.HALF_OPEN
+    return State.OPEN if now < breaker.opened_at + open_period(breaker, rules) else State.HALF_OPEN
 
 
 def admits(breaker: Breaker, rules: BreakerRules, now: float) -> bool:
@@ -94,7 +107,7 @@ def _while_probing(breaker: Breaker, event: BreakerEvent, rules: BreakerRules, n
     samples = breaker.samples + ("." if event is BreakerEvent.SUCCESS else "x")
     too_many = rules.failure_rate * rules.probes / 100
     if samples.count("x") >= too_many:
-        return Breaker(opened_at=now, sick_since=breaker.sick_since)
+        return Breaker(opened_at=now, sick_since=breaker.sick_since, failed_rounds=breaker.failed_rounds + 1)
     if rules.probes - samples.count(".") < too_many:
         return Breaker()
     return breaker.replace(samples=samples, probes=breaker.probes[1:])

@@ -35,9 +35,7 @@ class HttpGateway:
     async def handle(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         headers = upstream.passed_on(request.headers)
         call = await self._call(request, headers, body)
-        # A write, or a call that holds a lock, goes on to its end if its caller hangs up.
-        work = self._stack.run(call, headers, status_of)
-        result = await (asyncio.shield(self._runtime.spawn(work)) if call.writes or call.key else work)
+        result = await self._stack.run_past_hangup(call, headers, status_of)
         if isinstance(result, NoAnswer):
             raise http_error(result)
         assert isinstance(result, HttpAnswer)

@@ -4,7 +4,7 @@ import pytest
 
 from proxy.core.policy.settings import BreakerRules, Retry
 from proxy.core.resilience.backoff import backoff
-from proxy.core.resilience.breaker import Breaker, BreakerEvent, State, admits, state, step
+from proxy.core.resilience.breaker import Breaker, BreakerEvent, State, admits, open_period, retry_after, state, step
 
 RULES = BreakerRules()
 
@@ -46,8 +46,25 @@ def test_probes_are_limited_and_expire():
 def test_probes_close_or_reopen_it():
     assert after([BreakerEvent.SUCCESS, BreakerEvent.FAILURE, BreakerEvent.SUCCESS], PROBING, 11) == Breaker()
     assert after([BreakerEvent.SUCCESS, BreakerEvent.FAILURE, BreakerEvent.REPEATED_FAILURE], PROBING, 11) == Breaker(
-        opened_at=11, sick_since=0
+        opened_at=11, sick_since=0, failed_rounds=1
     )
+
+
+@pytest.mark.parametrize(("most", "periods"), [(300, [10, 20, 40, 80, 160, 300, 300]), (10, [10] * 7), (1, [10] * 7)])
+def test_each_failed_round_of_probes_doubles_the_wait_up_to_its_cap(most, periods):
+    rules, breaker, now = BreakerRules(max_open_for=most), OPENED, 0
+    for period in periods:
+        assert retry_after(breaker, rules, now + 1) == period - 1
+        now += period
+        assert [state(breaker, rules, at) for at in (now - 0.1, now)] == [State.OPEN, State.HALF_OPEN]
+        for event in [BreakerEvent.PROBE, BreakerEvent.FAILURE] * 2:
+            breaker = step(breaker, event, rules, now)
+
+
+def test_closing_forgets_the_failed_rounds():
+    long_dead = OPENED.replace(failed_rounds=5000)
+    assert open_period(long_dead, RULES) == 300
+    assert after([BreakerEvent.PROBE, BreakerEvent.SUCCESS] * 2, long_dead, 300) == Breaker()
 
 
 def test_a_late_result_is_no_probe():

@@ -40,6 +40,7 @@ async def send(running, provider, http):
         "slow": {"timeout": "200ms"},
         "spare_read": {"effect": "read"} | spare,
         "spare_write": spare,
+        "hung": {"effect": "read", "timeout": "300ms"} | spare,
         "unreachable": {"url": CLOSED},
         "narrow": {"effect": "read", "max_concurrent": 2, "max_queue": 1},
         "metered": {"effect": "read", "rate": "2/h"},
@@ -146,6 +147,21 @@ async def test_an_open_breaker_fails_fast_and_masks(send, provider):
     assert [await send("read_dead") for _ in range(6)][-1] == (503, "breaker_open") and len(service.seen) == 15
     talk = Talk(send.proxy.url, tools=[wire.tool("read_dead"), wire.tool("read")])
     assert await on_offer(provider, talk) == ["read"]
+
+
+async def test_the_breaker_opens_though_every_caller_leaves_before_the_timeout(send, provider, http):
+    service = Service(provider, asyncio.Event())
+    calls = [asyncio.create_task(send("hung")) for _ in range(5)]
+    await until(lambda: len(service.seen) >= 5)
+    for call in calls:
+        call.cancel()
+    talk = Talk(send.proxy.url, tools=[wire.tool("hung"), wire.tool("read")])
+
+    async def masked():
+        return await on_offer(provider, talk) == ["read"]
+
+    await until(masked)
+    assert await send("hung") == (200, b"spare") and len(service.seen) < 15
 
 
 async def test_a_fallback_never_hides_a_write_that_may_have_run(send, provider):
