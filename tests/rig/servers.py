@@ -162,7 +162,8 @@ class Proxy:
 
 
 class Redis:
-    def __init__(self, tls=False):
+    def __init__(self, *options, tls=False):
+        self.options = options
         self.port, self.folder = free_port(), tempfile.TemporaryDirectory()
         self.url, self.listening = f"redis://127.0.0.1:{self.port}", ["--port", str(self.port)]
         if tls:
@@ -173,7 +174,7 @@ class Redis:
 
     async def __aenter__(self):
         options = ["--bind", "127.0.0.1", *self.listening, "--save", "", "--dir", self.folder.name]
-        self.process = subprocess.Popen([program("redis-server"), *options], stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen([program("redis-server"), *self.options, *options], stdout=subprocess.DEVNULL)
         await until(lambda: listens(self.port))
         return self
 

@@ -1,6 +1,7 @@
 """What every store must do, and the formats that are kept in one."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -68,15 +69,15 @@ async def test_concurrent_updates_from_several_replicas_lose_nothing(store):
 @pytest.mark.parametrize(
     ("right", "wrong", "cause"),
     [
-        ("?ssl_ca_certs=", "#", "certificate verify failed"),
-        (".pem", ".absent", "No such file"),
+        (r"\?ssl_ca_certs=.*", "", "certificate verify failed"),
+        (r"\.pem", ".absent", "No such file"),
         ("secret", "guess", "password"),
     ],
 )
 async def test_a_redis_that_cannot_be_used_is_reported_with_the_cause(right, wrong, cause):
     async with Redis(tls=True) as server:
         heard = []
-        store = RedisStore(server.url.replace(right, wrong), lambda *change: heard.append(change))
+        store = RedisStore(re.sub(right, wrong, server.url), lambda *change: heard.append(change))
         await store.greet()
         await store.close()
     [(up, said)] = heard
@@ -92,6 +93,14 @@ async def test_version_1_records_open_whole(store):
     assert known.in_scope.breakers == {"t": Breaker("x.", 1, 5.0, 4.0, (6.0,))}
     past = HistorySummary(2, False, {"c": ToolCall("c", "t", "")}, {"t": Streak(1, 2, 1)}, {"f": OpenKey("k", "c")})
     assert known.conversation == ConversationRecord(past, "resp_1", ("{}",))
+
+
+async def test_failed_rounds_are_stored_after_the_fields_that_the_first_release_reads(store):
+    await store.put(key("breakers", "s"), b'{"t":["x",0,5.0,4.0,[6.0],2]}', 60)
+    state = SharedState(store, lambda _: None)
+    await state.record("s", {"t": BreakerEvent.FAILURE}, await state.breakers_of("s"), Policy())
+    (record,) = await store.get([key("breakers", "s")])
+    assert record.startswith(b'{"t":["",0,') and record.endswith(b",4.0,[],3]}")
 
 
 def test_a_version_1_write_record_opens_whole():
