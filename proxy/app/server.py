@@ -63,6 +63,7 @@ async def serve(options: Options) -> None:
                 await asyncio.wait_for(stop.wait(), TICK)
             runtime.telemetry.sweep(time.monotonic())
             runtime.upstream.sweep(time.monotonic())
+            runtime.parse_room.sweep()
             if reloader:
                 await reloader.poll()
         ops.ready = False

@@ -22,6 +22,8 @@ class ReceivedReply(Value, frozen=True):
 class ReplyReader(Protocol):
     """Reads one attempt's reply, from bytes split anywhere."""
 
+    wrapping: int  # bytes of the events around a call's arguments, which don't count towards its size
+
     def feed(self, chunk: bytes) -> bytes:
         """Take the provider's next bytes, and give those that the client may have now."""
 

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any
 
+from proxy.core.errors import ProxyError
 from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS
 from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, object_of
@@ -11,6 +12,8 @@ from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
 from proxy.http import sse
 
+MAX_HELD = 2_000_000  # bytes of events that are kept as they came; past this the writer writes them anew
+_PER_PIECE = 4  # counted for each piece of arguments, so that empty ones add up too
 _TEXT_FIELD = re.compile(rb'"(content|reasoning_content|reasoning|text)": ?"')
 _PLAIN = re.compile(
     rb'([^"\\%s]+)%s"(?:[}\]]|, ?"\w+": ?null|, ?"obfuscation": ?"\w*")+\n\n'
@@ -19,7 +22,7 @@ _PLAIN = re.compile(
 
 
 class WholeReader(ABC):
-    holding = True
+    holding, wrapping = True, 0
 
     def __init__(self, _writer: Any, toolset: ToolSet, lift: bool) -> None:
         self._toolset, self._lift = toolset, lift
@@ -43,7 +46,7 @@ class WholeReader(ABC):
 class ErrorReader:
     """For a body whose status says that it is an error, in any API."""
 
-    holding = True
+    holding, wrapping = True, 0
 
     def __init__(self) -> None:
         self._body = bytearray()
@@ -63,6 +66,8 @@ class EventReader(ABC):
     def __init__(self) -> None:
         self._splitter = sse.Splitter()
         self._held: list[bytes] = []
+        self._held_size = self.wrapping = 0
+        self._regular = True  # every event has either gone out or is held, as it came
         self._shortcut: tuple[bytes, list[str]] | None = (
             None  # how an event of plain text starts, and where its text goes
         )
@@ -81,7 +86,18 @@ class EventReader(ABC):
         return bool(self._held)
 
     def unsent(self) -> bytes:
+        if self._held_size > MAX_HELD:
+            raise ProxyError(502, "upstream_failed", "inspection failed in a call too long to pass on as it came")
         return b"".join(self._held) + self._splitter.pending
+
+    def _keep(self, raw: bytes) -> None:
+        self._held_size += len(raw)
+        if self._held_size <= MAX_HELD or not self._held:
+            self._held.append(raw)
+        self._regular &= self._held_size <= MAX_HELD
+
+    def _note_arguments(self, raw: bytes, piece: str) -> None:
+        self.wrapping += len(raw) - len(piece) - _PER_PIECE
 
     def _learn_shortcut(self, raw: bytes, field: str, texts: list[str]) -> None:
         """Events that start as this one does, up to its text, and end as plain text does need no parsing."""

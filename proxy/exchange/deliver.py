@@ -11,8 +11,7 @@ from proxy.core.values import Accept, Action, Entry, ModelReply, ToolCall
 from proxy.dialects.clients import usage_way
 from proxy.dialects.usage import total_usage
 from proxy.exchange.boundary import FaultBoundary
-from proxy.exchange.inbound import Inbound
-from proxy.exchange.prepare import PreparedRequest
+from proxy.exchange.held_request import HeldRequest
 from proxy.exchange.receive import UpstreamReply
 from proxy.exchange.remember import remember_calls, remember_conversation
 from proxy.http import sse
@@ -22,11 +21,11 @@ from proxy.http.relay import pass_on
 
 
 class ClientReply:
-    def __init__(self, inbound: Inbound, prepared: PreparedRequest) -> None:
-        self._inbound, self._prepared, self._request = inbound, prepared, prepared.wire.request
+    def __init__(self, held: HeldRequest) -> None:
+        self._inbound, self._held = held.inbound, held
         self._in_hand: UpstreamReply | None = None  # the provider's reply that is in hand
-        self.writer = inbound.dialect.reply_format(self._request).writer(prepared.wire.fields)
-        self.stream = ClientStream(inbound.http, inbound.policy.limits, self._keep_alive)
+        self.writer = held.format.writer(held.fields)
+        self.stream = ClientStream(held.inbound.http, held.inbound.policy.limits, self._keep_alive)
         self._asking_again = self._ending = False
 
     @property
@@ -53,7 +52,7 @@ class ClientReply:
 
     async def answer_locally(self, step: AnswerLocally) -> web.StreamResponse:
         body = self.writer.deliver(None, [Accept(step.calls, step.actions)], None)
-        await self._remember(self._request.history, None, step.calls)
+        await self._remember(self._held.prepared.wire.request.history, None, step.calls)
         return await self._finish(200, CIMultiDict(), body)
 
     async def deliver(self, step: Deliver, attempts: Sequence[Attempt], size: int) -> web.StreamResponse:
@@ -71,14 +70,14 @@ class ClientReply:
             await self.stream.send(body)
             return self.stream.cut()
         await self._remember(
-            self._prepared.context.history, chosen.replies[0], verdicts[0].calls if verdicts[0] else ()
+            self._held.prepared.context.history, chosen.replies[0], verdicts[0].calls if verdicts[0] else ()
         )
         return await self._finish(200, reply.headers() if reply and reply.status == 200 else CIMultiDict(), body)
 
     async def fail(self, step: Fail, attempts: Sequence[Attempt]) -> web.StreamResponse:
         if step.error:
             if attempts and attempts[-1].replies:
-                await self._remember(self._prepared.context.history, attempts[-1].replies[0], ())
+                await self._remember(self._held.prepared.context.history, attempts[-1].replies[0], ())
             raise step.error
         reply, last = self._in_hand, attempts[-1]
         assert reply and reply.reader and last.error
@@ -122,7 +121,7 @@ class ClientReply:
 
     def _unseen(self, attempt: Attempt) -> bool:
         """Whether it streamed past the writer, so that a grammar's JSON could not reach the client as text."""
-        return self._request.stream and attempt.sent.muted
+        return self._held.stream and attempt.sent.muted
 
     def _keep_alive(self) -> bytes:
         """A real event while we are the cause of the silence, since comments don't reset clients' timers."""
@@ -138,15 +137,15 @@ class ClientReply:
 
     async def _remember(self, history: list[Entry], reply: ModelReply | None, calls: tuple[ToolCall, ...]) -> None:
         with FaultBoundary(self._inbound.trace):  # the verdict stands, whatever becomes of this
-            await remember_calls(self._inbound, self._prepared, calls)
-            if self._prepared.wire.remembered:
-                await remember_conversation(self._inbound, self._prepared, self.writer, history, reply, calls)
+            await remember_calls(self._inbound, self._held.prepared, calls)
+            if self._held.prepared.wire.remembered:
+                await remember_conversation(self._inbound, self._held.prepared, self.writer, history, reply, calls)
 
     async def _finish(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
         if self.stream.is_open:
             return await self.stream.finish(body)
         if status == 200:
-            headers.setdefault("Content-Type", sse.MEDIA_TYPE if self._request.stream else "application/json")
+            headers.setdefault("Content-Type", sse.MEDIA_TYPE if self._held.stream else "application/json")
         return await respond(self._inbound.http, status, self._with_actions(headers), body, self._inbound.policy.limits)
 
     def _with_actions(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:

@@ -1,6 +1,7 @@
 """What happens to an inspected request.
 
-1. prepare.py reads it, brings its history into shape, and counts its fresh results.
+1. prepare.py reads it, brings its history into shape, and counts its fresh results. held_request.py
+   bounds how many large ones are in parsed form.
 2. `next_step`, a pure function, is asked what to do, and that is done, until the client has its reply:
      Send           send.py asks the model: at first, again after a bad reply, or with a healed history.
                     receive.py reads the reply into one more attempt, and lets its text through as it comes.
@@ -20,16 +21,17 @@ from aiohttp import web
 
 from proxy.core.errors import ProxyError
 from proxy.core.loop.rules import next_step
-from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, Send
+from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail, NextStep, Send
 from proxy.core.policy.settings import Policy
 from proxy.core.request.blind_spots import has_plain_text_history
 from proxy.core.values import ProviderError
 from proxy.dialects.dialect import Dialect
 from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.deliver import ClientReply
+from proxy.exchange.held_request import HeldRequest, each_sent, hold, without_history
 from proxy.exchange.inbound import Inbound
 from proxy.exchange.learning import learn_from, lessons
-from proxy.exchange.prepare import PreparedRequest, prepare
+from proxy.exchange.prepare import PreparedRequest
 from proxy.exchange.receive import UpstreamReply
 from proxy.exchange.send import send
 from proxy.exchange.settle_keys import settle_keys
@@ -43,65 +45,74 @@ async def inspect(
     runtime: Runtime, policy: Policy, request: web.BaseRequest, body: bytes, dialect: Dialect
 ) -> web.StreamResponse:
     with RequestTrace(runtime.telemetry, request.headers) as trace:
-        inbound, answer = Inbound(runtime, policy, dialect, request, body, trace), None
+        inbound, held, answer = Inbound(runtime, policy, dialect, request, body, trace), None, None
         try:
             with FaultBoundary(trace):
-                prepared = await prepare(inbound)
-                if policy.mcp:  # its tools have their rules under the names that this client gave them
-                    inbound = inbound.replace(policy=prepared.context.judging.policy)
-                if has_plain_text_history(prepared.wire.request):
-                    runtime.telemetry.blind_spot("plain_text_history")
-                if prepared.review.ids_rewritten and not prepared.breakers.sick:
-                    runtime.telemetry.blind_spot("rewritten_ids")
-                if inbound.policy.mode == "shadow":
-                    return await shadow(inbound, prepared)
-                answer = ClientReply(inbound, prepared)
-                return await _run(inbound, prepared, answer)
+                held = await hold(inbound)
+                _note_blind_spots(runtime, held.prepared)
+                if policy.mode == "shadow":
+                    return await shadow(held)
+                answer = ClientReply(held)
+                return await _run(held, answer)
             # Only a fault leads here.
             if answer and answer.begun:
                 return await answer.pass_rest()
-            return await relay(request, body, runtime.upstream, inbound.policy)
+            return await relay(request, body, runtime.upstream, policy)
         except ProxyError as error:
             if answer is None:
                 raise
             return await answer.refuse(error)
         finally:
+            if held:
+                held.close()
             if answer:
                 answer.close()
 
 
-async def _run(inbound: Inbound, prepared: PreparedRequest, answer: ClientReply) -> web.StreamResponse:
-    trace, context = inbound.trace, prepared.context
+def _note_blind_spots(runtime: Runtime, prepared: PreparedRequest) -> None:
+    if has_plain_text_history(prepared.wire.request):
+        runtime.telemetry.blind_spot("plain_text_history")
+    if prepared.review.ids_rewritten and not prepared.recipe.breakers.sick:
+        runtime.telemetry.blind_spot("rewritten_ids")
+
+
+async def _run(held: HeldRequest, answer: ClientReply) -> web.StreamResponse:
+    inbound, trace = held.inbound, held.inbound.trace
     attempts: tuple[Attempt, ...] = ()
-    size = prepared.size  # of the work; the request counts too, since its schemas are compiled on first use
-    step = next_step(context, attempts)
+    size = held.size  # of the work; the request counts too, since its schemas are compiled on first use
+    step = next_step(held.prepared.context, attempts)
     while True:
         if step.actions:
             trace.report(step.actions)
         match step:
             case Send():
-                body = await trace.in_thread_if_large(size, prepared.wire.write, step)
+                body = await trace.in_thread_if_large(size, held.prepared.wire.write, step)
+                if put_away := held.put_away():
+                    step, attempts = without_history(step), each_sent(attempts, without_history)
                 if attempts:
                     await answer.drop(attempts[-1])
                     await asyncio.sleep(step.wait)
                 try:
                     writer = None if step.muted else answer.writer
-                    reply = UpstreamReply(inbound, prepared, writer, await send(inbound, attempts, body))
+                    reply = UpstreamReply(held, writer, await send(inbound, attempts, body))
                     await answer.take_up(reply)
                     if reply.reader is None and any(attempt.replies for attempt in attempts):
                         why = f"the upstream answered a re-prompt with status {reply.status} and no reply"
                         raise ProxyError(502, "upstream_failed", why)
                     if reply.reader is None:
                         return await answer.pass_unjudged()
-                    attempts += (await reply.receive(step, answer.stream),)
-                    size = max(size, prepared.size + reply.work_size)
+                    await reply.receive(answer.stream)
+                    if put_away:
+                        await held.take_out()
+                        step = held.restored(step)
+                    attempts += (await reply.attempt(step, answer.stream),)
+                    size = max(size, held.size + reply.work_size)
                 except ProxyError as error:  # the provider can't be reached, or went silent
+                    await held.take_out()
                     attempts += (Attempt(step, (), ProviderError(error.status, unanswered=error)),)
-                if step.constraint:
-                    await learn_from(inbound, prepared, attempts[-1], size)
-                step = await trace.in_thread_if_large(size, next_step, context, attempts, lessons(inbound, prepared))
-                if inbound.policy.has_keys and isinstance(step, Deliver):
-                    step = await settle_keys(inbound, context.judging.keys, step)
+                if put_away:
+                    attempts = each_sent(attempts, held.restored)
+                step = await _decide(held, attempts, size)
             case AnswerLocally():
                 await asyncio.sleep(step.wait)
                 return await answer.answer_locally(step)
@@ -109,3 +120,14 @@ async def _run(inbound: Inbound, prepared: PreparedRequest, answer: ClientReply)
                 return await answer.deliver(step, attempts, size)
             case Fail():
                 return await answer.fail(step, attempts)
+
+
+async def _decide(held: HeldRequest, attempts: tuple[Attempt, ...], size: int) -> NextStep:
+    inbound, prepared = held.inbound, held.prepared
+    if attempts[-1].sent.constraint:
+        await learn_from(inbound, prepared, attempts[-1], size)
+    known = lessons(inbound, prepared)
+    step = await inbound.trace.in_thread_if_large(size, next_step, prepared.context, attempts, known)
+    if inbound.policy.has_keys and isinstance(step, Deliver):
+        return await settle_keys(inbound, prepared.context.judging.keys, step)
+    return step

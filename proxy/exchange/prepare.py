@@ -10,9 +10,10 @@ from proxy.core.history.keys import OpenKeys
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistoryReview, HistorySummary
 from proxy.core.loop.context import LoopContext, loop_context
-from proxy.core.request.plan import plan
+from proxy.core.request.plan import Plan, plan
 from proxy.core.resilience.breaker import BreakerEvent
 from proxy.core.value import Value
+from proxy.dialects.base import ConversationRecord
 from proxy.dialects.dialect import WireRequest
 from proxy.exchange.inbound import Inbound
 from proxy.http.bodies import inflated
@@ -20,24 +21,41 @@ from proxy.state.runtime import Caller
 from proxy.state.shared import ScopeBreakers
 
 _NOTHING_BEFORE = HistorySummary()
+_SAMPLED_FROM, _STRIDE, _WORK_PER_OBJECT = 32_000, 61, 200
+
+
+class Recipe(Value, frozen=True):
+    """What preparing a request took from outside it. With the body, this gives the same result again."""
+
+    size: int  # of the work on it, in bytes
+    caller: Caller
+    breakers: ScopeBreakers
+    before: HistorySummary  # of the stored turns that the request follows
+    record: ConversationRecord | None
+    plan: Plan
 
 
 class PreparedRequest(Value, frozen=True):
     wire: WireRequest
-    size: int  # in bytes
-    caller: Caller
-    breakers: ScopeBreakers
-    before: HistorySummary  # of the stored turns that the request follows
-    review: HistoryReview  # of those and its own
+    recipe: Recipe
+    review: HistoryReview  # of the stored turns and its own
     context: LoopContext
 
 
-async def prepare(inbound: Inbound) -> PreparedRequest:
+def work_in(body: bytes) -> int:
+    """Its size, or more if a sample shows many small objects, which take longer than their bytes."""
+    if len(body) < _SAMPLED_FROM:
+        return len(body)
+    return max(len(body), body[::_STRIDE].count(b"{") * _STRIDE * _WORK_PER_OBJECT)
+
+
+async def prepare(inbound: Inbound, size: int) -> PreparedRequest:
     runtime, policy, http, body, trace = inbound.runtime, inbound.policy, inbound.http, inbound.body, inbound.trace
     if "Content-Encoding" in http.headers:
         plain = await asyncio.to_thread(inflated, body, policy.limits)
         body = plain or b""
-    size, before, caller = len(body), _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
+        size = work_in(body)
+    before, caller = _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
     known = await runtime.state.recall(caller.scope, conversation, policy)
@@ -65,7 +83,20 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         )
     else:
         context = loop_context(wire.request, history, chosen, policy)
-    return PreparedRequest(wire, size, caller, known.in_scope, before, history.review, context)
+    return PreparedRequest(wire, Recipe(size, caller, known.in_scope, before, record, chosen), history.review, context)
+
+
+def prepare_again(inbound: Inbound, recipe: Recipe) -> PreparedRequest:
+    """Nothing is counted or reported a second time."""
+    policy, body = inbound.policy, inbound.body
+    if "Content-Encoding" in inbound.http.headers:
+        body = inflated(body, policy.limits) or b""
+    wire = inbound.dialect.read_request(body)
+    if recipe.record:
+        wire.resume(recipe.record)
+    history = prepare_history(wire.request, policy, recipe.before)
+    context = loop_context(wire.request, history, recipe.plan, policy, recipe.caller.credential)
+    return PreparedRequest(wire, recipe, history.review, context)
 
 
 def _with_opening(before: HistorySummary, wire: WireRequest) -> HistorySummary:

@@ -11,8 +11,7 @@ from proxy.dialects.attempts import attempt_of
 from proxy.dialects.base import NotInspected
 from proxy.dialects.dialect import ReplyReader, ReplyWriter
 from proxy.dialects.readers import ErrorReader
-from proxy.exchange.inbound import Inbound
-from proxy.exchange.prepare import PreparedRequest
+from proxy.exchange.held_request import HeldRequest
 from proxy.http import sse, upstream
 from proxy.http.client import Incoming
 from proxy.http.client_stream import ClientStream
@@ -25,26 +24,19 @@ _LONG_LINE = LARGE // _WORK_PER_BYTE
 
 
 class UpstreamReply:
-    def __init__(
-        self, inbound: Inbound, prepared: PreparedRequest, writer: ReplyWriter | None, response: Incoming
-    ) -> None:
+    def __init__(self, held: HeldRequest, writer: ReplyWriter | None, response: Incoming) -> None:
         """With no writer, nothing of the reply goes out as it comes."""
         self.live = writer is not None
-        self._inbound, self._wire, self.response = inbound, prepared.wire, response
+        self._inbound, self._held, self.response = held.inbound, held, response
         self.status, self.streamed = response.status, response.status == 200 and response.content_type == sse.MEDIA_TYPE
         self.work_size = 0  # of the work on it, in bytes of a request
         self.broken = False  # its stream stopped short
         self.reader: ReplyReader | None = None  # None if it is not one that can be judged
-        request = self._wire.request
         if self.status >= 400:
             self.reader = ErrorReader()
-        elif (
-            self.status == 200 and self.streamed == request.stream and (request.toolset.tools or self._wire.remembered)
-        ):
-            form = inbound.dialect.reply_format(request)
-            self.reader = form.reader(
-                writer or form.writer(self._wire.fields), prepared.context.judging.toolset, inbound.policy.repair.lift
-            )
+        elif self.status == 200 and self.streamed == held.stream and held.judged:
+            lift = held.inbound.policy.repair.lift
+            self.reader = held.format.reader(writer or held.format.writer(held.fields), held.toolset, lift)
 
     def headers(self) -> CIMultiDict[str]:
         """For its body as we have it, which is decompressed."""
@@ -52,7 +44,7 @@ class UpstreamReply:
         headers.popall("Content-Encoding", None)
         return headers
 
-    async def receive(self, sent: Send, stream: ClientStream) -> Attempt:
+    async def receive(self, stream: ClientStream) -> None:
         assert self.reader
         if self.streamed:
             # In a task of its own, each chunk resumes one coroutine instead of the request's whole stack.
@@ -60,6 +52,10 @@ class UpstreamReply:
         else:
             size = await self._read_whole(self.reader)
         self.work_size = size * _WORK_PER_BYTE
+
+    async def attempt(self, sent: Send, stream: ClientStream) -> Attempt:
+        """What was received."""
+        assert self.reader
         out, attempt = await self._inbound.trace.in_thread_if_large(self.work_size, self._end, self.reader, sent)
         if out and self.live:
             await stream.send(out)
@@ -79,7 +75,7 @@ class UpstreamReply:
             if not sent.sample:
                 raise
             raise ProxyError(502, "upstream_failed", "the upstream answered a re-prompt with no reply") from None
-        attempt = attempt_of(self._wire, sent, self.status, received, self._inbound.policy.repair.lift)
+        attempt = attempt_of(self._held.prepared.wire, sent, self.status, received, self._inbound.policy.repair.lift)
         if attempt.error:
             attempt = attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
         return out, attempt
@@ -111,7 +107,7 @@ class UpstreamReply:
             if not chunk:
                 return size
             size += len(chunk)
-            if size > most:
+            if size > most and size - reader.wrapping > most:
                 raise self._too_large()
             line += len(chunk)
             if line >= _LONG_LINE:

@@ -13,8 +13,8 @@ from proxy.exchange.prepare import PreparedRequest
 
 async def remember_calls(inbound: Inbound, prepared: PreparedRequest, calls: Sequence[ToolCall]) -> None:
     """Calls are leaving: each awaits a result, one to a half-open tool is a probe, and any left unchecked is logged."""
-    runtime, policy, breakers = inbound.runtime, inbound.policy, prepared.breakers
-    runtime.telemetry.delivered(prepared.caller.credential, calls)
+    runtime, policy, breakers = inbound.runtime, inbound.policy, prepared.recipe.breakers
+    runtime.telemetry.delivered(prepared.recipe.caller.credential, calls)
     for call in calls:
         schema = prepared.wire.request.toolset.tools.get(call.name)
         if schema and not schema.usable:
@@ -24,7 +24,7 @@ async def remember_calls(inbound: Inbound, prepared: PreparedRequest, calls: Seq
             runtime.telemetry.report(Action("key", "undeclared", call.name))
         if call.name in breakers.sick:
             probe = {call.name: BreakerEvent.PROBE}
-            breakers = await runtime.state.record(prepared.caller.scope, probe, breakers, policy)
+            breakers = await runtime.state.record(prepared.recipe.caller.scope, probe, breakers, policy)
 
 
 async def remember_conversation(
@@ -38,9 +38,9 @@ async def remember_conversation(
     """Keep what a request that names this reply as its parent will need."""
     runtime, policy = inbound.runtime, inbound.policy
     after = review([Turn(delivered)], policy, prepared.review.summary, prepared.wire.request.toolset).summary
-    if named := prepared.wire.record_of(writer, reply, history, prepared.before, after):
+    if named := prepared.wire.record_of(writer, reply, history, prepared.recipe.before, after):
         name, record = named
-        keeping = runtime.state.keep(ids.digest(prepared.caller.credential, name), record, policy)
+        keeping = runtime.state.keep(ids.digest(prepared.recipe.caller.credential, name), record, policy)
         if record.items or not runtime.state.remote:
             await keeping
         else:

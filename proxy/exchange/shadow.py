@@ -8,17 +8,18 @@ from aiohttp import web
 from proxy.core.loop.rules import next_step
 from proxy.dialects.base import NotInspected
 from proxy.exchange.boundary import FaultBoundary
-from proxy.exchange.inbound import Inbound
+from proxy.exchange.held_request import HeldRequest
 from proxy.exchange.offline import judge_offline
-from proxy.exchange.prepare import PreparedRequest
 from proxy.exchange.remember import remember_calls, remember_conversation
 from proxy.http import upstream
 from proxy.http.relay import pass_on
 
 
-async def shadow(inbound: Inbound, prepared: PreparedRequest) -> web.StreamResponse:
+async def shadow(held: HeldRequest) -> web.StreamResponse:
+    inbound = held.inbound
     runtime, policy, http, body, trace = inbound.runtime, inbound.policy, inbound.http, inbound.body, inbound.trace
-    trace.report(next_step(prepared.context, ()).actions)
+    trace.report(next_step(held.prepared.context, ()).actions)
+    held.put_away()
     headers, copy = upstream.passed_on(http.headers), bytearray()
     if "Accept-Encoding" in headers:
         headers["Accept-Encoding"] = "gzip" if "gzip" in headers["Accept-Encoding"] else "identity"
@@ -33,19 +34,21 @@ async def shadow(inbound: Inbound, prepared: PreparedRequest) -> web.StreamRespo
         finally:
             # Clients hang up as soon as they have the last event, which would cancel this request's task.
             ended = response.content.is_eof() or b"[DONE]" in copy[-20:] or b"message_stop" in copy[-40:]
-            if ended and (prepared.wire.request.toolset.tools or prepared.wire.remembered):
+            if ended and held.judged:
                 zipped = response.headers.get("Content-Encoding") == "gzip"
-                trace.end_after(runtime.spawn(_judge_copy(inbound, prepared, response.status, bytes(copy), zipped)))
+                trace.end_after(runtime.spawn(_judge_copy(held, response.status, bytes(copy), zipped)))
 
 
-async def _judge_copy(inbound: Inbound, prepared: PreparedRequest, status: int, body: bytes, zipped: bool) -> None:
-    trace, wire, most = inbound.trace, prepared.wire, inbound.policy.limits.max_body
+async def _judge_copy(held: HeldRequest, status: int, body: bytes, zipped: bool) -> None:
+    inbound, trace, most = held.inbound, held.inbound.trace, held.inbound.policy.limits.max_body
     with FaultBoundary(trace):
+        await held.take_out()
+        prepared, wire = held.prepared, held.prepared.wire
         if zipped:
             body = await asyncio.to_thread(zlib.decompressobj(31).decompress, body, most + 1)
         if len(body) > most:
             raise NotInspected("reply_too_large")
-        size = prepared.size + len(body)
+        size = prepared.recipe.size + len(body)
         judged = await trace.in_thread_if_large(
             size, judge_offline, inbound.dialect, wire, prepared.context, status, [body]
         )

@@ -1,6 +1,7 @@
 """Whole bodies from and to the client, within the limits."""
 
 import asyncio
+import io
 import zlib
 
 from aiohttp import web
@@ -25,17 +26,17 @@ async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
         return content.read_nowait()
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    chunks = []
+    body = io.BytesIO()  # which, unlike a list that is joined, never holds it twice
     try:
         async with asyncio.timeout(limits.client_timeout):
             while chunk := await content.readany():
-                chunks.append(chunk)
+                body.write(chunk)
                 if content.total_bytes > limits.max_body:
                     raise too_large(limits)
     except TimeoutError:
         why = f"the request body did not arrive within limits.client_timeout ({limits.client_timeout:g}s)"
         raise ProxyError(408, "client_timeout", why) from None
-    return b"".join(chunks)
+    return body.getvalue()
 
 
 def inflated(body: bytes, limits: Limits) -> bytes | None:

@@ -35,6 +35,7 @@ class ClientStream:
         self.close()
 
     def close(self) -> None:
+        self._keep_alive = None  # or its owner's whole request would wait for the garbage collector
         if self._timer:
             self._timer.cancel()
 

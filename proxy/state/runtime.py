@@ -12,6 +12,7 @@ from proxy.http.upstream import UpstreamClient
 from proxy.ops.telemetry import Telemetry
 from proxy.state.lessons import ConstraintLessons
 from proxy.state.mcp_catalog import McpCatalog
+from proxy.state.parse_room import ParseRoom
 from proxy.state.shared import SharedState
 from proxy.state.stores.base import Store
 from proxy.state.stores.fallback import FallbackStore
@@ -35,6 +36,7 @@ class Runtime:
         self.upstream = UpstreamClient()
         self.lessons = ConstraintLessons()
         self.mcp_catalog = McpCatalog()
+        self.parse_room = ParseRoom()
         self.tasks: set[asyncio.Task[Any]] = set()
         self.store: Store = MemoryStore()
         if policy.store != "memory":

@@ -52,7 +52,7 @@ class MessageStreamReader(EventReader):
         self._usage: Json = {}
         self._ending: Json = {}
         self._error: tuple[Json, bytes] | None = None
-        self._stopped, self._regular, self._spaced = False, True, not writer.spoke
+        self._stopped, self._spaced = False, not writer.spoke
 
     @property
     def holding(self) -> bool:
@@ -106,7 +106,7 @@ class MessageStreamReader(EventReader):
         return self._hold(raw)
 
     def _hold(self, raw: bytes) -> bytes:
-        self._held.append(raw)
+        self._keep(raw)
         return b""
 
     def _start(self, event: Json, raw: bytes) -> bytes:
@@ -142,6 +142,8 @@ class MessageStreamReader(EventReader):
         elif "citation" in delta:
             block.citations.append(delta["citation"])
         if not block.live:
+            if name == "partial_json":
+                self._note_arguments(raw, text)
             return b"" if self._writer.dropped and is_thinking(block.start) else self._hold(raw)
         if block is not self._current:
             return b""

@@ -17,7 +17,7 @@ from proxy.dialects.openai.chat.messages import NOT_TEXT, read_call, reply_of, s
 from proxy.dialects.openai.chat.signatures import merged
 from proxy.dialects.openai.chat.stream_writer import HEAD, ChatStreamWriter, EndedChoice, EndedStream
 from proxy.dialects.quirks import FINISH_REASONS, REASONING_FIELDS, SIGNED_REASONING_FIELDS
-from proxy.dialects.readers import EventReader
+from proxy.dialects.readers import MAX_HELD, EventReader
 
 MAX_CHOICES = 128
 _NOTES = ("logprobs", "content_filter_results")  # of a choice, which go out even with no text
@@ -64,7 +64,7 @@ class ChatStreamReader(EventReader):
         self._error: Json | None = None
         self._error_event = b""
         self._done = self._usage_apart = False
-        self._regular = not writer.dropped  # every chunk has either gone out or is held, as it came
+        self._regular = not writer.dropped
 
     def end(self) -> tuple[bytes, ReceivedReply]:
         out = self._last_event()
@@ -88,7 +88,7 @@ class ChatStreamReader(EventReader):
         if data == b"[DONE]" or self._done:
             if not self._done:
                 self._done = True
-                self._held.append(raw)
+                self._keep(raw)
             return b""
         chunk = read_json(data) if data else None
         if not isinstance(chunk, dict):
@@ -96,6 +96,8 @@ class ChatStreamReader(EventReader):
         if chunk.get("error"):
             self._error, self._error_event = chunk, raw
             return b""
+        if self._held_size > MAX_HELD and (piece := _only_arguments(chunk)) is not None:
+            self._note_arguments(raw, piece)
         if (head := self._writer.head) is not None:
             return self._chunk(raw if chunk.get("id") == (head.get("id") or "") else None, chunk)
         early = self._writer.begin(chunk)
@@ -115,7 +117,7 @@ class ChatStreamReader(EventReader):
             self._extras |= {key: value for key, value in chunk.items() if key not in (*HEAD, "choices", "usage")}
         if raw is not None and not touched and not (live and holds):
             if holds or (self._held and not live):
-                self._held.append(raw)
+                self._keep(raw)
                 return b""
             self._writer.roles_sent.update(
                 _index(written) for written in choices if "role" in object_of(written.get("delta"))
@@ -199,3 +201,11 @@ class ChatStreamReader(EventReader):
 def _index(choice: Json) -> int:
     index = choice.get("index")
     return index if isinstance(index, int) else 0
+
+
+def _only_arguments(chunk: Json) -> str | None:
+    """The piece of a call's arguments, if the chunk adds nothing else."""
+    match chunk.get("choices"):
+        case [{"delta": {"tool_calls": [{"function": {"arguments": str(piece), **function}}], **delta}}]:
+            return None if any(function.values()) or any(delta[key] for key in delta.keys() - {"role"}) else piece
+    return None

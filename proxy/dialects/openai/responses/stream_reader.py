@@ -60,7 +60,7 @@ class ResponseStreamReader(EventReader):
         self._response: Json = {}
         self._error_events: list[tuple[Json, bytes]] = []
         self._spacer = Spacer() if said(writer.events.output).strip() else None
-        self._regular = not writer.rewritten  # every event has either gone out or is held, as it came
+        self._regular = not writer.rewritten
 
     @property
     def holding(self) -> bool:
@@ -116,7 +116,7 @@ class ResponseStreamReader(EventReader):
     def _hold(self, event: Json | None, raw: bytes) -> bytes:
         if event and not self._held:
             self._regular &= event.get("sequence_number", self._events.sequence) == self._events.sequence
-        self._held.append(raw)
+        self._keep(raw)
         return b""
 
     def _item_event(self, event: Json, raw: bytes) -> bytes:
@@ -133,6 +133,7 @@ class ResponseStreamReader(EventReader):
             item.note(event)
         elif kind in _ARGUMENT_DELTAS:
             item.fragments.append(text_of(event.get("delta")))
+            self._note_arguments(raw, item.fragments[-1])
         if item.index is None:
             if self._held or item.value.get("type") in CALLS or is_client_run(item.value):
                 return self._hold(event, raw)
