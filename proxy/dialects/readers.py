@@ -67,6 +67,7 @@ class EventReader(ABC):
         self._splitter = sse.Splitter()
         self._held: list[bytes] = []
         self._held_size = self.wrapping = 0
+        self._holds_too_much = False
         self._regular = True  # every event has either gone out or is held, as it came
         self._shortcut: tuple[bytes, list[str]] | None = (
             None  # how an event of plain text starts, and where its text goes
@@ -86,15 +87,16 @@ class EventReader(ABC):
         return bool(self._held)
 
     def unsent(self) -> bytes:
-        if self._held_size > MAX_HELD:
+        if self._holds_too_much:
             raise ProxyError(502, "upstream_failed", "inspection failed in a call too long to pass on as it came")
         return b"".join(self._held) + self._splitter.pending
 
     def _keep(self, raw: bytes) -> None:
         self._held_size += len(raw)
-        if self._held_size <= MAX_HELD or not self._held:
+        if self._held_size > MAX_HELD and self._held:
+            self._holds_too_much, self._regular = True, False
+        else:
             self._held.append(raw)
-        self._regular &= self._held_size <= MAX_HELD
 
     def _note_arguments(self, raw: bytes, piece: str) -> None:
         self.wrapping += len(raw) - len(piece) - _PER_PIECE

@@ -17,7 +17,7 @@ from proxy.dialects.openai.chat.messages import NOT_TEXT, read_call, reply_of, s
 from proxy.dialects.openai.chat.signatures import merged
 from proxy.dialects.openai.chat.stream_writer import HEAD, ChatStreamWriter, EndedChoice, EndedStream
 from proxy.dialects.quirks import FINISH_REASONS, REASONING_FIELDS, SIGNED_REASONING_FIELDS
-from proxy.dialects.readers import MAX_HELD, EventReader
+from proxy.dialects.readers import EventReader
 
 MAX_CHOICES = 128
 _NOTES = ("logprobs", "content_filter_results")  # of a choice, which go out even with no text
@@ -96,7 +96,7 @@ class ChatStreamReader(EventReader):
         if chunk.get("error"):
             self._error, self._error_event = chunk, raw
             return b""
-        if self._held_size > MAX_HELD and (piece := _only_arguments(chunk)) is not None:
+        if self._holds_too_much and (piece := _only_arguments(chunk)) is not None:
             self._note_arguments(raw, piece)
         if (head := self._writer.head) is not None:
             return self._chunk(raw if chunk.get("id") == (head.get("id") or "") else None, chunk)
