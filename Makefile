@@ -3,7 +3,7 @@ VENV ?= .venv
 CONFIG ?= policies.yaml
 BIN := $(VENV)/bin
 
-.PHONY: run demo test lint bench soak chaos fuzz lock
+.PHONY: run demo test lint bench soak bursts chaos fuzz lock
 
 run: $(VENV)/.run
 	@exec $(BIN)/toolmend serve --config $(CONFIG) $(if $(UPSTREAM),--upstream '$(UPSTREAM)') $(ARGS)
@@ -23,7 +23,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.bench $(ARGS)
 	$(BIN)/python -m tests.trials.bench_mcp
 
-soak chaos: $(VENV)/.dev
+soak bursts chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.$@ $(ARGS)
 
 fuzz: $(VENV)/.dev
