@@ -5,13 +5,14 @@ services:
     environment:
       TOOLMEND_CONFIG: /etc/toolmend/policies.yaml
       TOOLMEND_STORE: redis://redis:6379
+      TOOLMEND_TOKEN: ${TOOLMEND_TOKEN:-}
       TOOLMEND_UPSTREAM: ${UPSTREAM:-}
     ports: ["127.0.0.1:8080:8080", "127.0.0.1:9090:9090"]
     volumes: ["./policies.yaml:/etc/toolmend/policies.yaml:ro"]
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    stop_grace_period: 30s
+    stop_grace_period: 40s
     depends_on: [redis]
   redis:
     image: redis:7.4-alpine

@@ -18,6 +18,13 @@ redis:
   secretName: ""
   secretKey: url
 
+# TOOLMEND_TOKEN, which callers and the scrape must then send. Name a Secret of yours, or give a value for the
+# chart to make one.
+token:
+  secretName: ""
+  secretKey: token
+  value: ""
+
 # Whether "toolmend.env" also sets ANTHROPIC_BASE_URL, and to which of policy.upstreams; to policy.upstream if none.
 anthropic:
   enabled: false
@@ -37,7 +44,7 @@ extraVolumes: []
 
 # The rest is for mode: deployment.
 replicas: 2
-terminationGracePeriodSeconds: 40  # above limits.drain (25s) plus the 5s that the pod waits to leave the Service
+terminationGracePeriodSeconds: 45  # above limits.drain (35s) plus the 5s that the pod waits to leave the Service
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

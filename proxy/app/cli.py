@@ -23,11 +23,16 @@ _OVERRIDES: dict[str, tuple[policy_file.Where, str]] = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        return int(arguments.run(arguments))
+        status = int(arguments.run(arguments))
+        print(end="", flush=True)
+        return status
+    except BrokenPipeError:  # as after `| head`; the interpreter would flush once more as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except policy_file.PolicyError as error:
         print(error, file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         return 130
 
 
@@ -49,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     _flag(serve, "port", "the data port", _within(int, 0, 65535), "8080")
     _flag(serve, "ops-host", "the ops port's address; the same as --host unless given")
     _flag(serve, "ops-port", "the port for health, metrics and the status page", _within(int, 0, 65535), "9090")
+    _flag(serve, "allow-hosts", "other names that Host and Origin may have on loopback, with commas; * for any")
 
     command("check", _check, "validate a policy file").add_argument("file", type=Path)
 
@@ -112,8 +118,12 @@ def _serve(arguments: argparse.Namespace) -> int:
         _OVERRIDES[name][0]: (value, f"--{name} or {_variable(name)}") for name, value in given.items() if value
     }
     ops_host = arguments.ops_host or arguments.host
+    # It leaves the environment, so that no header of the policy can name it and pass it on.
+    token = os.environ.pop("TOOLMEND_TOKEN", "").strip()
+    allowed = frozenset((arguments.allow_hosts or "").lower().replace(",", " ").split())
+    addresses = arguments.host, arguments.port, ops_host, arguments.ops_port
     try:
-        _run(serve(Options(arguments.config, arguments.host, arguments.port, ops_host, arguments.ops_port, overrides)))
+        _run(serve(Options(arguments.config, *addresses, overrides, token, allowed)))
     except (CannotStart, MissingExtra) as error:
         print(f"toolmend: {error}", file=sys.stderr)
         return 1

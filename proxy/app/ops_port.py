@@ -10,6 +10,7 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from proxy import __version__
+from proxy.app.door import Door
 from proxy.core.errors import ProxyError
 from proxy.core.resilience import breaker
 from proxy.dialects.openai.errors import error_body
@@ -32,12 +33,17 @@ _WORST_FIRST = (breaker.State.OPEN, breaker.State.HALF_OPEN, breaker.State.CLOSE
 
 
 class OpsPort:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, door: Door) -> None:
+        self._door = door
         self._runtime, self._telemetry = runtime, runtime.telemetry
         self.ready, self.base_url = False, ""
         self._metrics = Metrics(self._telemetry, lambda: [(one["tool"], one["state"]) for one in self._breakers()])
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            self._door.check_ops(request)
+        except ProxyError as refusal:
+            return self.refuse(request, refusal)
         match request.path if request.method in ("GET", "HEAD") else None:
             case "/healthz":
                 return web.Response(text="ok\n")
@@ -53,7 +59,10 @@ class OpsPort:
                 body = resources.files("proxy.ops").joinpath("page", name).read_bytes()
                 return web.Response(body=body, content_type=kind, charset="utf-8", headers=_PAGE_HEADERS)
         error = ProxyError(404, "not_found", f"this is the ops port; agents use {self.base_url}")
-        return web.json_response(error_body(error), status=error.status)
+        return self.refuse(request, error)
+
+    def refuse(self, _request: web.BaseRequest, error: ProxyError) -> web.StreamResponse:
+        return web.json_response(error_body(error), status=error.status, headers=error.headers)
 
     def _breakers(self) -> list[dict[str, Any]]:
         policy, now, label = self._runtime.policy, time.time(), self._telemetry.label

@@ -1,6 +1,7 @@
 """Reading a policy file, with every mistake reported by file, line and key."""
 
 import difflib
+import errno
 import os
 import re
 import typing
@@ -36,12 +37,17 @@ class PolicyError(Exception):
     """One line for each mistake."""
 
 
+class CannotReadNow(PolicyError):
+    """The process is short of descriptors or memory, which says nothing about the file."""
+
+
 def read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise PolicyError(f"{path}: {error.strerror}") from None
+        kind = CannotReadNow if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM) else PolicyError
+        raise kind(f"{path}: {error.strerror}") from None
 
 
 def load(path: Path | None, overrides: Mapping[Where, tuple[str, str]] = {}) -> Policy:

@@ -23,6 +23,8 @@ class Reloader:
         content: bytes | str
         try:
             content = await asyncio.to_thread(policy_file.read, self._path)
+        except policy_file.CannotReadNow:
+            return
         except policy_file.PolicyError as error:
             content = str(error)
         settled, self._seen = content == self._seen, content

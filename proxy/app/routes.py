@@ -5,6 +5,7 @@ import re
 from aiohttp import web
 from yarl import URL
 
+from proxy.app.door import Door
 from proxy.core.errors import ProxyError
 from proxy.dialects.registry import CHAT, DIALECTS, MESSAGES
 from proxy.exchange.exchange import inspect
@@ -24,23 +25,24 @@ _MESSAGES = re.compile(r"(?:/to/[^/?]*)?/v1/messages\b")
 
 
 class Routes:
-    def __init__(self, runtime: Runtime, clients: ToolClients) -> None:
+    def __init__(self, runtime: Runtime, clients: ToolClients, door: Door) -> None:
         self._runtime, stack = runtime, GatewayStack(runtime)
         self._gateway, self._mcp = HttpGateway(runtime, stack, clients), McpGateway(runtime, stack, clients)
-        self.open = 0
+        self._door = door
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        self.open += 1
         try:
+            self._door.check_data(request)
             return await self._route(request)
         except ProxyError as error:
-            self._runtime.telemetry.refused(error)
-            body = (MESSAGES if _MESSAGES.match(request.raw_path) else CHAT).error_body(error)
-            return web.json_response(body, status=error.status, headers=error.headers)
+            return self.refuse(request, error)
         except ConnectionError:
             return web.Response(status=499)  # the client has left, so this goes nowhere
-        finally:
-            self.open -= 1
+
+    def refuse(self, request: web.BaseRequest, error: ProxyError) -> web.StreamResponse:
+        self._runtime.telemetry.refused(error)
+        body = (MESSAGES if _MESSAGES.match(request.raw_path) else CHAT).error_body(error)
+        return web.json_response(body, status=error.status, headers=error.headers)
 
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         runtime, policy, path, headers = self._runtime, self._runtime.policy, request.raw_path, request.headers

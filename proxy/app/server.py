@@ -6,23 +6,26 @@ import gc
 import os
 import signal
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiohttp import web
 from yarl import URL
 
-from proxy.app import policy_file
+from proxy.app import open_files, policy_file
+from proxy.app.door import Door
 from proxy.app.ops_port import OpsPort
 from proxy.app.reload import Reloader
 from proxy.app.routes import Routes
 from proxy.http.client import MAX_HEADER
+from proxy.http.connections import Connections
+from proxy.http.hosts import is_loopback
 from proxy.http.tool_clients import ToolClients
 from proxy.state.runtime import Runtime
 
 TICK = 0.5
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+LAST_CALL = 1.0  # while draining, a connection that was just made or used has this long for one more request
 
 
 class CannotStart(Exception):
@@ -37,6 +40,8 @@ class Options:
     ops_host: str = "127.0.0.1"
     ops_port: int = 9090
     overrides: Mapping[policy_file.Where, tuple[str, str]] = field(default_factory=dict)
+    token: str = field(default="", repr=False)
+    allowed_hosts: frozenset[str] = frozenset()
 
 
 async def serve(options: Options) -> None:
@@ -47,13 +52,21 @@ async def serve(options: Options) -> None:
         stack.push_async_callback(runtime.close)
         clients = ToolClients()
         stack.push_async_callback(clients.close)
-        routes, ops = Routes(runtime, clients), OpsPort(runtime)
+        routes = Routes(runtime, clients, Door(options.token, options.host, options.allowed_hosts))
+        ops = OpsPort(runtime, Door(options.token, options.ops_host, options.allowed_hosts))
+        files = open_files.raise_limit()
+        most, most_ops = open_files.for_data_port(files), open_files.for_ops_port(files)
+        agents = _connections(routes, lambda: min(most, runtime.policy.limits.max_connections or most))
+        watchers = _connections(ops, lambda: most_ops)
         reloader = Reloader(runtime, options.config, content, options.overrides) if options.config else None
         stop = _signals(runtime, reloader)
-        status = await _listen(stack, ops.handle, options.ops_host, options.ops_port, "--ops-port")
-        data = await _listen(stack, routes.handle, options.host, options.port, "--port")
+        status = await _listen(stack, watchers, options.ops_host, options.ops_port, "--ops-port")
+        data = await _listen(stack, agents, options.host, options.port, "--port")
         ops.ready, ops.base_url = True, f"{_address(data)}/v1"
         _announce(runtime, ops.base_url, _address(status))
+        if not options.token and not all(is_loopback(address[0]) for address in data.addresses):
+            exposed = f"the data port listens on {options.host} and TOOLMEND_TOKEN is not set"
+            runtime.telemetry.log.say(f"{exposed}, so anyone who can reach it can use it and its gateway", "warning")
         gc.freeze()
         # Requests make many short-lived containers and few cycles, so young collections can be rare. Full ones
         # can't: a schema that leaves the cache is a cycle, and its memory waits for one.
@@ -64,10 +77,12 @@ async def serve(options: Options) -> None:
             runtime.telemetry.sweep(time.monotonic())
             runtime.upstream.sweep(time.monotonic())
             runtime.parse_room.sweep()
+            for port in (agents, watchers):
+                port.close_new(time.monotonic() - runtime.policy.limits.client_timeout)
             if reloader:
                 await reloader.poll()
         ops.ready = False
-        await _drain(runtime, routes, data)
+        await _drain(runtime, agents, data)
 
 
 def _signals(runtime: Runtime, reloader: Reloader | None) -> asyncio.Event:
@@ -79,17 +94,22 @@ def _signals(runtime: Runtime, reloader: Reloader | None) -> asyncio.Event:
     return stop
 
 
-async def _listen(
-    stack: contextlib.AsyncExitStack, handler: Handler, host: str, port: int, flag: str
-) -> web.BaseRunner:
-    server = web.Server(
-        handler,
+def _connections(port: Routes | OpsPort, cap: Callable[[], int]) -> Connections:
+    return Connections(
+        port.handle,
+        port.refuse,
+        cap,
         handler_cancellation=True,
         auto_decompress=False,
         access_log=None,
         max_line_size=MAX_HEADER,
         max_field_size=MAX_HEADER,
     )
+
+
+async def _listen(
+    stack: contextlib.AsyncExitStack, server: Connections, host: str, port: int, flag: str
+) -> web.BaseRunner:
     runner = web.ServerRunner(server, shutdown_timeout=0.25)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
@@ -115,17 +135,18 @@ def _announce(runtime: Runtime, base_url: str, status_url: str) -> None:
         runtime.telemetry.log.say(doubt, "warning")
 
 
-async def _drain(runtime: Runtime, routes: Routes, data: web.BaseRunner) -> None:
+async def _drain(runtime: Runtime, agents: Connections, data: web.BaseRunner) -> None:
     """Take no new connection, and let open requests and writes finish."""
+    # aiohttp's own pre_shutdown would stop reading the bodies that are still on their way.
+    agents.draining.set()
     for site in data.sites:
         await site.stop()
-    assert data.server
-    data.server.pre_shutdown()  # a kept-alive connection closes after its current response
-    deadline = time.monotonic() + runtime.policy.limits.drain
-    if routes.open:
-        runtime.telemetry.log.say(
-            f"stopping: waiting up to {runtime.policy.limits.drain:g}s for {routes.open} open requests"
-        )
-    while (routes.open or runtime.tasks) and time.monotonic() < deadline:
+    drain = runtime.policy.limits.drain
+    deadline = time.monotonic() + drain
+    if agents.busy:
+        runtime.telemetry.log.say(f"stopping: waiting up to {drain:g}s for {agents.busy} open requests")
+    while (agents.busy or runtime.tasks) and time.monotonic() < deadline:
+        agents.close_silent(time.monotonic() - LAST_CALL)
+        runtime.upstream.sweep(time.monotonic())
         await asyncio.sleep(0.05)
     await runtime.stop_tasks()

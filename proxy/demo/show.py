@@ -33,8 +33,8 @@ _ROWS = (
 
 
 async def run(faults: Faults, tasks: int, as_json: bool, serve: bool, ops_port: int) -> None:
-    if os.name == "posix":
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, signal.raise_signal, signal.SIGINT)
+    if os.name == "posix" and (task := asyncio.current_task()):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     async with running_servers(faults, ops_port) as here:
         if serve:
             await _keep_going(here)

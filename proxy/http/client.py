@@ -5,12 +5,15 @@ DELETE again when its connection drops. All of that is turned off here.
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import Self
+from typing import Any, Self
 from urllib.request import getproxies, proxy_bypass
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -18,6 +21,7 @@ MAX_HEADER = 65_536
 AUTOMATIC_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _DROPPED = (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError)
 _WHILE_CONNECTING = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+_reused = ContextVar("reused", default=False)  # whether this task's latest connection had served before
 
 
 class NotConnected(aiohttp.ClientError):
@@ -26,6 +30,10 @@ class NotConnected(aiohttp.ClientError):
 
 class ConnectionLost(aiohttp.ClientError):
     """The connection ended before the answer's headers came."""
+
+
+class StaleConnection(ConnectionLost):
+    """It had served before and now gave no answer at all, as when the server closes it for being idle."""
 
 
 class NotHttp(aiohttp.ClientError):
@@ -59,6 +67,20 @@ class Incoming:
         return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
 
 
+class _Connector(aiohttp.TCPConnector):
+    """It notes reuse. A TraceConfig could too, at several times the cost."""
+
+    def __init__(self, reuse_within: float) -> None:
+        super().__init__(limit=0, force_close=not reuse_within, keepalive_timeout=reuse_within or None)
+        self._served: WeakSet[Any] = WeakSet()
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        connection = await super().connect(*arguments, **options)
+        _reused.set(connection.protocol in self._served)
+        self._served.add(connection.protocol)
+        return connection
+
+
 class HttpClient:
     def __init__(self, reuse_within: float = 15, reports_sending: bool = False) -> None:
         """A connection is used again if it has been idle for at most `reuse_within` seconds, and with 0 never.
@@ -68,9 +90,7 @@ class HttpClient:
         trace = aiohttp.TraceConfig()
         trace.on_request_headers_sent.append(_report_sending)
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, force_close=not reuse_within, keepalive_timeout=reuse_within or None
-            ),
+            connector=_Connector(reuse_within),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=30),
             max_line_size=MAX_HEADER,
@@ -107,7 +127,7 @@ class HttpClient:
             cause = failure.os_error if isinstance(failure, aiohttp.ClientConnectorError) else failure
             raise NotConnected(getattr(cause, "strerror", None) or type(cause).__name__) from None
         except _DROPPED as failure:
-            raise ConnectionLost from failure
+            raise _lost(failure) from failure
         except aiohttp.ClientResponseError as failure:
             raise NotHttp from failure
         return Incoming(response)
@@ -130,7 +150,13 @@ async def _send_once(
     except _WHILE_CONNECTING:
         raise
     except _DROPPED as failure:
-        raise ConnectionLost from failure  # or else the session would send the request again
+        raise _lost(failure) from failure  # or else the session would send the request again
+
+
+def _lost(failure: aiohttp.ClientError) -> ConnectionLost:
+    # In place of a text, aiohttp gives the part of the answer's head that had come.
+    began = isinstance(failure, aiohttp.ServerDisconnectedError) and not isinstance(failure.message, str)
+    return StaleConnection() if _reused.get() and not began else ConnectionLost()
 
 
 def _repeats(headers: CIMultiDict[str]) -> bool:

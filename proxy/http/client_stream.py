@@ -11,6 +11,7 @@ from multidict import CIMultiDict
 
 from proxy.core.policy.settings import Limits
 from proxy.http import sse
+from proxy.http.connections import close_if_draining
 
 KEEP_ALIVE_EVERY = 5.0
 _TICKS = 3  # of the timer in that time
@@ -45,6 +46,7 @@ class ClientStream:
 
     async def open(self, status: int, headers: CIMultiDict[str]) -> None:
         self._response = web.StreamResponse(status=status, headers=headers)
+        close_if_draining(self._request, self._response)
         self._began = self._moved = time.monotonic()
         self._watch_later()
         await self._response.prepare(self._request)

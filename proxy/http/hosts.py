@@ -1,4 +1,4 @@
-"""Telling a request that a foreign web page made, by DNS rebinding, from a local client's."""
+"""Telling a request that a foreign web page made, directly or by DNS rebinding, from a local client's."""
 
 import contextlib
 from functools import lru_cache
@@ -15,13 +15,17 @@ def is_loopback(host: str) -> bool:
     return host == "localhost" or host.endswith(".localhost")
 
 
-@lru_cache(maxsize=64)
-def _is_local_name(authority: str) -> bool:
-    """A name that no stranger's DNS can answer for: an address, one word, or under a private suffix."""
+def host_of(url: str) -> str:
     try:
-        host = (URL(f"//{authority}").host or "").rstrip(".")
+        return (URL(url).host or "").rstrip(".")
     except ValueError:
-        return False
+        return ""
+
+
+@lru_cache(maxsize=64)
+def is_local_name(authority: str) -> bool:
+    """A name that no stranger's DNS can answer for: an address, one word, or under a private suffix."""
+    host = host_of(f"//{authority}")
     with contextlib.suppress(ValueError):
         return bool(ip_address(host))
     return bool(host) and ("." not in host or host.endswith((".localhost", ".internal", ".svc", ".cluster.local")))
@@ -29,7 +33,17 @@ def _is_local_name(authority: str) -> bool:
 
 def has_foreign_host(request: web.BaseRequest) -> bool:
     """Beyond loopback a service may go by any name, so there only a browser's requests are held to this."""
-    if _is_local_name(request.headers.get("Host", "localhost")):
+    if is_local_name(request.headers.get("Host", "localhost")):
         return False
+    return "Origin" in request.headers or came_by_loopback(request)
+
+
+def came_by_loopback(request: web.BaseRequest) -> bool:
     address = request.get_extra_info("sockname")
-    return "Origin" in request.headers or bool(address and is_loopback(address[0]))
+    return bool(address and is_loopback(address[0]))
+
+
+def is_foreign_origin(origin: str) -> bool:
+    """Any page can make its origin `null`. Desktop apps and extensions have schemes of their own, which no page has."""
+    origin = origin.lower()
+    return origin == "null" or (origin.startswith(("http:", "https:")) and not is_loopback(host_of(origin)))

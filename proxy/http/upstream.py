@@ -1,6 +1,7 @@
 """The connection to the provider. It adds nothing, follows nothing and remembers nothing."""
 
 import asyncio
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,13 +15,18 @@ from yarl import URL
 
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import UpstreamSettings
-from proxy.http.client import HttpClient, Incoming, NotConnected
+from proxy.http.client import HttpClient, Incoming, NotConnected, StaleConnection
 
 FAILURES = (aiohttp.ClientError, TimeoutError)
 _PER_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
-    *("transfer-encoding", "upgrade", "host", "content-length", "expect", "x-toolmend"),
+    *("transfer-encoding", "upgrade", "host", "content-length", "expect", "x-toolmend", "x-toolmend-token"),
 }
+# Requests that only ask a model. Any other POST may create something, such as a file or a batch.
+_ASKS_A_MODEL = re.compile(
+    r"/(?:v1|openai)(?:/openai)?(?:/v1|/deployments/[^/?]+)?"
+    r"/(?:(?:chat/)?completions|responses|messages(?:/count_tokens)?|embeddings|moderations|rerank)/?(?:\?|\Z)"
+)
 # aiohttp reads a byte that isn't UTF-8 as a surrogate, which its writer drops, and it can only write UTF-8.
 # Such a byte is Latin-1 by HTTP's custom, so that character is sent in its place.
 _AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
@@ -65,6 +71,7 @@ class UpstreamClient:
 
     def __init__(self) -> None:
         self.client = HttpClient()
+        self._fresh = HttpClient(reuse_within=0)
         self._unanswered: dict[Any, float] = {}  # when each task that waits for headers has waited too long
         self._open: WeakKeyDictionary[Incoming, _Watched] = WeakKeyDictionary()
 
@@ -81,7 +88,12 @@ class UpstreamClient:
         task: Any = asyncio.current_task()
         self._unanswered[task] = time.monotonic() + settings.timeout
         try:
-            answer = await self.client.request(method, url, headers, body, inflate)
+            # A write is never sent twice, so it takes a new connection, which can't be stale.
+            client = self.client if _may_resend(method, path) else self._fresh
+            try:
+                answer = await client.request(method, url, headers, body, inflate)
+            except StaleConnection:  # the others in the pool may be as old
+                answer = await self._fresh.request(method, url, headers, body, inflate)
         except FAILURES as failure:
             raise error_for(failure, settings) from None
         except asyncio.CancelledError:
@@ -108,6 +120,11 @@ class UpstreamClient:
 
     async def close(self) -> None:
         await self.client.close()
+        await self._fresh.close()
+
+
+def _may_resend(method: str, path: str) -> bool:
+    return bool(_ASKS_A_MODEL.match(path)) if method == "POST" else method in ("GET", "HEAD", "OPTIONS")
 
 
 def error_for(failure: BaseException, settings: UpstreamSettings) -> ProxyError:

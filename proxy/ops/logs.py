@@ -8,13 +8,14 @@ import asyncio
 import json
 import logging
 import re
-import sys
 import time
 import traceback
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
+
+from proxy.ops.log_writer import LogWriter
 
 Level = Literal["info", "warning", "error"]
 _PLAIN = re.compile(r"[\w.:/-]*", re.ASCII)
@@ -23,6 +24,7 @@ _PLAIN = re.compile(r"[\w.:/-]*", re.ASCII)
 class Log:
     def __init__(self) -> None:
         self.as_json = False
+        self.writer = LogWriter()
         self._lines: list[str] = []
 
     def say(self, message: str, level: Level = "info", **fields: object) -> None:
@@ -45,7 +47,11 @@ class Log:
     def flush(self) -> None:
         lines, self._lines = self._lines, []
         if lines:
-            sys.stderr.write("".join(lines))
+            self.writer.write("".join(lines))
+
+    def close(self) -> None:
+        self.flush()
+        self.writer.finish()
 
     def take_over_logging(self) -> None:
         """Have libraries' warnings come out in the same form, without their exceptions' messages."""

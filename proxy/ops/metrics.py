@@ -55,6 +55,8 @@ class Metrics(Collector):
             for values, count in (series if series or labels else {(): 0}).items():
                 counter.add_metric(values, count)
             yield counter
+        dropped = telemetry.log.writer.dropped
+        yield CounterMetricFamily("toolmend_log_lines_dropped", "Log lines that standard error did not take", dropped)
         breakers = GaugeMetricFamily("toolmend_breakers", "Breakers in each state", labels=("tool", "state"))
         for values, count in Counter(self._breakers()).items():
             breakers.add_metric(values, count)

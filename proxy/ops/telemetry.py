@@ -117,9 +117,9 @@ class Telemetry:
             self.log.say("Redis is not answering: using local state, and refusing keyed writes", "warning", error=why)
 
     def close(self) -> None:
-        self.log.flush()
         if self.tracer:
             self.tracer.close()
+        self.log.close()
 
 
 @lru_cache(maxsize=1024)

@@ -36,3 +36,21 @@ def test_a_modest_trace_saves_less_and_paging_finds_what_a_cut_loses():
 
 def test_a_rate_out_of_range_is_refused():
     assert "from 0 to 1" in demo("--tool-failure-rate", "30").stderr
+
+
+def test_a_closed_output_ends_it_quietly():
+    command = [sys.executable, "-m", "proxy", "demo", "--json", "--tasks", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=ROOT) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_sigterm_stops_it_in_the_background_where_sigint_is_ignored():
+    command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", sys.executable, "-m", "proxy", "demo", "--serve"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as process:
+        try:
+            assert b"Status page" in process.stdout.readline()
+            process.terminate()
+            assert process.wait(15) == 130
+        finally:
+            process.kill()

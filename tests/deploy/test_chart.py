@@ -89,7 +89,9 @@ async def cluster(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("chart", "values"), [("toolmend", []), ("toolmend", EVERYTHING), ("example", [])], ids=range(3)
+    ("chart", "values"),
+    [("toolmend", []), ("toolmend", [*EVERYTHING, "--set=token.value=x"]), ("example", [])],
+    ids=range(3),
 )
 def test_the_server_accepts_it_and_its_policy_is_valid(charts, cluster, tmp_path, chart, values):
     ok("helm", "lint", "--strict", charts / chart, *values)
@@ -129,3 +131,15 @@ def test_the_agent_can_be_given_anthropics_base_url(charts):
     assert "ANTHROPIC_BASE_URL" not in ok("helm", "template", charts / "example")
     assert "value: http://127.0.0.1:8080/to/claude\n" in ok("helm", "template", charts / "example", *named, declared)
     assert "policy.upstreams" in run("helm", "template", charts / "example", *named).stderr
+
+
+@pytest.mark.parametrize(("value", "name"), [("secretName=mine", "mine"), ("value=sesame", "demo-toolmend-token")])
+def test_one_secret_holds_the_token_for_the_proxy_and_the_scrape(charts, value, name):
+    rendered = ok("helm", "template", "demo", charts / "toolmend", *EVERYTHING, f"--set=token.{value}")
+    objects, secret = {one["kind"]: one for one in yaml.safe_load_all(rendered) if one}, {"name": name, "key": "token"}
+    env = objects["Deployment"]["spec"]["template"]["spec"]["containers"][0]["env"]
+    assert {"name": "TOOLMEND_TOKEN", "valueFrom": {"secretKeyRef": secret}} in env
+    assert objects["ServiceMonitor"]["spec"]["endpoints"][0]["authorization"]["credentials"] == secret
+    made = [(one["metadata"]["name"], one["data"]) for kind, one in objects.items() if kind == "Secret"]
+    assert made == ([] if name == "mine" else [(name, {"token": "c2VzYW1l"})])
+    assert ok("helm", "template", charts / "example", f"--set=toolmend.token.{value}").count("TOOLMEND_TOKEN") == 2

@@ -10,6 +10,7 @@ spec:
     metadata:
       labels: {app: {{ .Release.Name | quote }}}
     spec:
+      terminationGracePeriodSeconds: {{ $toolmend.Values.terminationGracePeriodSeconds }}
       initContainers: {{- include "toolmend.sidecar" $toolmend | nindent 8 }}
       volumes: {{- include "toolmend.volumes" $toolmend | nindent 8 }}
       imagePullSecrets: {{- toYaml $toolmend.Values.imagePullSecrets | nindent 8 }}

@@ -15,6 +15,14 @@ labels:
   app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* The Secret and key that hold the token, or nothing. */}}
+{{- define "toolmend.tokenRef" -}}
+{{- with .Values.token }}
+{{- if and .secretName .value }}{{ fail "set token.secretName or token.value, not both" }}{{ end }}
+{{- if or .secretName .value }}{{ dict "name" (.secretName | default (printf "%s-token" (include "toolmend.name" $))) "key" .secretKey | toJson }}{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* Probes come from outside the pod, so the ops port is on every address even when the data port is not. */}}
 {{- define "toolmend.container" -}}
 name: toolmend
@@ -27,8 +35,13 @@ args:
   - --port={{ .Values.ports.data }}
   - --ops-host=0.0.0.0
   - --ops-port={{ .Values.ports.ops }}
-{{- if or .Values.redis.secretName .Values.extraEnv }}
+{{- if or .Values.redis.secretName .Values.extraEnv (include "toolmend.tokenRef" .) }}
 env:
+  {{- with include "toolmend.tokenRef" . }}
+  - name: TOOLMEND_TOKEN
+    valueFrom:
+      secretKeyRef: {{ . }}
+  {{- end }}
   {{- with .Values.redis.secretName }}
   - name: TOOLMEND_STORE
     valueFrom:
@@ -78,6 +91,11 @@ volumeMounts:
 {{- $origin := printf "http://%s:%v" (eq .Values.mode "sidecar" | ternary "127.0.0.1" (include "toolmend.name" .)) .Values.ports.data -}}
 - name: OPENAI_BASE_URL
   value: {{ $origin }}/v1
+{{- with include "toolmend.tokenRef" . }}
+- name: TOOLMEND_TOKEN
+  valueFrom:
+    secretKeyRef: {{ . }}
+{{- end }}
 {{- with .Values.anthropic }}{{ if .enabled }}
 {{- if and .upstream (not (hasKey ($.Values.policy.upstreams | default dict) .upstream)) }}{{ fail "anthropic.upstream must be one of policy.upstreams" }}{{ end }}
 - name: ANTHROPIC_BASE_URL

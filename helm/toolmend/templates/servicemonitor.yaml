@@ -8,5 +8,12 @@ spec:
   selector:
     matchLabels: {{- include "toolmend.selector" . | nindent 6 }}
   endpoints:
-    - {port: ops, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
+    - port: ops
+      path: /metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+      {{- with include "toolmend.tokenRef" . }}
+      authorization:
+        type: Bearer
+        credentials: {{ . }}
+      {{- end }}
 {{- end }}

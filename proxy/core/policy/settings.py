@@ -134,7 +134,8 @@ class Limits(Section):
     max_stored_response: Size = 1_000_000
     result_wait: Duration = 300
     conversation_ttl: Duration = 86_400
-    drain: Delay = 25
+    drain: Delay = 35
+    max_connections: WholeNumber | None = Field(default=None, ge=1)
     agent_turns: WholeNumber | None = Field(default=None, ge=1)
 
 

@@ -1,0 +1,9 @@
+{{- with .Values.token }}{{ if .value }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ (include "toolmend.tokenRef" $ | fromJson).name }}
+  labels: {{- include "toolmend.selector" $ | nindent 4 }}
+data:
+  {{ quote .secretKey }}: {{ b64enc .value | quote }}
+{{- end }}{{ end }}

@@ -1,0 +1,61 @@
+"""Connections that the provider has closed."""
+
+import asyncio
+
+import pytest
+from multidict import CIMultiDict
+
+from proxy.core.errors import ProxyError
+from proxy.core.policy.settings import UpstreamSettings
+from proxy.http.client import AUTOMATIC_HEADERS
+from proxy.http.upstream import UpstreamClient
+from tests.rig.raw import DROP, RESET, raw_server
+from tests.rig.servers import until
+
+WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+
+
+@pytest.fixture(params=[(), AUTOMATIC_HEADERS])
+async def ask(request):
+    client, headers = UpstreamClient(), CIMultiDict(dict.fromkeys(request.param, "x"))
+
+    async def ask(server, method="POST", path="/v1/chat/completions"):
+        try:
+            with await client.send(UpstreamSettings(base_url=server.url), method, path, headers, b"{}") as answer:
+                return answer.status
+        except ProxyError as error:
+            return error.status
+
+    yield ask
+    await client.close()
+
+
+@pytest.mark.parametrize("end", [DROP, RESET])
+@pytest.mark.parametrize(("method", "path"), [("POST", "/v1/messages?beta=true"), ("GET", "/v1/models")])
+async def test_a_model_request_is_sent_again_if_a_reused_connection_dies(ask, end, method, path):
+    async with raw_server(WHOLE, end, WHOLE) as server:
+        assert [await ask(server), await ask(server, method, path), len(server.requests)] == [200, 200, 3]
+
+
+async def test_it_is_sent_again_only_once_and_not_after_a_new_connection(ask):
+    async with raw_server(WHOLE, DROP) as server:
+        assert [await ask(server), await ask(server), len(server.requests)] == [200, 502, 3]
+        assert [await ask(server), len(server.requests)] == [502, 4]
+
+
+async def test_it_is_not_sent_again_once_an_answer_has_begun(ask):
+    async with raw_server(WHOLE, WHOLE[:25]) as server, asyncio.TaskGroup() as group:
+        await ask(server)
+        second = group.create_task(ask(server))
+        await until(lambda: len(server.requests) == 2)
+        server.connections[0].close()
+        assert [await asyncio.wait_for(second, 5), len(server.requests)] == [502, 2]
+
+
+@pytest.mark.parametrize(
+    "write", [("POST", "/v1/batches"), ("POST", "/v1/threads/1/messages"), ("DELETE", "/v1/files/1")]
+)
+async def test_a_write_takes_a_new_connection_and_is_sent_once(ask, write):
+    async with raw_server(WHOLE, DROP, WHOLE) as server:
+        assert [await ask(server), await ask(server, *write)] == [200, 502]
+        assert len(server.requests) == len(server.connections) == 2
