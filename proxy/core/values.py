@@ -171,6 +171,7 @@ class Action(Value, frozen=True):
     kind: str
     rule: str
     tool: str = ""
+    detail: str = ""  # in the schema's own words, such as `days: type`
 
 
 class Accept(Value, frozen=True):
@@ -189,6 +190,7 @@ class Problem(Value, frozen=True):
     rule: str
     tool: str
     detail: str  # for the model alone, since it may quote arguments
+    place: str = ""  # the path and the rule that it breaks, with nothing that the model wrote
 
 
 class Reject(Value, frozen=True):

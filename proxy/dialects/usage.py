@@ -8,6 +8,12 @@ from typing import Any, Literal
 from proxy.core.loop.steps import Attempt
 from proxy.dialects.base import Json, object_of
 
+# Chat Completions has the first two, which include any others that a provider adds.
+_COUNTS = (
+    *("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens"),
+    *("cache_read_input_tokens", "cache_creation_input_tokens"),
+)
+
 
 def total_usage(attempts: Sequence[Attempt], delivered: Attempt, way: Literal["sum", "last"]) -> Json | None:
     """None if the delivered attempt's own report stands."""
@@ -22,3 +28,9 @@ def _summed(total: Any, more: Any) -> Any:
     if all(type(one) in (int, Decimal) for one in (total, more)):
         return total + more
     return total if more is None else more
+
+
+def tokens_in(usage: Any) -> int:
+    given = object_of(usage)
+    counts = map(given.get, _COUNTS[:2] if _COUNTS[0] in given else _COUNTS[2:])
+    return sum(count for count in counts if type(count) is int and 0 < count < 10**9)

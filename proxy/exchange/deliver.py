@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from aiohttp import web
 from multidict import CIMultiDict
 
+from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.errors import ProxyError
+from proxy.core.loop.fates import fates
 from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail
 from proxy.core.values import Accept, Action, Entry, ModelReply, ToolCall
 from proxy.dialects.clients import usage_way
-from proxy.dialects.usage import total_usage
+from proxy.dialects.usage import tokens_in, total_usage
 from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.held_request import HeldRequest
 from proxy.exchange.receive import UpstreamReply
@@ -52,6 +54,7 @@ class ClientReply:
 
     async def answer_locally(self, step: AnswerLocally) -> web.StreamResponse:
         body = self.writer.deliver(None, [Accept(step.calls, step.actions)], None)
+        self._inbound.runtime.telemetry.replayed(len(self._inbound.body) - self._inbound.trace.saved)
         await self._remember(self._held.prepared.wire.request.history, None, step.calls)
         return await self._finish(200, CIMultiDict(), body)
 
@@ -60,6 +63,8 @@ class ClientReply:
         reply, self._ending = self._in_hand if chosen is attempts[-1] else None, True
         if len(attempts) > 1:
             usage = total_usage(attempts, chosen, usage_way(inbound.http.headers, inbound.policy.repair))
+        apologised = verdicts[0] and verdicts[0].text == EXHAUSTED
+        self._count(attempts, None if apologised else chosen, verdicts[0].calls if verdicts[0] else ())
         source = chosen.source
         if self._unseen(chosen) and verdicts[0]:
             source, usage, verdicts = None, usage or chosen.usage, (_with_its_text(verdicts[0], chosen.replies[0]),)
@@ -75,6 +80,7 @@ class ClientReply:
         return await self._finish(200, reply.headers() if reply and reply.status == 200 else CIMultiDict(), body)
 
     async def fail(self, step: Fail, attempts: Sequence[Attempt]) -> web.StreamResponse:
+        self._count(attempts, None, ())
         if step.error:
             if attempts and attempts[-1].replies:
                 await self._remember(self._held.prepared.context.history, attempts[-1].replies[0], ())
@@ -118,6 +124,11 @@ class ClientReply:
     def close(self) -> None:
         self._release()
         self.stream.close()
+
+    def _count(self, attempts: Sequence[Attempt], delivered: Attempt | None, calls: Sequence[ToolCall]) -> None:
+        written = attempts[0].replies[0].calls if attempts and attempts[0].replies else ()
+        spent = sum([tokens_in(one.usage) for one in attempts if one is not delivered])
+        self._inbound.runtime.telemetry.settled(fates(written, calls, self._inbound.trace.actions), spent)
 
     def _unseen(self, attempt: Attempt) -> bool:
         """Whether it streamed past the writer, so that a grammar's JSON could not reach the client as text."""

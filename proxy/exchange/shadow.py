@@ -5,8 +5,11 @@ import zlib
 
 from aiohttp import web
 
+from proxy.core.loop.fates import fates
 from proxy.core.loop.rules import next_step
+from proxy.core.loop.steps import AnswerLocally, Deliver
 from proxy.dialects.base import NotInspected
+from proxy.dialects.usage import tokens_in
 from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.held_request import HeldRequest
 from proxy.exchange.offline import judge_offline
@@ -18,7 +21,7 @@ from proxy.http.relay import pass_on
 async def shadow(held: HeldRequest) -> web.StreamResponse:
     inbound = held.inbound
     runtime, policy, http, body, trace = inbound.runtime, inbound.policy, inbound.http, inbound.body, inbound.trace
-    trace.report(next_step(held.prepared.context, ()).actions)
+    _report_first_step(held)
     held.put_away()
     headers, copy = upstream.passed_on(http.headers), bytearray()
     if "Accept-Encoding" in headers:
@@ -39,6 +42,13 @@ async def shadow(held: HeldRequest) -> web.StreamResponse:
                 trace.end_after(runtime.spawn(_judge_copy(held, response.status, bytes(copy), zipped)))
 
 
+def _report_first_step(held: HeldRequest) -> None:
+    inbound, step = held.inbound, next_step(held.prepared.context, ())
+    inbound.trace.report(step.actions)
+    if isinstance(step, AnswerLocally):
+        inbound.runtime.telemetry.replayed(len(inbound.body) - inbound.trace.saved)
+
+
 async def _judge_copy(held: HeldRequest, status: int, body: bytes, zipped: bool) -> None:
     inbound, trace, most = held.inbound, held.inbound.trace, held.inbound.policy.limits.max_body
     with FaultBoundary(trace):
@@ -55,7 +65,11 @@ async def _judge_copy(held: HeldRequest, status: int, body: bytes, zipped: bool)
         trace.report(judged.step.actions)
         if judged.attempt.error:
             return
-        calls = judged.attempt.replies[0].calls
+        calls, step = judged.attempt.replies[0].calls, judged.step
+        # What a re-prompt would have given is not known, only what it would have cost.
+        kept = step.verdicts[0].calls if isinstance(step, Deliver) and step.verdicts[0] else ()
+        spent = 0 if isinstance(step, Deliver) else tokens_in(judged.attempt.usage)
+        inbound.runtime.telemetry.settled(fates(calls, kept, step.actions), spent)
         await remember_calls(inbound, prepared, [call for call in calls if call.name in wire.request.toolset.tools])
         if wire.remembered:
             await trace.in_thread_if_large(size, judged.writer.deliver, judged.attempt.source, [None], None)

@@ -1,13 +1,13 @@
 """The gateway's layers in their order, and what every call through them is counted as."""
 
 import asyncio
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 
-from proxy.core import ids
 from proxy.core.values import Action, Outcome
 from proxy.gateway import layers
 from proxy.gateway.call import CallResult, Declined, GatewayCall, KeyConflict, NoAnswer
 from proxy.gateway.idempotency import with_idempotency
+from proxy.ops.request_trace import request_id
 from proxy.state.runtime import Runtime
 
 
@@ -22,10 +22,10 @@ class GatewayStack:
         stack = with_idempotency(stack, runtime)
         self._layers = layers.with_fallback(stack)
 
-    def reporter(self, tool: str) -> Callable[[str], None]:
+    def reporter(self, tool: str, headers: Mapping[str, str]) -> Callable[[str], None]:
         """For the actions of one call, which share an id in the log."""
-        request_id = ids.fresh()
-        return lambda rule: self._telemetry.report(Action("gateway", rule, tool), request_id)
+        shared_id = request_id(headers)
+        return lambda rule: self._telemetry.report(Action("gateway", rule, tool), shared_id)
 
     async def run_past_hangup(
         self, call: GatewayCall, headers: MutableMapping[str, str], status_of: Callable[[CallResult], int]

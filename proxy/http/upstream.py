@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -69,7 +69,9 @@ class _Watched:
 class UpstreamClient:
     """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_outcome: Callable[[str, bool], None]) -> None:
+        """`on_outcome` gets the base URL of each request, and whether the provider failed it."""
+        self._on_outcome = on_outcome
         self.client = HttpClient()
         self._fresh = HttpClient(reuse_within=0)
         self._unanswered: dict[Any, float] = {}  # when each task that waits for headers has waited too long
@@ -95,13 +97,16 @@ class UpstreamClient:
             except StaleConnection:  # the others in the pool may be as old
                 answer = await self._fresh.request(method, url, headers, body, inflate)
         except FAILURES as failure:
+            self._on_outcome(settings.base_url, True)
             raise error_for(failure, settings) from None
         except asyncio.CancelledError:
             if task in self._unanswered or task.uncancel():
                 raise
+            self._on_outcome(settings.base_url, True)
             raise error_for(TimeoutError(), settings) from None
         finally:
             self._unanswered.pop(task, None)
+        self._on_outcome(settings.base_url, answer.status >= 500 or answer.status in (408, 429))
         if not answer.content.is_eof():
             self._open[answer] = _Watched(settings.timeout)
         return answer

@@ -33,11 +33,15 @@ COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "result": ("tool_results", "Tool results, each counted once", ("tool", "outcome")),
     "call": ("calls_delivered", "Calls delivered to agents", ("tool",)),
     "gateway_call": ("gateway_calls", "Gateway calls by the class of their status", ("tool", "status")),
+    "fate": ("calls", "The model's calls by what became of them", ("fate",)),
+    "tokens": ("tokens", "Tokens spent on replies that were not delivered, and an estimate of those saved", ("kind",)),
+    "upstream": ("upstream_requests", "Requests to each upstream", ("upstream", "outcome")),
     "error": ("errors", "The proxy's own error responses", ("code",)),
     "request": ("requests", "Requests to an inspected route", ()),
     "cut": ("characters_cut", "Characters of results kept out of prompts, in every turn", ()),
     "store_failure": ("store_failures", "Times that the store stopped answering", ()),
 }
+_WHEN_ENFORCING = ("fate", "tokens")  # what would have happened is never added to these
 
 
 class Metrics(Collector):
@@ -48,17 +52,16 @@ class Metrics(Collector):
         ProcessCollector(namespace="toolmend", registry=self.registry)
 
     def collect(self) -> Iterable[Metric]:
-        telemetry = self._telemetry
+        telemetry, series = self._telemetry, self._series()
         for kind, (name, about, labels) in COUNTERS.items():
             counter = CounterMetricFamily(f"toolmend_{name}", about, labels=labels)
-            series = {key[1:]: count for key, count in telemetry.counts.items() if key[0] == kind}
-            for values, count in (series if series or labels else {(): 0}).items():
+            for values, count in series[kind].items():
                 counter.add_metric(values, count)
             yield counter
         dropped = telemetry.log.writer.dropped
         yield CounterMetricFamily("toolmend_log_lines_dropped", "Log lines that standard error did not take", dropped)
         breakers = GaugeMetricFamily("toolmend_breakers", "Breakers in each state", labels=("tool", "state"))
-        for values, count in Counter(self._breakers()).items():
+        for values, count in Counter((telemetry.label(tool), state) for tool, state in self._breakers()).items():
             breakers.add_metric(values, count)
         yield breakers
         yield GaugeMetricFamily("toolmend_store_up", "1 while the store answers", telemetry.store_up)
@@ -69,3 +72,16 @@ class Metrics(Collector):
         buckets = list(zip([*map(str, BUCKETS), "+Inf"], accumulate(telemetry.added), strict=True))
         about = "Time that inspection adds to a request, without waits for the model, a backoff or the store"
         yield HistogramMetricFamily("toolmend_added_seconds", about, buckets, telemetry.added_sum)
+
+    def _series(self) -> dict[str, Counter[tuple[str, ...]]]:
+        series: dict[str, Counter[tuple[str, ...]]] = {
+            kind: Counter() if labels else Counter({(): 0}) for kind, (_, _, labels) in COUNTERS.items()
+        }
+        series["tokens"].update({("spent",): 0, ("saved",): 0})
+        for mode, counts in self._telemetry.by_mode.items():
+            for (kind, *values), count in counts.items():
+                if COUNTERS[kind][2][:1] == ("tool",):
+                    values[0] = self._telemetry.label(values[0])
+                if mode == "enforce" or kind not in _WHEN_ENFORCING:
+                    series[kind][tuple(values[1:] if kind == "fate" else values)] += count
+        return series

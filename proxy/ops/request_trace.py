@@ -18,13 +18,18 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
+def request_id(headers: Mapping[str, str]) -> str:
+    given = headers.get("X-Request-Id", "")
+    return given if _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(40):010x}"
+
+
 class RequestTrace:
     in_thread = False  # while it is, nothing else may touch what the job works on
 
     def __init__(self, telemetry: Telemetry, headers: Mapping[str, str]) -> None:
         self._telemetry, self._headers = telemetry, headers
         self._span = telemetry.tracer.span("toolmend inspect", headers) if telemetry.tracer else None
-        self._done: dict[str, None] = {}
+        self.actions: list[Action] = []
         self._id = ""
         self._unfinished: asyncio.Task[None] | None = None
         self.busy, self.saved = 0.0, 0
@@ -63,10 +68,8 @@ class RequestTrace:
 
     def report(self, actions: Iterable[Action]) -> None:
         for action in actions:
-            if not self._id:
-                given = self._headers.get("X-Request-Id", "")
-                self._id = given if _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(40):010x}"
-            self._done[f"{action.kind}:{action.rule}"] = None
+            self._id = self._id or request_id(self._headers)
+            self.actions.append(action)
             self._telemetry.report(action, self._id)
             if self._span:
                 self._span.note(action.replace(tool=self._telemetry.label(action.tool)))
@@ -79,7 +82,10 @@ class RequestTrace:
             )
 
     def headers(self) -> dict[str, str]:
-        return {"x-toolmend-actions": ", ".join(self._done), "x-toolmend-request-id": self._id} if self._done else {}
+        if not self.actions:
+            return {}
+        done = {f"{action.kind}:{action.rule}": None for action in self.actions}
+        return {"x-toolmend-actions": ", ".join(done), "x-toolmend-request-id": self._id}
 
     def propagate(self, headers: MutableMapping[str, str]) -> None:
         if self._span:

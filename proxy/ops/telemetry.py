@@ -1,26 +1,31 @@
 """Where everything that happens is told. It is logged at once, and counted for the ops port."""
 
+import itertools
 import time
 from bisect import bisect_left
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from proxy.core.errors import ProxyError
 from proxy.core.history.review import AnsweredCall
-from proxy.core.policy.settings import Policy
+from proxy.core.policy.settings import MAX_NAME, Policy
+from proxy.core.resilience.health import NO_RESULT, Outcomes
 from proxy.core.values import Action, Outcome, ToolCall
 from proxy.ops import tracing
 from proxy.ops.logs import Log, worded
-from proxy.ops.wording import in_words
+from proxy.ops.wording import WOULD_HAVE, in_words
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0)
-MAX_LABELS = 200  # tool names; later ones are reported as OTHER
-MAX_LABEL = 64
+MAX_TOOLS = 2000  # names that are counted and shown; later ones are OTHER
+MAX_LABELS = 200  # of those, the ones that metrics name
 MAX_AWAITED = 5_000
+MAX_EVENTS = 1000
 OTHER = "(other)"
-RECENT_OUTCOMES = 40
 RECENT_ACTIONS = 30
+BYTES_PER_TOKEN = 4
+
+Counts = defaultdict[tuple[str, ...], int]  # by kind and then labels
 
 
 class Telemetry:
@@ -29,37 +34,57 @@ class Telemetry:
         self.tracer = tracing.start(policy.tracing)
         self.started = time.time()
         self.store_up = self.policy_valid = True
-        self.counts: defaultdict[tuple[str, ...], int] = defaultdict(int)  # by kind and then labels
+        self.by_mode: dict[str, Counts] = {"enforce": defaultdict(int), "shadow": defaultdict(int)}
         self.added, self.added_sum = [0] * (len(BUCKETS) + 1), 0.0
-        self.outcomes: defaultdict[str, deque[Outcome]] = defaultdict(lambda: deque(maxlen=RECENT_OUTCOMES))
+        self.outcomes: defaultdict[str, Outcomes] = defaultdict(Outcomes)
+        self.upstreams: defaultdict[str, Outcomes] = defaultdict(Outcomes)  # by base URL
+        # Each with its number, time and request id, and whether it was in shadow mode.
+        self.events: deque[tuple[int, float, str, Action, bool]] = deque(maxlen=MAX_EVENTS)
         # When each action last happened, so that a frequent one doesn't push out the rest.
         self.recent: OrderedDict[Action, tuple[float, bool]] = OrderedDict()
-        self._labels: dict[str, str] = {"": ""}
+        self._numbers = itertools.count(1)
+        self._names: dict[str, str] = {"": ""}
+        self._labels = {""}
         self._awaited: OrderedDict[int, tuple[float, str]] = OrderedDict()
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:
-        self._policy, self.shadow = policy, policy.mode == "shadow"
+        self._policy, self.shadow, self.counts = policy, policy.mode == "shadow", self.by_mode[policy.mode]
+        self._upstream_names = {one.base_url: name for name, one in policy.upstreams.items()}
+        self._upstream_names[policy.upstream.base_url] = "default"
         self.log.as_json = policy.log.format == "json"
 
-    def label(self, tool: str) -> str:
-        label = self._labels.get(tool)
-        if label is None:
-            if len(tool) > MAX_LABEL or (len(self._labels) > MAX_LABELS and tool not in self._policy.tools):
+    def name(self, tool: str) -> str:
+        """Under which the tool is counted."""
+        name = self._names.get(tool)
+        if name is None:
+            in_policy = tool in self._policy.tools
+            if len(tool) > MAX_NAME or (len(self._names) > MAX_TOOLS and not in_policy):
                 return OTHER
-            label = self._labels[tool] = "".join(char if char.isprintable() else "\ufffd" for char in tool)
-        return label
+            name = self._names[tool] = _printable(tool)
+            if len(self._labels) <= MAX_LABELS or in_policy:
+                self._labels.add(name)
+        return name
+
+    def label(self, tool: str) -> str:
+        """For metrics and spans, which can take fewer."""
+        name = tool if tool in self._labels else self.name(tool)
+        return name if name in self._labels else OTHER
+
+    def upstream_name(self, base_url: str) -> str:
+        return self._upstream_names.get(base_url, OTHER)
 
     def report(self, action: Action, request_id: str = "") -> None:
-        tool = self.label(action.tool)
-        if tool != action.tool:
-            action = action.replace(tool=tool)
+        tool, now = self.name(action.tool), time.time()
+        shown = action if tool == action.tool else action.replace(tool=_printable(action.tool[:MAX_NAME]))
+        self.events.append((next(self._numbers), now, request_id, shown, self.shadow))
+        self.log.say_soon(_line(shown, self.shadow, self.log.as_json), request_id)
         self.counts[action.kind, tool, action.rule] += 1
-        self.recent[action] = time.time(), self.shadow
-        self.recent.move_to_end(action)
+        counted = action if tool == action.tool and not action.detail else Action(action.kind, action.rule, tool)
+        self.recent[counted] = now, self.shadow
+        self.recent.move_to_end(counted)
         if len(self.recent) > RECENT_ACTIONS:
             self.recent.popitem(last=False)
-        self.log.say_soon(_line(action, self.shadow, self.log.as_json), request_id)
 
     def blind_spot(self, rule: str) -> None:
         """Traffic that can't be inspected. It is counted each time, and said once."""
@@ -70,25 +95,41 @@ class Telemetry:
 
     def finished(self, busy: float, saved: int) -> None:
         self.counts["request",] += 1
-        self.counts["cut",] += saved
+        if saved:
+            self.counts["cut",] += saved
+            self.counts["tokens", "saved"] += saved // BYTES_PER_TOKEN
         self.added[bisect_left(BUCKETS, busy)] += 1
         self.added_sum += busy
+
+    def replayed(self, unsent: int) -> None:
+        """A request of this many bytes was answered without the model."""
+        self.counts["tokens", "saved"] += max(unsent, 0) // BYTES_PER_TOKEN
+
+    def settled(self, fates: Iterable[tuple[str, str]], tokens_spent: int = 0) -> None:
+        for tool, fate in fates:
+            self.counts["fate", self.name(tool), fate] += 1
+        if tokens_spent:
+            self.counts["tokens", "spent"] += tokens_spent
+
+    def upstream_answered(self, base_url: str, failed: bool) -> None:
+        self.counts["upstream", self.upstream_name(base_url), "failure" if failed else "ok"] += 1
+        self.upstreams[base_url].add(Outcome.TOOL_FAILURE if failed else Outcome.OK, time.time())
 
     def results(self, runs: Sequence[AnsweredCall]) -> None:
         for run in runs:
             call, outcome = run.call, run.outcome
-            tool = self.label(call.name)
+            tool = self.name(call.name)
             self.counts["result", tool, outcome] += 1
             if not self._policy.rules(call.name).url:
-                self.outcomes[tool].append(outcome)
+                self.outcomes[tool].add(outcome, time.time())
 
     def gateway_call(self, tool: str, status: int, outcome: Outcome) -> None:
-        self.counts["gateway_call", self.label(tool), f"{status // 100}xx"] += 1
-        self.outcomes[self.label(tool)].append(outcome)
+        self.counts["gateway_call", self.name(tool), f"{status // 100}xx"] += 1
+        self.outcomes[self.name(tool)].add(outcome, time.time())
 
     def delivered(self, credential: str, calls: Sequence[ToolCall]) -> None:
         for call in calls:
-            tool = self.label(call.name)
+            tool = self.name(call.name)
             self.counts["call", tool] += 1
             if not self._policy.rules(call.name).final:
                 self._awaited.setdefault(hash((credential, call.id)), (time.monotonic(), tool))
@@ -101,7 +142,9 @@ class Telemetry:
 
     def sweep(self, now: float) -> None:
         while self._awaited and next(iter(self._awaited.values()))[0] + self._policy.limits.result_wait < now:
-            self.report(Action("unanswered", "no_result", self._awaited.popitem(last=False)[1][1]))
+            tool = self._awaited.popitem(last=False)[1][1]
+            self.report(Action("unanswered", "no_result", tool))
+            self.outcomes[tool].add(NO_RESULT, time.time())
 
     def refused(self, error: ProxyError) -> None:
         self.counts["error", error.code] += 1
@@ -122,7 +165,17 @@ class Telemetry:
         self.log.close()
 
 
+def _printable(name: str) -> str:
+    return "".join(char if char.isprintable() else "\ufffd" for char in name)
+
+
 @lru_cache(maxsize=1024)
 def _line(action: Action, shadow: bool, as_json: bool) -> str:
-    fields = {"action": action.kind, "rule": action.rule, "tool": action.tool}
-    return worded(in_words(action, shadow), "info", {key: value for key, value in fields.items() if value}, as_json)
+    fields = {"action": action.kind, "rule": action.rule, "tool": action.tool, "detail": action.detail}
+    words = in_words(action, shadow)
+    return worded(
+        f"(shadow) {words}" if words.startswith(WOULD_HAVE) else words,
+        "info",
+        {key: value for key, value in fields.items() if value},
+        as_json,
+    )

@@ -2,6 +2,8 @@
 
 from proxy.core.values import Action
 
+WOULD_HAVE = "would have"
+_PARTICIPLES = {"gave": "given", "took": "taken", "hid": "hidden"}
 _FAULTS = {
     "cut_off": "the call was cut off",
     "syntax": "the call had no single reading",
@@ -106,4 +108,7 @@ def in_words(action: Action, shadow: bool = False) -> str:
     words = _WORDS[action.kind]
     said = words.get(action.rule) or words[""]
     # The breaker, the gateway and the counting of results work the same in shadow mode.
-    return f"(shadow) {said}" if shadow and action.kind not in ("breaker", "gateway", "unanswered", "relay") else said
+    if not shadow or action.kind in ("breaker", "gateway", "unanswered", "relay") or said.startswith("could"):
+        return said
+    verb, _, rest = said.partition(" ")
+    return f"{WOULD_HAVE} {_PARTICIPLES.get(verb, verb)} {rest}"

@@ -33,7 +33,7 @@ class Runtime:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.telemetry = Telemetry(policy)
-        self.upstream = UpstreamClient()
+        self.upstream = UpstreamClient(self.telemetry.upstream_answered)
         self.lessons = ConstraintLessons()
         self.mcp_catalog = McpCatalog()
         self.parse_room = ParseRoom()

@@ -17,7 +17,7 @@ WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
 @pytest.fixture(params=[(), AUTOMATIC_HEADERS])
 async def ask(request):
-    client, headers = UpstreamClient(), CIMultiDict(dict.fromkeys(request.param, "x"))
+    client, headers = UpstreamClient(lambda *_: None), CIMultiDict(dict.fromkeys(request.param, "x"))
 
     async def ask(server, method="POST", path="/v1/chat/completions"):
         try:

@@ -150,7 +150,7 @@ def _with_sound_arguments(
     if may_hold_markup(text) and (fault := markup_fault(value, tool, schema.shape.declared)):
         return Problem("markup", tool, fault)
     if not schema.accepts(value):
-        return Problem("schema", tool, schema.complaint(value))
+        return Problem("schema", tool, schema.complaint(value), schema.place_of_fault(value))
     actions += [Action("repair", rule, tool) for rule in done]
     if key_name:
         chosen = keyed(tool, value, key_name, written, context.keys, keys)

@@ -4,7 +4,7 @@ Clients differ, so a value that the schema refuses as written is tried in their 
 that has a default may be missing, and a pattern's classes may be ASCII or take any script.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
@@ -57,6 +57,21 @@ class Schema:
 
     def complaint(self, value: Any) -> str:
         """Where the value is wrong, what was expected and what was found."""
+        return "; ".join(map(_worded, self._errors(value, 4))) or "they fit none of the forms that the schema allows"
+
+    def place_of_fault(self, value: Any) -> str:
+        """The first fault's path and rule. A key that the schema doesn't declare is content, and is left out."""
+        for error in self._errors(value, 1):
+            path = [*error.instance_path, *([error.kind.property] if error.kind.name == "required" else [])]
+            steps = (step if step in self._declared and str(step).isprintable() else "*" for step in path)
+            return f"{'.'.join(steps)[:120] or '(arguments)'}: {error.kind.name}"
+        return ""
+
+    @cached_property
+    def _declared(self) -> set[str]:
+        return {key for node in self._nodes if isinstance(keys := node.get("properties"), dict) for key in keys}
+
+    def _errors(self, value: Any, most: int) -> Iterable[Any]:
         # Listing errors takes time exponential in the depth of nested unions, so past a bound they are left out.
         depth, count = _extent(value)
         affordable = self._widest_union ** min(depth, 32) * count <= MAX_ERROR_WORK
@@ -65,8 +80,7 @@ class Schema:
         else:
             schema, validator = self._readings[-1]
             validator = validator if affordable else _compiled(_mapped(schema, _without_unions))
-        errors = islice(validator.iter_errors(value), 4) if validator else ()
-        return "; ".join(map(_worded, errors)) or "they fit none of the forms that the schema allows"
+        return islice(validator.iter_errors(value), most) if validator else ()
 
     @cached_property
     def _validator(self) -> Any:

@@ -85,7 +85,7 @@ def exhausted(context: LoopContext, attempts: Sequence[Attempt], at: int) -> Del
 
 
 def faults(kind: str, rejected: Reject) -> tuple[Action, ...]:
-    return tuple(dict.fromkeys(Action(kind, one.rule, one.tool) for one in rejected.problems if one))
+    return tuple(dict.fromkeys(Action(kind, one.rule, one.tool, one.place) for one in rejected.problems if one))
 
 
 def _judged(reply: ModelReply, context: LoopContext, toolset: ToolSet) -> Verdict:

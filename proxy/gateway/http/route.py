@@ -61,7 +61,7 @@ class HttpGateway:
         if key is not None and not _KEY.fullmatch(key):
             raise ProxyError(400, "bad_key", "an idempotency key must be 1 to 255 printable ASCII characters")
         headers["Idempotency-Key"] = key or str(uuid.uuid4())
-        report = self._stack.reporter(tool)
+        report = self._stack.reporter(tool, request.headers)
         if key is None and argument:
             report("no_key")
         credential = ids.digest(runtime.identify(headers).credential, headers.get("Cookie", ""))

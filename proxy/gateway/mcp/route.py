@@ -103,7 +103,7 @@ class McpGateway:
         # Most MCP tools count as writes, and a new connection for each call would nearly double its cost.
         client = self._clients.just_used if rules.effect == "write" else self._clients.kept_alive
         transport = McpTransport(request, client, reply, runtime.mcp_catalog.get(name), runtime.spawn)
-        report, arguments = self._stack.reporter(name), object_of(params.get("arguments"))
+        report, arguments = self._stack.reporter(name, routed.http.headers), object_of(params.get("arguments"))
         # In shadow mode the argument holds the model's own value, which two different payments may share.
         argument = rules.idempotency_arg if policy.mode == "enforce" else None
         given = headers.get("Idempotency-Key") or arguments.get(argument or "")

@@ -1,0 +1,70 @@
+"""How a tool or an upstream is doing, from its latest outcomes."""
+
+from collections import deque
+from enum import StrEnum
+from itertools import islice
+
+from proxy.core.values import Outcome
+
+KEPT = 40  # outcomes
+JUDGED = 10  # the latest of them
+IN_A_ROW = 3  # failures that make it failing
+STALE_AFTER = 900  # seconds without an outcome
+NO_RESULT = "no_result"  # the outcome of a call whose result never came
+
+
+class Health(StrEnum):
+    """Worst first."""
+
+    FAILING = "failing"
+    DEGRADED = "degraded"
+    UNKNOWN = "unknown"
+    HEALTHY = "healthy"
+
+
+class Outcomes:
+    def __init__(self) -> None:
+        self.latest: deque[str] = deque(maxlen=KEPT)
+        self.last_at = 0.0
+        self.since: float | None = None  # the first failure of the present trouble
+        self._fine = 0  # outcomes since the last failure
+
+    def add(self, outcome: str, now: float) -> None:
+        self.latest.append(outcome)
+        if outcome in (Outcome.TOOL_FAILURE, NO_RESULT):
+            is_new = self.since is None or now - self.last_at > STALE_AFTER
+            self.since, self._fine = now if is_new else self.since, 0
+        else:
+            self._fine += 1
+            self.since = self.since if self._fine < JUDGED else None
+        self.last_at = now
+
+    def health(self, now: float) -> tuple[Health, str]:
+        """And why, in words."""
+        if not self.latest:
+            return Health.UNKNOWN, "No result has been seen yet."
+        if now - self.last_at > STALE_AFTER:
+            return Health.UNKNOWN, f"No result has been seen for over {STALE_AFTER // 60} minutes."
+        last = list(islice(reversed(self.latest), JUDGED))
+        failed, lost, seen = last.count(Outcome.TOOL_FAILURE), last.count(NO_RESULT), len(last)
+        if failed:
+            in_a_row = last[:IN_A_ROW].count(Outcome.TOOL_FAILURE) == IN_A_ROW
+            mostly = failed >= IN_A_ROW and 2 * failed > seen and last[0] == Outcome.TOOL_FAILURE
+            return Health.FAILING if in_a_row or mostly else Health.DEGRADED, f"{failed} of the last {seen} failed."
+        if lost:
+            return Health.UNKNOWN if lost == seen else Health.DEGRADED, f"{lost} of the last {seen} got no result."
+        if 2 * (refused := last.count(Outcome.BAD_ARGUMENTS)) > seen:
+            return Health.DEGRADED, f"{refused} of the last {seen} were refused as bad calls."
+        return Health.HEALTHY, f"None of the last {seen} failed."
+
+
+def with_breaker(health: tuple[Health, str], is_open: bool, idle: bool) -> tuple[Health, str]:
+    """A breaker may be one caller's, so it never says more than the outcomes do. `idle`: it would let a probe
+    through, and none has come."""
+    if is_open and health[0] is Health.UNKNOWN:
+        return Health.FAILING, "Its breaker is open."
+    if is_open and health[0] is Health.HEALTHY:
+        return Health.DEGRADED, "Its breaker is open for some callers."
+    if idle and health[0] is Health.FAILING:
+        return Health.UNKNOWN, "It was failing, and has not been tried since."
+    return health

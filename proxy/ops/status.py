@@ -1,0 +1,155 @@
+"""What `/status` and `/events` say. docs/monitoring.md describes them."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from yarl import URL
+
+from proxy.core.loop.fates import FATES
+from proxy.core.policy.settings import Policy
+from proxy.core.resilience import breaker
+from proxy.core.resilience.health import Health, Outcomes, with_breaker
+from proxy.core.values import Action
+from proxy.dialects.base import Json
+from proxy.ops.telemetry import Counts, Telemetry
+from proxy.ops.wording import in_words
+
+MAX_LISTED = 500
+_WORST_STATE, _WORST_HEALTH = (breaker.State.OPEN, breaker.State.HALF_OPEN, breaker.State.CLOSED), tuple(Health)
+_NO_OUTCOMES = Outcomes()
+_NOT_BY_TOOL = ("error", "tokens", "upstream")
+
+
+def listed_breakers(
+    telemetry: Telemetry, policy: Policy, scopes: Iterable[tuple[str, Mapping[str, breaker.Breaker]]]
+) -> list[Json]:
+    """Worst first. A half-open one is `idle` once it has waited for a probe as long as it was open."""
+    now = time.time()
+    listed: list[Json] = []
+    for scope, breakers in scopes:
+        for tool, one in breakers.items():
+            state, idle = breaker.State.CLOSED, False
+            if one.opened_at is not None:
+                rules = policy.rules(tool).breaker
+                state = breaker.state(one, rules, now)
+                idle = now > max((one.opened_at, *one.probes)) + 2 * breaker.open_period(one, rules)
+            name = telemetry.name(tool)
+            listed.append({"tool": name, "state": state, "scope": scope, "since": one.sick_since, "idle": idle})
+    return sorted(listed, key=lambda one: _WORST_STATE.index(one["state"]))
+
+
+def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
+    now, counts = time.time(), telemetry.counts
+    totals: Counter[str] = Counter()
+    by_tool: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for key, count in counts.items():
+        totals[key[0]] += count
+        if len(key) > 1 and key[1] and key[0] not in _NOT_BY_TOOL:
+            kind, of_tool = key[-1] if key[0] == "fate" or key[2:] == ("retry",) else key[0], by_tool[key[1]]
+            of_tool[kind] = of_tool.get(kind, 0) + count
+    worst = {one["tool"]: one for one in reversed(breakers)}
+    names = sorted({*worst, *telemetry.outcomes, *by_tool})
+    tools = [
+        _tool(name, telemetry.outcomes.get(name, _NO_OUTCOMES), worst.get(name), by_tool[name], policy, now)
+        for name in names
+    ]
+    return {
+        "mode": policy.mode,
+        "now": now,
+        "started": telemetry.started,
+        "store": {"kind": "memory" if policy.store == "memory" else "redis", "up": telemetry.store_up},
+        "policy_valid": telemetry.policy_valid,
+        "totals": totals,
+        "summary": {mode: _summary(of_mode) for mode, of_mode in telemetry.by_mode.items()},
+        "notices": _notices(counts),
+        "upstreams": _upstreams(telemetry, policy, now),
+        "breakers": breakers[:MAX_LISTED],
+        "tools": sorted(tools, key=lambda one: _WORST_HEALTH.index(one["health"])),
+        "recent": [
+            {"time": when, "action": one.kind, "rule": one.rule, "tool": one.tool, "text": in_words(one, shadow)}
+            | {"count": telemetry.by_mode["shadow" if shadow else "enforce"][one.kind, one.tool, one.rule]}
+            for one, (when, shadow) in reversed(telemetry.recent.items())
+        ],
+    }
+
+
+def events(telemetry: Telemetry, wanted: Mapping[str, str], limit: int | None) -> list[Json]:
+    """Newest first. An empty filter lets everything through."""
+    filters = [(name, wanted[name]) for name in ("request_id", "tool", "action") if wanted.get(name)]
+    listed = (_event(*one) for one in reversed(telemetry.events))
+    return list(islice((one for one in listed if all(one[name] == value for name, value in filters)), limit))
+
+
+def _event(number: int, when: float, request_id: str, action: Action, shadow: bool) -> Json:
+    return {
+        "id": number,
+        "time": when,
+        "request_id": request_id,
+        "tool": action.tool,
+        "action": action.kind,
+        "rule": action.rule,
+        "detail": action.detail,
+        "text": in_words(action, shadow),
+        "shadow": shadow,
+    }
+
+
+def _tool(name: str, seen: Outcomes, worst: Json | None, counts: dict[str, int], policy: Policy, now: float) -> Json:
+    state, since = (worst["state"], worst["since"]) if worst else (breaker.State.CLOSED, None)
+    health, why = seen.health(now)
+    if worst and state is not breaker.State.CLOSED:
+        idle = worst["idle"] and now - seen.last_at > policy.rules(name).breaker.open_for
+        health, why = with_breaker((health, why), state is breaker.State.OPEN, idle)
+    return {
+        "tool": name,
+        "health": health,
+        "why": why,
+        "state": state,
+        "since": seen.since or since if health in (Health.FAILING, Health.DEGRADED) else None,
+        "outcomes": list(seen.latest),
+        "calls": {fate: counts.pop(fate, 0) for fate in FATES},
+        "counts": counts,
+    }
+
+
+def _upstreams(telemetry: Telemetry, policy: Policy, now: float) -> list[Json]:
+    listed = []
+    for name, settings in (("default", policy.upstream), *policy.upstreams.items()):
+        seen = telemetry.upstreams.get(settings.base_url, _NO_OUTCOMES)
+        health, why = seen.health(now)
+        label = telemetry.upstream_name(settings.base_url)
+        ok, failures = (
+            sum(counts.get(("upstream", label, outcome), 0) for counts in telemetry.by_mode.values())
+            for outcome in ("ok", "failure")
+        )
+        url = str(URL(settings.base_url).with_user(None).with_query(None))
+        row: dict[str, Any] = {"name": name, "url": url, "health": health, "why": why, "since": seen.since}
+        listed.append(row | {"requests": ok + failures, "failures": failures})
+    return listed
+
+
+def _summary(counts: Counts) -> dict[str, int]:
+    sums: Counter[str] = Counter()
+    for key, count in counts.items():
+        sums[key[-1] if key[0] in ("fate", "tokens") else key[0]] += count
+    names = {"requests": "request", "gateway_calls": "gateway_call", "replays": "replay", "reprompts": "reprompt"}
+    names |= {fate: fate for fate in FATES} | {"tokens_spent": "spent", "tokens_saved": "saved"}
+    return {name: sums[kind] for name, kind in names.items()}
+
+
+def _notices(counts: Counts) -> list[str]:
+    notices = []
+    if missed := counts.get(("error", "not_found"), 0) + counts.get(("error", "unknown_upstream"), 0):
+        notices.append(f"Requests that matched no route: {missed}. An OpenAI base URL must end in /v1.")
+    uninspected: Counter[str] = Counter()
+    for key, count in counts.items():
+        if key[0] == "relay":
+            uninspected[key[2]] += count
+    notices += [
+        f"Not fully inspected: {count} ({rule}): {in_words(Action('relay', rule))}."
+        for rule, count in uninspected.items()
+    ]
+    return notices
