@@ -1,4 +1,4 @@
-"""Keyed writes over HTTP and MCP, each sent several times, while replicas die, Redis freezes and connections drop."""
+"""Keyed writes over HTTP and MCP, each sent several times, while replicas die and Redis freezes or fails over."""
 
 import argparse
 import asyncio
@@ -12,7 +12,8 @@ import aiohttp
 from aiohttp import web
 
 from tests.rig import wire
-from tests.rig.servers import Provider, Proxy, Redis
+from tests.rig.failover import Switched
+from tests.rig.servers import Provider, Proxy, until
 from tests.trials import finish, in_parallel
 
 
@@ -64,10 +65,19 @@ class HttpWrites:
             self.events["killed replicas"] += 1
             await victim.__aenter__()
             await asyncio.sleep(1)
-            redis.process.send_signal(signal.SIGSTOP)
+            redis.primary.process.send_signal(signal.SIGSTOP)
             self.events["Redis freezes"] += 1
             await asyncio.sleep(self.dice.uniform(0.1, 0.8))
-            redis.process.send_signal(signal.SIGCONT)
+            redis.primary.process.send_signal(signal.SIGCONT)
+            if self.events["Redis freezes"] % 3 == 1:
+                await self.fail_over(redis)
+
+    async def fail_over(self, redis):
+        await asyncio.sleep(1)  # so that the replicas are connected again
+        await redis.fail_over()
+        self.events["Redis failovers"] += 1
+        before = len(self.ledger)
+        await until(lambda: len(self.ledger) > before + 100)  # or else the havoc stops, which is a fault
 
 
 class McpWrites(HttpWrites):
@@ -109,7 +119,7 @@ async def main(options):
 async def trial(run, options):
     async with contextlib.AsyncExitStack() as stack:
         provider, redis, http = [
-            await stack.enter_async_context(one) for one in (Provider(), Redis(), aiohttp.ClientSession())
+            await stack.enter_async_context(one) for one in (Provider(), Switched(), aiohttp.ClientSession())
         ]
         provider.backend = run.backend
         policy = {"store": redis.url} | run.policy(f"{provider.url}/backend")
@@ -128,7 +138,7 @@ async def trial(run, options):
     print(f"callers saw {dict(run.statuses.most_common())}")
     print(f"{len(run.ledger)} keys ran, {twice} ran twice, and {unbacked} successes are not in the ledger")
     faults = {"a key ran twice": twice, "a success is not in the ledger": unbacked, "the havoc stopped": stopped}
-    faults["too little happened to prove anything"] = len(run.events) < 3 or len(run.ledger) < options.writes / 3
+    faults["too little happened to prove anything"] = len(run.events) < 4 or len(run.ledger) < options.writes / 3
     return [fault for fault, found in faults.items() if found]
 
 
