@@ -8,7 +8,7 @@ from proxy.core.loop.steps import Attempt, Deliver, Fail, Purpose, Send
 from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward
-from proxy.core.values import Message, ModelReply, ModelRequest, ProviderError, Remedy, ToolCall, ToolSet
+from proxy.core.values import Action, Message, ModelReply, ModelRequest, ProviderError, Remedy, ToolCall, ToolSet
 
 TOOLSET = ToolSet({"add": Schema({"properties": {"n": {"type": "integer"}}, "required": ["n"]})})
 QUESTION = [Message("user", "Add one.")]
@@ -50,7 +50,8 @@ def test_a_400_is_healed_once_and_uses_up_no_reprompt():
     taken = steps(REFUSED, BROKEN, BROKEN, REFUSED, history=late_system)
     assert [send.purpose for send in taken[:-1]] == [Purpose.FIRST, Purpose.HEAL, Purpose.REPROMPT, Purpose.REPROMPT]
     assert [send.history[1].role for send in taken[:-1]] == ["system", "user", "user", "user"]
-    assert taken[-1] == Fail(None)
+    # The second 400 is for hidden turns, so the agent gets what it would have for the reply before it.
+    assert (taken[-1].attempt, taken[-1].actions) == (2, (Action("exhausted", "cut_off", "add"),))
 
 
 def test_a_400_that_healing_cannot_change_is_the_answer():
