@@ -12,10 +12,10 @@ _WIDEST = 4  # bytes for each character of a text that has one emoji
 
 
 class HeldRequest:
-    """Whoever holds on to `prepared` while the model is asked keeps the parsed history alive."""
+    """`prepared` is missing while it is put away. Whoever else holds it then keeps the parsed history alive."""
 
     def __init__(self, inbound: Inbound, prepared: PreparedRequest) -> None:
-        self.inbound, self._prepared, self._recipe, self.size = inbound, prepared, prepared.recipe, prepared.recipe.size
+        self.inbound, self.prepared, self._recipe, self.size = inbound, prepared, prepared.recipe, prepared.recipe.size
         self._kept = 0
         self._put_away = False
         # What a reply is read and written with, which is none of the history:
@@ -29,11 +29,6 @@ class HeldRequest:
             bool(wire.request.toolset.tools or wire.remembered),
         )
 
-    @property
-    def prepared(self) -> PreparedRequest:
-        assert not self._put_away
-        return self._prepared
-
     def put_away(self) -> bool:
         """Drop the parsed form, unless there is room to keep it. If it is dropped, `take_out` must follow."""
         body = self.inbound.body
@@ -44,7 +39,7 @@ class HeldRequest:
             self._kept = weight
             return False
         self._put_away = True
-        del self._prepared
+        del self.prepared
         return True
 
     async def take_out(self) -> None:
@@ -52,7 +47,7 @@ class HeldRequest:
         if self._put_away:
             inbound = self.inbound
             async with inbound.runtime.parse_room.queue_for(self.size):
-                self._prepared = await inbound.trace.in_thread_if_large(self.size, prepare_again, inbound, self._recipe)
+                self.prepared = await inbound.trace.in_thread_if_large(self.size, prepare_again, inbound, self._recipe)
             self._put_away = False
 
     def restored(self, sent: Send) -> Send:

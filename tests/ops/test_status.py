@@ -39,7 +39,7 @@ async def test_an_event_names_the_argument_and_the_rule_but_no_value(provider, h
 
 async def test_what_would_have_happened_stays_apart_from_what_did(provider, http):
     async with Proxy(f"{provider.url}/v1", {"mode": "shadow"}) as proxy:
-        provider.play(SLOPPY)
+        provider.play(call("get_weather", {"city": "Paris", "days": "3"}))
         await Talk(proxy.url).ask()
         proxy.config.write_text("mode: enforce")
         await until(lambda: "reloaded" in proxy.log.read_text())

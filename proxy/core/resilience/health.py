@@ -11,6 +11,7 @@ JUDGED = 10  # the latest of them
 IN_A_ROW = 3  # failures that make it failing
 STALE_AFTER = 900  # seconds without an outcome
 NO_RESULT = "no_result"  # the outcome of a call whose result never came
+_WORDS: dict[str, str] = {one: str(one) for one in (*Outcome, NO_RESULT)}  # which are quicker to write than enums
 
 
 class Health(StrEnum):
@@ -28,16 +29,17 @@ class Outcomes:
         self.last_at = 0.0
         self.since: float | None = None  # the first failure of the present trouble
         self._fine = 0  # outcomes since the last failure
+        self._judged: tuple[Health, str] | None = None
 
     def add(self, outcome: str, now: float) -> None:
-        self.latest.append(outcome)
+        self.latest.append(_WORDS[outcome])
         if outcome in (Outcome.TOOL_FAILURE, NO_RESULT):
             is_new = self.since is None or now - self.last_at > STALE_AFTER
             self.since, self._fine = now if is_new else self.since, 0
         else:
             self._fine += 1
             self.since = self.since if self._fine < JUDGED else None
-        self.last_at = now
+        self.last_at, self._judged = now, None
 
     def health(self, now: float) -> tuple[Health, str]:
         """And why, in words."""
@@ -45,6 +47,10 @@ class Outcomes:
             return Health.UNKNOWN, "No result has been seen yet."
         if now - self.last_at > STALE_AFTER:
             return Health.UNKNOWN, f"No result has been seen for over {STALE_AFTER // 60} minutes."
+        self._judged = self._judged or self._judge()
+        return self._judged
+
+    def _judge(self) -> tuple[Health, str]:
         last = list(islice(reversed(self.latest), JUDGED))
         failed, lost, seen = last.count(Outcome.TOOL_FAILURE), last.count(NO_RESULT), len(last)
         if failed:
