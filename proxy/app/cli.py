@@ -63,6 +63,10 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("--request", type=Path, help="the request that a reply answers, for its tools")
     _flag(explain, "config", "the policy file", Path)
 
+    suggest = command("suggest", _suggest, "print a draft policy from what a running proxy has seen")
+    _flag(suggest, "ops-host", "the ops port's address", default=os.environ.get(_variable("host")) or "127.0.0.1")
+    _flag(suggest, "ops-port", "the ops port", _within(int, 1, 65535), "9090")
+
     demo = command("demo", _demo, "run a faulty simulated agent with and without the proxy")
     demo.add_argument("--tasks", type=_within(int, 1, 100_000), default=300, help="how many tasks (300)")
     demo.add_argument("--tool-failure-rate", type=_within(float, 0, 1), default=0.3, help="from 0 to 1 (0.3)")
@@ -148,6 +152,18 @@ def _explain(arguments: argparse.Namespace) -> int:
         return 2
     if not arguments.config:
         print("This is under the default policy; --config names yours.")
+    return 0
+
+
+def _suggest(arguments: argparse.Namespace) -> int:
+    from proxy.app.suggest import CannotSuggest, fetch_draft
+
+    try:
+        draft = fetch_draft(arguments.ops_host, arguments.ops_port, os.environ.get("TOOLMEND_TOKEN", "").strip())
+    except CannotSuggest as error:
+        print(f"toolmend: {error}", file=sys.stderr)
+        return 1
+    sys.stdout.buffer.write(draft)  # a policy is UTF-8, whatever the terminal's encoding
     return 0
 
 

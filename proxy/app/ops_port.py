@@ -10,7 +10,9 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from proxy import __version__
 from proxy.app.door import Door
+from proxy.app.suggest import CONTENT_TYPE
 from proxy.core.errors import ProxyError
+from proxy.core.policy.draft import draft
 from proxy.dialects.base import Json
 from proxy.dialects.openai.errors import error_body
 from proxy.ops import status
@@ -58,6 +60,9 @@ class OpsPort:
                         error_body(ProxyError(400, "bad_limit", "limit must be a whole number")), status=400
                     )
                 return _as_json(status.events(self._telemetry, request.query, int(limit) if limit else None))
+            case "/suggest":
+                text = draft(self._telemetry.evidence.by_tool(), self._runtime.policy)
+                return web.Response(text=text, content_type=CONTENT_TYPE, headers={"Cache-Control": "no-store"})
             case str(path) if path in _PAGE:
                 name, kind = _PAGE[path]
                 body = resources.files("proxy.ops").joinpath("page", name).read_bytes()

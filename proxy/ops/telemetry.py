@@ -13,6 +13,7 @@ from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience.health import NO_RESULT, Outcomes
 from proxy.core.values import Action, Outcome, ToolCall
 from proxy.ops import tracing
+from proxy.ops.evidence import Evidence
 from proxy.ops.logs import Log, worded
 from proxy.ops.wording import WOULD_HAVE, in_words
 
@@ -42,6 +43,7 @@ class Telemetry:
         self.events: deque[tuple[int, float, str, Action, bool]] = deque(maxlen=MAX_EVENTS)
         # When each action last happened, so that a frequent one doesn't push out the rest.
         self.recent: OrderedDict[Action, tuple[float, bool]] = OrderedDict()
+        self.evidence = Evidence()
         self._numbers = itertools.count(1)
         self._names: dict[str, str] = {"": ""}
         self._labels = {""}
@@ -75,6 +77,7 @@ class Telemetry:
         return self._upstream_names.get(base_url, OTHER)
 
     def report(self, action: Action, request_id: str = "") -> None:
+        self.evidence.report(action)
         tool, now = self.name(action.tool), time.time()
         shown = action if tool == action.tool else action.replace(tool=_printable(action.tool[:MAX_NAME]))
         self.events.append((next(self._numbers), now, request_id, shown, self.shadow))
@@ -116,6 +119,7 @@ class Telemetry:
         self.upstreams[base_url].add(Outcome.TOOL_FAILURE if failed else Outcome.OK, time.time())
 
     def results(self, runs: Sequence[AnsweredCall]) -> None:
+        self.evidence.results(runs)
         for run in runs:
             call, outcome = run.call, run.outcome
             tool = self.name(call.name)
@@ -128,6 +132,7 @@ class Telemetry:
         self.outcomes[self.name(tool)].add(outcome, time.time())
 
     def delivered(self, credential: str, calls: Sequence[ToolCall]) -> None:
+        self.evidence.delivered(calls)
         for call in calls:
             tool = self.name(call.name)
             self.counts["call", tool] += 1

@@ -1,0 +1,64 @@
+"""A draft policy as commented YAML. It holds nothing of the policy in force, which may have secrets.
+
+Text from a model is written as a JSON string in ASCII, inside a comment. Only a plain name becomes a key, since any
+other might act as a glob or a merge key. A key is never commented out: a line beneath it that someone uncomments
+would then belong to the tool above.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from proxy.core.policy import mcp_names
+from proxy.core.policy.advice import Advice, ToolEvidence, advise
+from proxy.core.policy.settings import MAX_NAME, Policy
+
+MAX_TOOLS = 100  # so that the draft stays below the largest policy file
+_PLAIN_NAME = re.compile(rf"[\w./:@-]{{1,{MAX_NAME}}}")
+_MAX_QUOTED = 120
+
+
+def draft(evidence: Mapping[str, ToolEvidence], policy: Policy) -> str:
+    advised = {tool: advice for tool, seen in evidence.items() if (advice := advise(tool, seen, policy))}
+    busiest = sorted(advised, key=lambda tool: -evidence[tool].calls - evidence[tool].results)[:MAX_TOOLS]
+    calls, results = sum(one.calls for one in evidence.values()), sum(one.results for one in evidence.values())
+    lines = [
+        f"# Drafted by toolmend from {calls:,} calls and {results:,} results that this replica has seen.",
+        "# Merge what you agree with into your policy. A commented setting is for a person to confirm.",
+    ]
+    if policy.mode == "shadow":
+        lines.append("# The proxy is in shadow mode, so it changes nothing until it is switched to enforce.")
+    if len(advised) > MAX_TOOLS:
+        lines.append(f"# These are the busiest {MAX_TOOLS} of the {len(advised):,} tools with a suggestion.")
+    lines.append("tools:" if advised else "tools: {}  # Nothing to suggest yet.")
+    for tool in sorted(busiest):
+        lines += _entry(tool, advised[tool], policy)
+    return "\n".join(lines) + "\n"
+
+
+def _entry(tool: str, advised: Sequence[Advice], policy: Policy) -> Iterator[str]:
+    plain = _PLAIN_NAME.fullmatch(tool)
+    if plain and any(advice.setting for advice in advised):
+        yield f'  "{tool}":'
+        yield from (f"    # {caution}" for caution in _cautions(tool, policy))
+    else:
+        yield f"  # About {_quoted(tool)}" + ("" if plain else ", whose name is too unusual to draft a key for")
+    for advice in advised:
+        if plain and advice.setting:
+            yield f"    {'' if advice.in_force else '# '}{advice.setting}  # {advice.evidence}"
+        else:
+            yield f"    # {advice.evidence}"
+        yield from (f"    #   {count:,} x {_quoted(text)}" for text, count in advice.quoted)
+
+
+def _cautions(tool: str, policy: Policy) -> Iterator[str]:
+    if tool not in policy.tools and any(fnmatchcase(tool, glob) for glob in policy.tools):
+        yield "A glob in your policy covers this tool. An exact name replaces it, so copy the glob's keys here."
+    for name, server in policy.mcp.items():
+        if own := mcp_names.unprefixed(tool, (name, *map(mcp_names.cleaned, server.aliases))):
+            yield f"If this is a tool of the MCP server {name}, its key is {_quoted(own)}."
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}...")
