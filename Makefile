@@ -3,7 +3,7 @@ VENV ?= .venv
 CONFIG ?= policies.yaml
 BIN := $(VENV)/bin
 
-.PHONY: run demo test lint bench soak bursts chaos fuzz lock
+.PHONY: run demo test lint bench soak bursts accuracy chaos fuzz lock
 
 run: $(VENV)/.run
 	@exec $(BIN)/toolmend serve --config $(CONFIG) $(if $(UPSTREAM),--upstream '$(UPSTREAM)') $(ARGS)
@@ -24,7 +24,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.bench_mcp
 	$(BIN)/python -m tests.trials.bench_status
 
-soak bursts chaos: $(VENV)/.dev
+soak bursts accuracy chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.$@ $(ARGS)
 
 fuzz: $(VENV)/.dev
