@@ -23,8 +23,15 @@ class Door:
     def check_data(self, request: web.BaseRequest) -> None:
         self._check_page(request)
         # A page's image or link makes a GET with no Origin, and through the gateway that would run a tool.
-        unnamed_page = request.headers.get("Sec-Fetch-Site") == "cross-site" and "Origin" not in request.headers
-        if unnamed_page and hosts.came_by_loopback(request) and "*" not in self._allowed:
+        # A page's script always sends one, so `cors` without it is a desktop app.
+        headers = request.headers
+        unnamed = headers.get("Sec-Fetch-Site") == "cross-site" and "Origin" not in headers
+        if (
+            unnamed
+            and headers.get("Sec-Fetch-Mode") != "cors"
+            and hosts.sent_to_loopback(request)
+            and "*" not in self._allowed
+        ):
             raise ProxyError(403, "foreign_origin", "a web page of another site made this request")
         if self._digest and not self._matches(_as_sent(request.headers.get(HEADER, ""))):
             raise ProxyError(401, "token_required", f"send the value of TOOLMEND_TOKEN in the header {HEADER}")
@@ -41,7 +48,7 @@ class Door:
         host, origin = request.headers.get("Host", "localhost"), request.headers.get("Origin")
         if self._on_loopback and not hosts.is_local_name(host) and not self._allows(f"//{host}"):
             raise ProxyError(421, "foreign_host", f"the Host header names no local address; {_ADVICE}")
-        if origin and hosts.is_foreign_origin(origin) and hosts.came_by_loopback(request) and not self._allows(origin):
+        if origin and hosts.is_foreign_origin(origin) and hosts.sent_to_loopback(request) and not self._allows(origin):
             raise ProxyError(403, "foreign_origin", f"the Origin header names another site's web page; {_ADVICE}")
 
     def _allows(self, url: str) -> bool:

@@ -60,6 +60,7 @@ class WireRequest(ABC):
     request: ModelRequest
     fields: Json
     remembered = False  # a later request may build on the provider's copy of the reply
+    acts = False  # the provider does more than answer it, so it is never sent twice
     follows: str | None = None  # the stored reply or conversation that it continues
 
     @abstractmethod

@@ -1,10 +1,10 @@
 """How a reply's bytes come in: in one piece, or as events."""
 
 import re
+import zlib
 from abc import ABC, abstractmethod
 from typing import Any
 
-from proxy.core.errors import ProxyError
 from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS
 from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, object_of
@@ -67,7 +67,8 @@ class EventReader(ABC):
         self._splitter = sse.Splitter()
         self._held: list[bytes] = []
         self._held_size = self.wrapping = 0
-        self._holds_too_much = False
+        self._packer: Any = None  # of the events past MAX_HELD, which only a fault would need
+        self._packed, self._unhandled = bytearray(), b""
         self._regular = True  # every event has either gone out or is held, as it came
         self._shortcut: tuple[bytes, list[str]] | None = (
             None  # how an event of plain text starts, and where its text goes
@@ -87,14 +88,17 @@ class EventReader(ABC):
         return bool(self._held)
 
     def unsent(self) -> bytes:
-        if self._holds_too_much:
-            raise ProxyError(502, "upstream_failed", "inspection failed in a call too long to pass on as it came")
-        return b"".join(self._held) + self._splitter.pending
+        held = b"".join(self._held)
+        if self._packer:
+            self._packed += self._packer.flush(zlib.Z_SYNC_FLUSH)
+            held += zlib.decompressobj().decompress(self._packed)
+        return held + self._unhandled + self._splitter.pending
 
     def _keep(self, raw: bytes) -> None:
         self._held_size += len(raw)
         if self._held_size > MAX_HELD and self._held:
-            self._holds_too_much, self._regular = True, False
+            self._packer, self._regular = self._packer or zlib.compressobj(1), False
+            self._packed += self._packer.compress(raw)
         else:
             self._held.append(raw)
 
@@ -129,6 +133,6 @@ class EventReader(ABC):
                     raw = self._event(raw, data)
                 out.append(raw)
         except Exception:
-            self._held = [*out, *self._held, *(raw for raw, _ in events[len(out) :])]  # for `unsent`
+            self._held[:0], self._unhandled = out, b"".join(raw for raw, _ in events[len(out) :])  # for `unsent`
             raise
         return b"".join(out)

@@ -94,7 +94,7 @@ async def _run(held: HeldRequest, answer: ClientReply) -> web.StreamResponse:
                     await asyncio.sleep(step.wait)
                 try:
                     writer = None if step.muted else answer.writer
-                    reply = UpstreamReply(held, writer, await send(inbound, attempts, body))
+                    reply = UpstreamReply(held, writer, await send(inbound, attempts, body, held.acts))
                     await answer.take_up(reply)
                     if reply.reader is None and any(attempt.replies for attempt in attempts):
                         why = f"the upstream answered a re-prompt with status {reply.status} and no reply"

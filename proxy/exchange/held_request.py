@@ -1,11 +1,13 @@
 """A request from its reading to its answer. When room is short, it waits for the model as bytes alone."""
 
+import asyncio
 from collections.abc import Callable
 
 from proxy.core.loop.recovery import with_history
 from proxy.core.loop.steps import Attempt, Send
 from proxy.exchange.inbound import Inbound
 from proxy.exchange.prepare import PreparedRequest, prepare, prepare_again, work_in
+from proxy.http.bodies import inflated
 from proxy.ops.request_trace import LARGE
 
 _WIDEST = 4  # bytes for each character of a text that has one emoji
@@ -23,6 +25,7 @@ class HeldRequest:
         self.fields = wire.fields
         if self.size >= LARGE:
             self.fields = {name: value for name, value in wire.fields.items() if name != inbound.dialect.history_field}
+        self.acts = wire.acts
         self.stream, self.format = wire.request.stream, inbound.dialect.reply_format(wire.request)
         self.toolset, self.judged = (
             prepared.context.judging.toolset,
@@ -61,12 +64,15 @@ class HeldRequest:
 
 
 async def hold(inbound: Inbound) -> HeldRequest:
-    size = work_in(inbound.body)
-    if size < LARGE and "Content-Encoding" not in inbound.http.headers:
-        prepared = await prepare(inbound, size)
+    body = inbound.body
+    if "Content-Encoding" in inbound.http.headers:
+        plain = await asyncio.to_thread(inflated, body, inbound.policy.limits)
+        body = plain or b""
+    if (size := work_in(body)) < LARGE:
+        prepared = await prepare(inbound, body, size)
     else:
         async with inbound.runtime.parse_room.queue_for(size):
-            prepared = await prepare(inbound, size)
+            prepared = await prepare(inbound, body, size)
     if inbound.policy.mcp:  # its tools have their rules under the names that this client gave them
         inbound = inbound.replace(policy=prepared.context.judging.policy)
     return HeldRequest(inbound, prepared)

@@ -1,6 +1,5 @@
 """Before the model is asked: read the request, bring its history into shape, count its results, and plan."""
 
-import asyncio
 import random
 import time
 
@@ -49,12 +48,9 @@ def work_in(body: bytes) -> int:
     return max(len(body), body[::_STRIDE].count(b"{") * _STRIDE * _WORK_PER_OBJECT)
 
 
-async def prepare(inbound: Inbound, size: int) -> PreparedRequest:
-    runtime, policy, http, body, trace = inbound.runtime, inbound.policy, inbound.http, inbound.body, inbound.trace
-    if "Content-Encoding" in http.headers:
-        plain = await asyncio.to_thread(inflated, body, policy.limits)
-        body = plain or b""
-        size = work_in(body)
+async def prepare(inbound: Inbound, body: bytes, size: int) -> PreparedRequest:
+    """`body` is decompressed."""
+    runtime, policy, http, trace = inbound.runtime, inbound.policy, inbound.http, inbound.trace
     before, caller = _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)

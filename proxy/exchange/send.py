@@ -9,7 +9,7 @@ from proxy.http import upstream
 from proxy.http.client import Incoming
 
 
-async def send(inbound: Inbound, earlier: Sequence[Attempt], body: bytes) -> Incoming:
+async def send(inbound: Inbound, earlier: Sequence[Attempt], body: bytes, acts: bool) -> Incoming:
     headers = upstream.passed_on(inbound.http.headers)
     headers.popall("Content-Encoding", None)
     headers["Accept-Encoding"] = "gzip"  # the client may take codings that we can't read
@@ -18,4 +18,4 @@ async def send(inbound: Inbound, earlier: Sequence[Attempt], body: bytes) -> Inc
         headers["Idempotency-Key"] += f"-{len(earlier)}-{zlib.crc32(body):08x}"
     inbound.trace.propagate(headers)
     settings, path = inbound.policy.upstream, inbound.http.raw_path
-    return await inbound.runtime.upstream.send(settings, "POST", path, headers, body, inflate=True)
+    return await inbound.runtime.upstream.send(settings, "POST", path, headers, body, inflate=True, acts=acts)

@@ -31,7 +31,7 @@ async def shadow(held: HeldRequest) -> web.StreamResponse:
         if len(copy) <= policy.limits.max_body:
             copy.extend(chunk)
 
-    with await runtime.upstream.send(policy.upstream, "POST", http.raw_path, headers, body) as response:
+    with await runtime.upstream.send(policy.upstream, "POST", http.raw_path, headers, body, acts=held.acts) as response:
         try:
             return await pass_on(http, response, upstream.passed_on(response.headers), policy, watch)
         finally:

@@ -28,7 +28,9 @@ def is_local_name(authority: str) -> bool:
     host = host_of(f"//{authority}")
     with contextlib.suppress(ValueError):
         return bool(ip_address(host))
-    return bool(host) and ("." not in host or host.endswith((".localhost", ".internal", ".svc", ".cluster.local")))
+    return bool(host) and (
+        "." not in host or host.endswith((".localhost", ".localdomain", ".local", ".internal", ".svc"))
+    )
 
 
 def has_foreign_host(request: web.BaseRequest) -> bool:
@@ -41,6 +43,11 @@ def has_foreign_host(request: web.BaseRequest) -> bool:
 def came_by_loopback(request: web.BaseRequest) -> bool:
     address = request.get_extra_info("sockname")
     return bool(address and is_loopback(address[0]))
+
+
+def sent_to_loopback(request: web.BaseRequest) -> bool:
+    """Also where that port is forwarded to a container's own address."""
+    return came_by_loopback(request) or is_loopback(host_of(f"//{request.headers.get('Host', '')}"))
 
 
 def is_foreign_origin(origin: str) -> bool:

@@ -25,7 +25,7 @@ _PER_HOP = {
 # Requests that only ask a model. Any other POST may create something, such as a file or a batch.
 _ASKS_A_MODEL = re.compile(
     r"/(?:v1|openai)(?:/openai)?(?:/v1|/deployments/[^/?]+)?"
-    r"/(?:(?:chat/)?completions|responses|messages(?:/count_tokens)?|embeddings|moderations|rerank)/?(?:\?|\Z)"
+    r"/(?:(?:chat/)?completions|messages/count_tokens|embeddings|moderations|rerank)/?(?:\?|\Z)"
 )
 # aiohttp reads a byte that isn't UTF-8 as a surrogate, which its writer drops, and it can only write UTF-8.
 # Such a byte is Latin-1 by HTTP's custom, so that character is sent in its place.
@@ -85,13 +85,16 @@ class UpstreamClient:
         headers: CIMultiDict[str],
         body: bytes,
         inflate: bool = False,
+        acts: bool | None = None,
     ) -> Incoming:
+        """`acts`: whether the provider does more than answer. Of a request that was not read, its route says."""
         url = target(settings.base_url, path)
         task: Any = asyncio.current_task()
         self._unanswered[task] = time.monotonic() + settings.timeout
         try:
             # A write is never sent twice, so it takes a new connection, which can't be stale.
-            client = self.client if _may_resend(method, path) else self._fresh
+            acts = not _may_resend(method, path) if acts is None else acts
+            client = self._fresh if acts else self.client
             try:
                 answer = await client.request(method, url, headers, body, inflate)
             except StaleConnection:  # the others in the pool may be as old

@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar, TypeVarTuple
 
 from proxy.core.values import Action
@@ -13,6 +14,10 @@ from proxy.ops import logs
 from proxy.ops.telemetry import Telemetry
 
 LARGE = 256_000  # bytes of input from which work leaves the event loop, so that other callers don't wait for it
+HUGE = 2_000_000
+# More threads would work no faster, and each would keep the event loop from the interpreter's lock. Huge work has
+# its own, so that nothing else waits for it.
+_THREADS = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 _REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -60,7 +65,7 @@ class RequestTrace:
         else:
             self.in_thread = True
             try:
-                result = await asyncio.to_thread(job, *arguments)
+                result = await asyncio.get_running_loop().run_in_executor(_THREADS[size >= HUGE], job, *arguments)
             finally:
                 self.in_thread = False
         self.busy += time.perf_counter() - began

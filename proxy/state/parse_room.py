@@ -5,18 +5,18 @@ import ctypes
 import gc
 import platform
 
-HUGE = 2_000_000  # bytes
+from proxy.ops.request_trace import HUGE
+
+AT_ONCE = 16  # large requests that are being prepared, which includes waits for the store; of huge ones, only one
 MAX_KEPT = 32_000_000  # bytes of text, in the requests that wait for the model in parsed form
 
 
 class ParseRoom:
     def __init__(self) -> None:
-        self._large, self._huge = asyncio.Lock(), asyncio.Lock()
+        self._large, self._huge = asyncio.Semaphore(AT_ONCE), asyncio.Semaphore(1)
         self._kept = self._freed = 0
 
-    def queue_for(self, size: int) -> asyncio.Lock:
-        """More threads would parse no faster, and each would keep the event loop from the interpreter's lock.
-        Huge bodies have a queue of their own, so that nothing else waits for them."""
+    def queue_for(self, size: int) -> asyncio.Semaphore:
         return self._huge if size >= HUGE else self._large
 
     def keep(self, weight: int) -> bool:

@@ -68,6 +68,8 @@ async def test_the_ops_port_also_takes_a_bearer_token_or_a_password(locked, http
         ({"Host": "other.example:8080"}, 421),
         ({"Origin": "http://localhost:3000"}, 200),
         ({"Origin": "vscode-webview://abc"}, 200),
+        ({"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "cors"}, 200),
+        ({"Host": "localhost.localdomain"}, 200),
         ({"Host": "host.docker.internal:8080"}, 200),
         ({"Host": "mine.example", "Origin": "https://mine.example"}, 200),
     ],

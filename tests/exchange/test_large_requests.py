@@ -5,8 +5,11 @@ import json
 import pytest
 
 from proxy.core.results.pages import PAGER
+from proxy.core.values import ToolSet
 from proxy.dialects.readers import MAX_HELD
+from proxy.dialects.registry import CHAT
 from proxy.state.parse_room import MAX_KEPT
+from tests.rig import wire
 from tests.rig.talk import CUT_OFF, FORMS, GOOD, PARIS, Talk, results_in
 from tests.rig.wire import Say, call
 
@@ -32,3 +35,11 @@ async def test_the_wrapping_of_a_calls_events_is_neither_counted_nor_kept(runnin
     provider.play(call("get_weather", json.dumps(arguments)))
     assert (await talk.ask()).calls == [("get_weather", arguments)]
     assert len(provider.sent) == 1 and len(provider.sent[0]) > 2 * MAX_HELD
+
+
+def test_after_a_fault_even_a_long_call_can_be_passed_on_as_it_came():
+    message = wire.chat_message(call("get_weather", {"city": "a" * 100_000}), 1)
+    events = wire.chat_events(wire.chat_steps(message, "tool_calls"))
+    reader = CHAT.streamed.reader(CHAT.streamed.writer({}), ToolSet({}), True)
+    passed = b"".join(map(reader.feed, events))
+    assert passed + reader.unsent() == b"".join(events) and len(reader.unsent()) > MAX_HELD

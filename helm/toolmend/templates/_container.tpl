@@ -19,7 +19,7 @@ labels:
 {{- define "toolmend.tokenRef" -}}
 {{- with .Values.token }}
 {{- if and .secretName .value }}{{ fail "set token.secretName or token.value, not both" }}{{ end }}
-{{- if or .secretName .value }}{{ dict "name" (.secretName | default (printf "%s-token" (include "toolmend.name" $))) "key" .secretKey | toJson }}{{ end }}
+{{- if or .secretName .value }}{{ dict "name" (.secretName | default (printf "%s-token" (include "toolmend.name" $))) "key" (.secretKey | default "token") | toJson }}{{ end }}
 {{- end }}
 {{- end }}
 

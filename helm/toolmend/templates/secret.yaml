@@ -5,5 +5,5 @@ metadata:
   name: {{ (include "toolmend.tokenRef" $ | fromJson).name }}
   labels: {{- include "toolmend.selector" $ | nindent 4 }}
 data:
-  {{ quote .secretKey }}: {{ b64enc .value | quote }}
+  {{ .secretKey | default "token" | quote }}: {{ b64enc .value | quote }}
 {{- end }}{{ end }}

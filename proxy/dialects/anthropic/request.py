@@ -41,6 +41,7 @@ class MessagesRequest(WireRequest):
             raise NotInspected("unreadable_body")
         if not _NEED_SAME_REQUEST.isdisjoint(fields):
             raise NotInspected("server_held")
+        self.acts = bool(fields.get("mcp_servers"))
         history, unfinished, adds_tools = _gathered(messages)
         if adds_tools or "tool_choice" in fields or "output_config" in fields:
             toolset = _as_chosen(toolset.replace(partial=toolset.partial or adds_tools), fields)

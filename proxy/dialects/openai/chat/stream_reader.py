@@ -96,7 +96,7 @@ class ChatStreamReader(EventReader):
         if chunk.get("error"):
             self._error, self._error_event = chunk, raw
             return b""
-        if self._holds_too_much and (piece := _only_arguments(chunk)) is not None:
+        if self._packer and (piece := _only_arguments(chunk)) is not None:
             self._note_arguments(raw, piece)
         if (head := self._writer.head) is not None:
             return self._chunk(raw if chunk.get("id") == (head.get("id") or "") else None, chunk)
