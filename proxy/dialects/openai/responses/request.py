@@ -46,7 +46,7 @@ class ResponsesRequest(WireRequest):
         self.remembered = not self._background and (bool(self._conversation) or fields.get("store") is not False)
         self.follows = self._conversation or self._parent
         self.request = self._read()
-        hosted = self.request.toolset.partial and "tools" in fields and '"mcp"' in self._document.raw("tools")
+        hosted = "tools" in fields and '"mcp"' in self._document.raw("tools")
         self.acts = bool(self._conversation or self._background or hosted or fields.get("prompt"))
 
     def resume(self, record: ConversationRecord) -> None:
