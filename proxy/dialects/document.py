@@ -8,14 +8,12 @@ rewritten by joining the parts' own texts, so nothing that we don't edit can cha
 import re
 import zlib
 from collections.abc import Callable, Mapping
-from operator import itemgetter
 from threading import Lock
 from typing import Any
 
-from cachetools import FIFOCache
-
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
+from proxy.core.fifo import Fifo
 from proxy.dialects.base import Json, NotInspected
 
 MAX_FIELDS = 1000
@@ -31,7 +29,7 @@ _scan = exact_json.DECODER.raw_decode
 
 Read = Callable[[Any, Verbatim], Any]
 # A lookup leaves a FIFO cache as it is, so only writers take the lock.
-_read_before: FIFOCache[tuple[Read, str], tuple[Verbatim, Any, int]] = FIFOCache(CACHE_BYTES, itemgetter(2))
+_read_before: Fifo[tuple[Read, str], tuple[Verbatim, Any]] = Fifo(CACHE_BYTES)
 _writing = Lock()
 
 
@@ -130,14 +128,12 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
 
 def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     key = read, text[start : start + _KEY_CHARS].partition("}")[0]
-    try:
-        raw, part, _ = _read_before[key]
+    if known := _read_before.get(key):
+        raw, part = known
         if text.startswith(raw, start):
             return part, start + len(raw)
-    except KeyError:
-        pass
     value, end = _value_at(text, start)
-    if not isinstance(value, dict | list):
+    if not isinstance(value, (dict, list)):
         raise ValueError("not a JSON object")
     raw = Verbatim(text[start:end])
     part = read(value, raw)
@@ -145,7 +141,7 @@ def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     weight = len(raw) * (8 if isinstance(value, list) else 2) + 1000
     if weight <= CACHE_BYTES // 2 and _writing.acquire(blocking=False):  # queueing costs more than reading it again
         try:
-            _read_before[key] = raw, part, weight
+            _read_before.put(key, (raw, part), weight)
         finally:
             _writing.release()
     return part, end

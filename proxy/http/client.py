@@ -76,8 +76,9 @@ class _Connector(aiohttp.TCPConnector):
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         connection = await super().connect(*arguments, **options)
-        _reused.set(connection.protocol in self._served)
-        self._served.add(connection.protocol)
+        _reused.set(reused := connection.protocol in self._served)
+        if not reused:
+            self._served.add(connection.protocol)
         return connection
 
 

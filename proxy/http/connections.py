@@ -77,7 +77,8 @@ class Connections(web.Server):
             self.busy -= 1
             if connection.transport:
                 self._silent_since[connection] = time.monotonic()
-        close_if_draining(request, response)
+        if self.draining.is_set():
+            response.force_close()
         return response
 
     def _full(self, request: web.BaseRequest) -> web.StreamResponse:

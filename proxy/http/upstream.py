@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import aiohttp
-from multidict import CIMultiDict
+from multidict import CIMultiDict, istr
 from yarl import URL
 
 from proxy.core.errors import ProxyError
@@ -18,10 +18,11 @@ from proxy.core.policy.settings import UpstreamSettings
 from proxy.http.client import HttpClient, Incoming, NotConnected, StaleConnection
 
 FAILURES = (aiohttp.ClientError, TimeoutError)
-_PER_HOP = {
+_PER_HOP_NAMES = (
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"),
     *("transfer-encoding", "upgrade", "host", "content-length", "expect", "x-toolmend", "x-toolmend-token"),
-}
+)
+_PER_HOP = tuple(map(istr, _PER_HOP_NAMES))  # which are looked up without folding their case each time
 # Requests that only ask a model. Any other POST may create something, such as a file or a batch.
 _ASKS_A_MODEL = re.compile(
     r"/(?:v1|openai)(?:/openai)?(?:/v1|/deployments/[^/?]+)?"
@@ -36,8 +37,9 @@ def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     """The headers that belong to the message rather than to one connection."""
     copy = CIMultiDict(headers)
     named = copy["Connection"].replace(" ", "").split(",") if "Connection" in copy else ()
-    for name in (*filter(copy.__contains__, _PER_HOP), *named):
-        copy.popall(name, None)
+    for name in (*_PER_HOP, *named):
+        if name in copy:
+            del copy[name]
     if "".join(copy.values()).isascii():
         return copy
     return CIMultiDict((name, value.translate(_AS_LATIN_1)) for name, value in copy.items())

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 from weakref import WeakValueDictionary
 
-from cachetools import FIFOCache
 from msgspec.structs import astuple
 
+from proxy.core.fifo import Fifo
 from proxy.core.history.key_choice import KeyUse
 from proxy.core.history.keys import OPENING, OpenKey
 from proxy.core.history.review import HistorySummary, Streak
@@ -60,7 +60,7 @@ class SharedState:
         self._store, self._report = store, report
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # Kept so that a record is decoded once, and for the ops port to show.
-        self.last_seen: FIFOCache[str, ScopeBreakers] = FIFOCache(8000, lambda one: 1 + len(one.breakers))
+        self.last_seen: Fifo[str, ScopeBreakers] = Fifo(8000)
         self.remote = store.remote
 
     async def recall(self, scope: str, conversation_name: str | None, policy: Policy) -> Recalled:
@@ -141,7 +141,7 @@ class SharedState:
         known = self.last_seen.get(scope) or EMPTY
         if known.record != record:
             known = _read_breakers(record)
-            self.last_seen[scope] = known
+            self.last_seen.put(scope, known, 1 + len(known.breakers))
         return known
 
 

@@ -145,11 +145,12 @@ def _with_sound_arguments(
         value = _with_declared_keys(inner, schema, done)
     written = value.get(key_name) if key_name and not rules.ignore_model_key else None
     value = placeholder(value, key_name)
-    if not schema.accepts(value):
+    if not (fits := schema.accepts(value)):
         value = _fitted(value, tool, schema, done)
+        fits = schema.accepts(value)
     if may_hold_markup(text) and (fault := markup_fault(value, tool, schema.shape.declared)):
         return Problem("markup", tool, fault)
-    if not schema.accepts(value):
+    if not fits:
         return Problem("schema", tool, schema.complaint(value), schema.place_of_fault(value))
     actions += [Action("repair", rule, tool) for rule in done]
     if key_name:
@@ -202,5 +203,7 @@ def _fitted(value: dict[str, Any], tool: str, schema: Schema, done: list[str]) -
         if schema.accepts(value):
             return value
     done.append("types")
+    typed: dict[str, Any] = coerced(value, schema.shape)
     # A string that was decoded may hold keys, and what is under a renamed one has yet to be typed.
-    return dict(coerced(_with_declared_keys(coerced(value, schema.shape), schema, done), schema.shape))
+    renamed = _with_declared_keys(typed, schema, done)
+    return typed if renamed is typed else dict(coerced(renamed, schema.shape))

@@ -49,12 +49,19 @@ class Shape:
 
     def takes_text(self, text: str) -> bool:
         """False also where only certain words may stand, and this is none of them."""
-        return "string" in self.types and any(
-            text in listed(node.get("enum", node.get("const", text)))
-            for node in self._branches
-            if node.keys() & {"type", "enum", "const"} or not node.keys() & {"$ref", "allOf", *UNIONS}
-            if "string" in _types([node])
-        )
+        return "string" in self.types and (self._words is None or text in self._words)
+
+    @cached_property
+    def _words(self) -> list[Any] | None:
+        """The only texts that may stand, or None if any may."""
+        words = []
+        for node in self._branches:
+            says_itself = node.keys() & {"type", "enum", "const"} or not node.keys() & {"$ref", "allOf", *UNIONS}
+            if says_itself and "string" in _types([node]):
+                if not node.keys() & {"enum", "const"}:
+                    return None
+                words += listed(node.get("enum", node.get("const")))
+        return words
 
     def member(self, key: str) -> "Shape":
         name = key if key in self.declared else None

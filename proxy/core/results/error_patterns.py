@@ -44,7 +44,7 @@ FRAMED_MISTAKE = _any(
     r"(?:Error: )?(?:Invalid (?:JSON )?(?:input|arguments) for tool|Argument parsing failed)",
     rf"Error invoking tool {_TOOL} with kwargs|The tool call with name {_TOOL} is not part of",
     r"There are \S+ tool call arguments required|The tool call arguments are malformed|Missing required argument",
-    r"'\w+' is a required property|[^\n]{1,200}\n\nFailed validating '",
+    r"'\w+' is a required property|[^\n]{1,200}+\n\nFailed validating '",
     r"\d+ validation errors?(?: for |:)|Input validation error",
     # Agno, CrewAI, smolagents and Google ADK.
     r"Error while (?:decoding|parsing) (?:function arguments|tool call)|The requested tool does not exist",
@@ -70,7 +70,8 @@ LOST_SESSION = _any(
     r"unhandled errors in a TaskGroup|request from a closed client|MCP (?:client|server) (?:is |was )?(?:not|disconn)",
 )
 # What a library appends to any error, whoever is at fault.
-SUFFIX = re.compile(r"\s(?:Please fix (?:your mistakes|the error and try again)|Fix the errors and try again)\.\s*\Z")
+SUFFIXES = ("Please fix your mistakes.", "Please fix the error and try again.", "Fix the errors and try again.")
+SUFFIX = re.compile(rf"\s(?:{'|'.join(map(re.escape, SUFFIXES))})\s*\Z")
 
 # The start of a text that is an error, whatever follows.
 OPENING = _any(

@@ -77,7 +77,7 @@ def read_result(text: str, layers: int = 3) -> ResultReading:
         return ResultReading(Outcome.TOOL_FAILURE, about_tool=True)
     if error_patterns.FRAME.match(head):
         return ResultReading(_blame(ends), about_tool=True)
-    if error_patterns.OPENING.match(head) or error_patterns.SUFFIX.search(ends[-80:]):
+    if error_patterns.OPENING.match(head) or _has_error_suffix(ends[-80:]):
         return OK if _is_document(head) else ResultReading(_blame(ends), about_tool=_says_it_did_not_run(head))
     if head[0] == "<":
         page = len(text) < MAX_PARSED and error_patterns.HTML_ERROR.search(head)
@@ -131,6 +131,10 @@ def retry_after(text: str) -> float:
         return 0
     unit = "ms" if found[1] else (found[3] or "").lower()
     return float(found[2]) * {"ms": 0.001, "mil": 0.001, "m": 60, "": 1}[unit]
+
+
+def _has_error_suffix(tail: str) -> bool:
+    return tail.rstrip().endswith(error_patterns.SUFFIXES) and bool(error_patterns.SUFFIX.search(tail))
 
 
 def _says_success(head: str) -> bool:

@@ -4,8 +4,9 @@ import heapq
 import time
 from collections.abc import Callable, Sequence
 
-from cachetools import Cache, FIFOCache, LRUCache
+from cachetools import LRUCache
 
+from proxy.core.fifo import Fifo
 from proxy.state.stores.base import StoreUnavailable, key
 
 # In bytes. When one of these kinds is full, its least recently used records go.
@@ -13,7 +14,8 @@ CAPACITY = {"breakers": 8_000_000, "link": 32_000_000, "keys": 16_000_000}
 MAX_MARKS = 6000  # of results that were counted; past it the oldest goes
 WRITE_CAPACITY = 256_000_000
 _OVERHEAD = 320
-_KIND = len(key("seen", "")) - len("seen:")
+_MARK = key("seen", "")
+_KIND = len(_MARK) - len("seen:")
 
 Expiring = tuple[bytes | None, float]
 
@@ -23,15 +25,15 @@ class MemoryStore:
 
     def __init__(self, clock: Callable[[], float] = time.time, write_capacity: int = WRITE_CAPACITY) -> None:
         self._clock, self._room = clock, write_capacity
-        self._kinds: dict[str, Cache[str, Expiring]] = {
+        self._kinds: dict[str, LRUCache[str, Expiring]] = {
             kind[:4]: LRUCache(size, _weight) for kind, size in CAPACITY.items()
         }
-        self._kinds["seen"] = FIFOCache(MAX_MARKS)
+        self._marks: Fifo[str, Expiring] = Fifo(MAX_MARKS)
         self._writes: dict[str, Expiring] = {}
         self._expiries: list[tuple[float, str]] = []
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        return list(map(self._read, keys))
+        return [self._read(key) for key in keys]
 
     async def put(self, key: str, value: bytes, ttl: float) -> None:
         self.write(key, value, ttl)
@@ -47,13 +49,16 @@ class MemoryStore:
 
     def write(self, key: str, value: bytes | None, ttl: float) -> None:
         record = value, self._clock() + ttl
-        if (evictable := self._kinds.get(key[_KIND : _KIND + 4])) is not None:
+        if key.startswith(_MARK):
+            self._marks.put(key, record)
+        elif (evictable := self._kinds.get(key[_KIND : _KIND + 4])) is not None:
             evictable[key] = record
         else:
             self._keep(key, record)
 
     def _read(self, key: str) -> bytes | None:
-        record = self._kinds.get(key[_KIND : _KIND + 4], self._writes).get(key)
+        records = self._marks if key.startswith(_MARK) else self._kinds.get(key[_KIND : _KIND + 4], self._writes)
+        record = records.get(key)
         return record[0] if record and record[1] > self._clock() else None
 
     def _keep(self, key: str, record: Expiring) -> None:
