@@ -52,7 +52,7 @@ def _spelled(value: Any) -> str:
 
 def encode(text: str) -> bytes:
     """UTF-8, with a lone surrogate as the escape that JSON has for it."""
-    return text.encode(errors="backslashreplace")
+    return text.encode("utf-8", "backslashreplace")
 
 
 def as_object(text: str) -> dict[str, Any] | None:

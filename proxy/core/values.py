@@ -182,8 +182,11 @@ class Accept(Value, frozen=True):
     replaces_text: bool = False  # the model's own text was only the wrapping of its answer
 
 
+_ACTIONS = attrgetter("actions")
+
+
 def changes_anything(verdicts: Sequence[Accept | None]) -> bool:
-    return any(map(attrgetter("actions"), filter(None, verdicts)))
+    return any(map(_ACTIONS, filter(None, verdicts)))
 
 
 class Problem(Value, frozen=True):

@@ -18,6 +18,8 @@ def result(call_id: Any, content: Any, raw: Verbatim) -> ToolResult:
 
 
 def joined(content: Any) -> str:
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "\n".join([part["text"] for part in content if _is_text(part)])
     return argument_text(content)

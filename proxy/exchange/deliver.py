@@ -127,7 +127,10 @@ class ClientReply:
 
     def _count(self, attempts: Sequence[Attempt], delivered: Attempt | None, calls: Sequence[ToolCall]) -> None:
         written = attempts[0].replies[0].calls if attempts and attempts[0].replies else ()
-        spent = sum([tokens_in(one.usage) for one in attempts if one is not delivered])
+        spent = 0
+        for attempt in attempts:
+            if attempt is not delivered:
+                spent += tokens_in(attempt.usage)
         self._inbound.runtime.telemetry.settled(fates(written, calls, self._inbound.trace.actions), spent)
 
     def _unseen(self, attempt: Attempt) -> bool:
@@ -160,7 +163,8 @@ class ClientReply:
         return await respond(self._inbound.http, status, self._with_actions(headers), body, self._inbound.policy.limits)
 
     def _with_actions(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
-        headers.update(self._inbound.trace.headers())
+        if self._inbound.trace.actions:
+            headers.update(self._inbound.trace.headers())
         return headers
 
 

@@ -19,6 +19,7 @@ from yarl import URL
 
 MAX_HEADER = 65_536
 AUTOMATIC_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
+_AUTOMATIC_NAMES = frozenset(map(str.lower, AUTOMATIC_HEADERS))
 _DROPPED = (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError)
 _WHILE_CONNECTING = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _reused = ContextVar("reused", default=False)  # whether this task's latest connection had served before
@@ -110,7 +111,8 @@ class HttpClient:
     ) -> Incoming:
         """Send, and wait for the answer's headers. `on_sending` is called once connected, before the first byte."""
         # The usual request needs neither precaution, and together they cost a twentieth of it.
-        usual = method == "POST" and all(map(headers.__contains__, AUTOMATIC_HEADERS)) and not _repeats(headers)
+        names = set(map(str.lower, headers))
+        usual = method == "POST" and len(names) == len(headers) and names >= _AUTOMATIC_NAMES
         try:
             response = await self.session.request(
                 method,
@@ -158,10 +160,6 @@ def _lost(failure: aiohttp.ClientError) -> ConnectionLost:
     # In place of a text, aiohttp gives the part of the answer's head that had come.
     began = isinstance(failure, aiohttp.ServerDisconnectedError) and not isinstance(failure.message, str)
     return StaleConnection() if _reused.get() and not began else ConnectionLost()
-
-
-def _repeats(headers: CIMultiDict[str]) -> bool:
-    return len(set(map(str.lower, headers))) < len(headers)
 
 
 async def _report_sending(_session: aiohttp.ClientSession, context: SimpleNamespace, _sent: object) -> None:

@@ -133,6 +133,7 @@ class UpstreamClient:
         await self._fresh.close()
 
 
+@lru_cache(maxsize=64)
 def _may_resend(method: str, path: str) -> bool:
     return bool(_ASKS_A_MODEL.match(path)) if method == "POST" else method in ("GET", "HEAD", "OPTIONS")
 

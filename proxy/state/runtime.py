@@ -19,7 +19,6 @@ from proxy.state.stores.fallback import FallbackStore
 from proxy.state.stores.memory import MemoryStore
 
 T = TypeVar("T")
-_CREDENTIALS = ("Authorization", "Api-Key", "X-Api-Key")
 
 
 class Caller(Value, frozen=True):
@@ -58,7 +57,10 @@ class Runtime:
             return _caller(
                 scope, headers.get(scope.removeprefix("header:")), f"Bearer {headers[key_header]}", None, None
             )
-        return _caller(scope, *map(headers.get, (scope.removeprefix("header:"), *_CREDENTIALS)))
+        get = headers.get
+        return _caller(
+            scope, get(scope.removeprefix("header:")), get("Authorization"), get("Api-Key"), get("X-Api-Key")
+        )
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run something to its end, whatever becomes of the request that began it."""

@@ -51,6 +51,8 @@ def _spelling(value: Any) -> str:
 
 def unwrapped(value: dict[str, Any], tool: str, declared: Collection[str]) -> dict[str, Any] | None:
     """The arguments inside a wrapper that the tool doesn't declare, if that is all there is."""
+    if len(value) > 2 or (len(value) == 2 and "name" not in value):
+        return None
     keys = [key for key in value if not (key == "name" and value[key] == tool)]
     if len(keys) != 1 or keys[0] not in (*WRAPPERS, tool) or keys[0] in declared:
         return None

@@ -12,7 +12,9 @@ def coerced(value: Any, shape: Shape, depth: int = 0) -> Any:
     types = shape.types
     if (types is ANY and not shape.has_members) or depth > MAX_DEPTH:
         return value
-    if isinstance(value, str) and not shape.takes_text(value):
+    if isinstance(value, str):
+        if shape.takes_text(value):
+            return value
         value = _decoded(value, types)
     elif type(value) is int and "string" in types and "integer" not in types:
         return str(value)

@@ -51,7 +51,8 @@ class Schema:
         try:
             if self._validator is None or self._validator.is_valid(value):
                 return True
-            return any(validator.is_valid(value) for _, validator in self._readings[1:])
+            others = self._readings[1:]
+            return bool(others) and any(validator.is_valid(value) for _, validator in others)
         except ValueError:  # a lone surrogate or extreme depth, on which the validator has no opinion
             return isinstance(value, dict) and _extent(value)[0] <= MAX_DEPTH
 

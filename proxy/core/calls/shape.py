@@ -64,6 +64,8 @@ class Shape:
         return words
 
     def member(self, key: str) -> "Shape":
+        if known := self._members.get(key):
+            return known
         name = key if key in self.declared else None
         if name not in self._members:
             own = [properties[key] for properties in self._maps if key in properties]

@@ -8,7 +8,7 @@ from proxy.core.calls.shape import Shape
 from proxy.core.calls.syntax import MAX_DEPTH
 from proxy.core.policy.settings import MAX_NAME
 
-_HOLDERS = (dict, list)
+_HOLDERS = {dict, list}
 
 
 def respelt(value: Any, shape: Shape, depth: int = 0) -> Any:

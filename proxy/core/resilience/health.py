@@ -11,6 +11,7 @@ JUDGED = 10  # the latest of them
 IN_A_ROW = 3  # failures that make it failing
 STALE_AFTER = 900  # seconds without an outcome
 NO_RESULT = "no_result"  # the outcome of a call whose result never came
+_FAILURES = (Outcome.TOOL_FAILURE, NO_RESULT)
 _WORDS: dict[str, str] = {one: str(one) for one in (*Outcome, NO_RESULT)}  # which are quicker to write than enums
 
 
@@ -33,7 +34,7 @@ class Outcomes:
 
     def add(self, outcome: str, now: float) -> None:
         self.latest.append(_WORDS[outcome])
-        if outcome in (Outcome.TOOL_FAILURE, NO_RESULT):
+        if outcome in _FAILURES:
             is_new = self.since is None or now - self.last_at > STALE_AFTER
             self.since, self._fine = now if is_new else self.since, 0
         else:

@@ -7,7 +7,7 @@ def _any(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{pattern})" for pattern in patterns), re.IGNORECASE)
 
 
-_TOOL = r"""['"`]?[\w.:-]{1,80}['"`]?"""
+_TOOL = r"""['"`]?[\w.:-]{1,80}+['"`]?"""
 _REASON = (
     "bad request|unauthori[sz]ed|payment required|forbidden|not found|method not allowed|not acceptable|conflict|gone"
     "|request time-?out|precondition failed|(?:payload|content|request entity) too large|unsupported media type"
@@ -77,12 +77,12 @@ SUFFIX = re.compile(rf"\s(?:{'|'.join(map(re.escape, SUFFIXES))})\s*\Z")
 OPENING = _any(
     r"Traceback \(most recent call last\)|Exception in thread |Unhandled exception|panic: |rpc error: ",
     r"Call id: \S{1,80}\nError:|(?:\[(?:error|fatal)\]|❌|⚠️?|🚫)",
-    r"(?:(?:\w+ ){0,2}(?:error|exception|failure)|fatal|failed)(?: \d{3,5}| \[\w+\]| \([^)]{1,40}\))?(?::| -) ",
-    r"(?:error|exception)(?:[:!.]|\Z)|(?:an? )?(?:\w+ )?error (?:has )?occurred|something went wrong",
-    r"(?-i:(?:[\w$]{1,40}(?:\.|::)){0,8}[\w$]{0,60}(?:Error|Exception|Timeout|Fault)(?:\$\w+"
+    r"(?:(?:\w++ ){0,2}(?:error|exception|failure)|fatal|failed)(?: \d{3,5}| \[\w+\]| \([^)]{1,40}\))?(?::| -) ",
+    r"(?:error|exception)(?:[:!.]|\Z)|(?:an? )?(?:\w++ )?error (?:has )?occurred|something went wrong",
+    r"(?-i:(?:[\w$]{1,40}+(?:\.|::)){0,8}[\w$]{0,60}(?:Error|Exception|Timeout|Fault)(?:\$\w+"
     r"| \[\w+\]| \(\w+\))?(?:: |:?\s*\Z|\())",
     r"(?-i:[\w.]{1,80}\.(?:errors|exceptions)\.\w+: |(?:Errno|Net|Faraday)::\w+)",
-    r"(?:\w{1,20} )?(?:failed|unable) to \w|could(?: not|n't) \w|error (?:while|during|when|[a-z]+ing) ",
+    r"(?:\w{1,20}+ )?(?:failed|unable) to \w|could(?: not|n't) \w|error (?:while|during|when|[a-z]+ing) ",
     rf"(?:HTTP(?:/[\d.]+)?(?: error| status)?:? ?[45]\d\d\b|[45]\d\d:? (?:- )?(?:{_REASON}))",
     r"(?:Client|Server) error '[45]\d\d|[45]\d\d, message=|(?:Error|Status) code:? [45]\d\d|\[(?:Errno|WinError) -?\d",
     r"HTTPS?ConnectionPool\(|\('Connection (?:aborted|broken)|<urlopen error|curl: \(\d+\)|Cannot connect to host",
