@@ -10,6 +10,24 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.tool }} keeps failing and is masked"}
+      - alert: ToolmendToolFailing
+        # A breaker needs many failures from one caller, so a tool can fail every time and never open it.
+        expr: >-
+          sum by (tool) (increase(toolmend_tool_results_total{outcome="tool_failure"}[15m])) >= 5
+          and sum by (tool) (increase(toolmend_tool_results_total{outcome="tool_failure"}[15m]))
+          / sum by (tool) (increase(toolmend_tool_results_total[15m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Most results of {{ $labels.tool }} are failures"}
+      - alert: ToolmendGatewayToolFailing
+        # A fallback answers with a success, so it is counted beside the 5xx.
+        expr: >-
+          sum by (tool) (rate(toolmend_gateway_calls_total{status="5xx"}[15m])
+          or rate(toolmend_gateway_actions_total{rule="fallback"}[15m]))
+          / sum by (tool) (rate(toolmend_gateway_calls_total[15m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Most gateway calls to {{ $labels.tool }} fail or get its fallback"}
       - alert: ToolmendRepromptsExhausted
         expr: sum(rate(toolmend_exhausted_total[10m])) / sum(rate(toolmend_requests_total[10m])) > 0.01
         for: 10m
@@ -37,10 +55,12 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "A write to {{ $labels.tool }} may or may not have happened"}
       - alert: ToolmendUpstreamFailing
-        expr: sum(rate(toolmend_errors_total{code=~"upstream_.*"}[5m])) / sum(rate(toolmend_requests_total[5m])) > 0.05
+        expr: >-
+          sum by (upstream) (rate(toolmend_upstream_requests_total{outcome="failure"}[5m]))
+          / sum by (upstream) (rate(toolmend_upstream_requests_total[5m])) > 0.05
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: Over 5% of requests get no answer from the provider}
+        annotations: {summary: "Over 5% of requests to the upstream {{ $labels.upstream }} fail"}
       - alert: ToolmendPolicyInvalid
         expr: toolmend_policy_valid == 0
         for: 5m

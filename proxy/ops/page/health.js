@@ -1,0 +1,109 @@
+// Is anything wrong now? The headline, the warnings, the upstreams and the tools.
+import { byId, make, overwrite, sentence, update } from "./dom.js";
+import { FATES, number } from "./summary.js";
+
+const TONES = { failing: "bad", degraded: "warn", unknown: "plain", healthy: "good" };
+const BREAKERS = {
+  open: { enforce: "Breaker open: calls are held back", shadow: "Breaker open: it would be kept from the model" },
+  half_open: { enforce: "Breaker half-open: the next calls are trials", shadow: "Breaker half-open: the next calls would be trials" },
+};
+const TOOLS_SHOWN = 6;
+let allTools = false;
+
+export function duration(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) || [1, "s"];
+  return `${Math.max(Math.floor(seconds / size), 0)} ${unit}`;
+}
+
+export function announce(text, tone) {
+  overwrite("headline", make("span", { class: tone }, text));
+}
+
+function headline({ tools, upstreams }, warned) {
+  const having = (list, health) => list.filter((one) => one.health === health);
+  const troubles = ["failing", "degraded"].flatMap((health) =>
+    [
+      [having(upstreams, health), "upstreams", (one) => (upstreams.length > 1 ? `upstream ${one.name}` : "the upstream")],
+      [having(tools, health), "tools", (one) => one.tool],
+    ]
+      .filter(([found]) => found.length)
+      .map(([found, plural, name]) => ({
+        text: found.length > 1 ? `${found.length} ${plural} are ${health}` : `${name(found[0])} is ${health}`,
+        tone: TONES[health],
+        isName: plural === "tools",
+      })),
+  );
+  if (troubles.length) {
+    const text = troubles.map((one) => one.text).join(", ");
+    return [troubles[0].isName ? text : sentence(text), troubles[0].tone];
+  }
+  if (warned) return ["Something needs a look", "warn"];
+  if (!tools.length) return ["No tool has been called yet", ""];
+  const unknown = having(tools, "unknown").length;
+  if (unknown) return [`The health of ${unknown} of ${tools.length} ${tools.length > 1 ? "tools" : "tool"} is unknown`, ""];
+  return ["All tools are healthy", "good"];
+}
+
+function healthCell(one, now, breaker) {
+  const since = one.since && `first failure ${duration(now - one.since)} ago`;
+  const why = [one.why && sentence(one.why).replace(/\.$/, ""), since].filter(Boolean).join("; ");
+  return make(
+    "td", { class: "health" },
+    make("span", { class: `pill ${TONES[one.health]}` }, sentence(one.health)),
+    make("span", { class: "quiet" }, why, breaker && make("div", {}, breaker)),
+  );
+}
+
+const countCell = (label, count) => make("td", { class: "count", "data-label": label.toLowerCase() }, number(count));
+
+function upstreamRow(upstream, now) {
+  return make(
+    "tr", { "data-key": upstream.name },
+    make("td", { class: "name" }, upstream.name, make("div", { class: "quiet" }, upstream.url)),
+    healthCell(upstream, now),
+    countCell("requests", upstream.requests),
+    countCell("failed", upstream.failures),
+  );
+}
+
+function toolRow(tool, { now, mode }) {
+  const failed = tool.outcomes.filter((outcome) => outcome === "tool_failure").length;
+  const words = `${failed} of the last ${tool.outcomes.length} results failed`;
+  const bars = tool.outcomes.map((outcome) => make("i", { class: outcome }));
+  return make(
+    "tr", { "data-key": tool.tool },
+    make("td", { class: "name" }, tool.tool),
+    healthCell(tool, now, BREAKERS[tool.state]?.[mode]),
+    make("td", { class: "results" }, bars.length && make("div", { class: "chart", role: "img", title: words }, ...bars)),
+    ...Object.entries(FATES).map(([fate, labels]) => countCell(labels[mode], tool.calls[fate])),
+  );
+}
+
+function showTools(status) {
+  const { tools, mode } = status;
+  const fates = Object.values(FATES).map((labels) => make("th", { class: "count" }, labels[mode]));
+  const columns = ["Tool, worst first", "Health", "Results, oldest first"].map((name) => make("th", {}, name));
+  byId("tool-part").hidden = !tools.length;
+  update("tool-columns", make("tr", {}, ...columns, ...fates));
+  update("tools", ...(allTools ? tools : tools.slice(0, TOOLS_SHOWN)).map((tool) => toolRow(tool, status)));
+  byId("tool-part").classList.toggle("all", allTools);
+  byId("all-tools").hidden = tools.length <= TOOLS_SHOWN;
+  overwrite("all-tools", allTools ? `Show the first ${TOOLS_SHOWN}` : `Show all ${tools.length} tools`);
+  byId("all-tools").onclick = () => {
+    allTools = !allTools;
+    getSelection().removeAllRanges();
+    showTools(status);
+  };
+}
+
+export function showHealth(status, idle) {
+  const warnings = [
+    !status.store.up && "Redis is not answering. Model traffic goes on with local state, and keyed writes are refused.",
+    !status.policy_valid && "The policy file has a mistake, so the old policy is in force. The log says where.",
+    ...status.notices,
+  ].filter(Boolean);
+  update("warnings", ...warnings.map((text) => make("p", { class: "card warn" }, text)));
+  announce(...(idle && !warnings.length ? ["Waiting for your agent", ""] : headline(status, warnings.length)));
+  update("upstreams", ...status.upstreams.map((upstream) => upstreamRow(upstream, status.now)));
+  showTools(status);
+}

@@ -1,0 +1,44 @@
+// The sums. What shadow mode would have done stands apart from what was done, and is never added to it.
+import { make, update } from "./dom.js";
+
+export const number = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
+export const FATES = {
+  as_they_were: { enforce: "As they were", shadow: "Fine as they were" },
+  rescued: { enforce: "Rescued", shadow: "Would have rescued" },
+  given_up: { enforce: "Given up", shadow: "Would have given up" },
+};
+const FIGURES = {
+  ...FATES,
+  replays: { enforce: "Replays", shadow: "Would have replayed" },
+  tokens_spent: { enforce: "Tokens spent", shadow: "Tokens it would have spent" },
+  tokens_saved: { enforce: "Tokens saved (estimate)", shadow: "Tokens it would have saved (estimate)" },
+};
+const HINTS = {
+  as_they_were: "Calls that needed nothing",
+  rescued: "Calls made usable by a repair or by asking the model again",
+  given_up: "Calls that could not be made usable",
+  replays: "Failed calls issued again without the model",
+  tokens_spent: "Tokens of replies that were not delivered",
+  tokens_saved: "Tokens kept out of prompts by cuts and replays",
+};
+const TITLES = { enforce: "Calls while enforcing", shadow: "Calls in shadow mode, which changes none" };
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+export const hasTraffic = (sums) => sums.requests + sums.gateway_calls > 0;
+
+function group(mode, sums) {
+  const traffic = ` · ${counted(sums.requests, "model request")}, ${counted(sums.gateway_calls, "gateway call")}`;
+  const figures = Object.entries(FIGURES).map(([field, labels]) =>
+    make("div", { title: HINTS[field] }, make("dt", {}, labels[mode]), make("dd", { "data-field": field }, number(sums[field]))),
+  );
+  return make(
+    "div", { "data-key": mode },
+    make("h3", {}, TITLES[mode], make("span", { class: "quiet" }, traffic)),
+    make("dl", {}, ...figures),
+  );
+}
+
+export function showSummary({ summary, mode }) {
+  const earlier = Object.keys(TITLES).filter((other) => other !== mode && hasTraffic(summary[other]));
+  update("summary", ...[mode, ...earlier].map((one) => group(one, summary[one])));
+}
