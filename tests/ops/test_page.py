@@ -1,45 +1,191 @@
 """The status page in headless Chromium."""
 
+import json
+
 import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.rig import program, wire
-from tests.rig.servers import Proxy
-from tests.rig.talk import DOWN, Talk, use
+from tests.rig.servers import Proxy, answering
+from tests.rig.talk import DOWN, FINE, GOOD, SLOPPY, Talk, use
 
-MARKUP = "<img src=x onerror=document.title=1>" + "w" * 20
+MARKUP = "<img src=x onerror=document.title=1>" + "w" * 60
+# Each visible text, with its WCAG contrast against the nearest background.
+CONTRASTS = """() => {
+  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => part / 255)
+    .map((part) => part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4)
+    .reduce((sum, part, at) => sum + part * [0.2126, 0.7152, 0.0722][at], 0.05);
+  const behind = (node) => {
+    const colour = getComputedStyle(node).backgroundColor;
+    return colour === "rgba(0, 0, 0, 0)" ? behind(node.parentElement) : colour;
+  };
+  return [...document.body.querySelectorAll("*")]
+    .filter((node) => node.checkVisibility() && [...node.childNodes].some((one) => one.data?.trim()))
+    .map((node) => {
+      const [text, back] = [light(getComputedStyle(node).color), light(behind(node))];
+      return [node.textContent, Math.max(text / back, back / text)];
+    });
+}"""
 
 
-@pytest.fixture
-async def page():
+@pytest.fixture(scope="module")
+async def browser():
     path = program("chromium")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
-        yield await browser.new_page(viewport={"width": 360, "height": 700})
+        yield browser
         await browser.close()
 
 
-async def test_it_goes_from_empty_to_live_and_shows_names_as_text(page, provider):
-    fetched, errors = [], []
-    page.on("request", lambda request: fetched.append(request.url))
+@pytest.fixture
+async def page(browser):
+    page, errors = await browser.new_page(viewport={"width": 1200, "height": 900}), []
     page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    await page.close()
+    assert not errors
+
+
+@pytest.fixture
+async def proxy(provider):
     async with Proxy(f"{provider.url}/v1", {"defaults": {"breaker": {"open_for": "1h"}}}) as proxy:
+        yield proxy
+
+
+async def repair(provider, proxy, request_id):
+    provider.play(SLOPPY)
+    await Talk(proxy.url).ask(extra_headers={"X-Request-Id": request_id})
+
+
+async def two_polls(page):
+    for _ in range(2):
+        await page.wait_for_event("response", lambda response: response.url.endswith("/status"))
+
+
+async def test_it_goes_from_empty_to_live_and_shows_names_as_text(page, provider, proxy):
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await page.goto(proxy.ops)
+    await expect(page.get_by_text(f"export OPENAI_BASE_URL={proxy.url}/v1")).to_be_visible()
+    await expect(page.locator("#mode")).to_have_text("Enforcing")
+    talk = Talk(proxy.url, "responses", tools=[wire.tool(MARKUP)])
+    for _ in range(15):
+        await use(provider, talk, MARKUP, DOWN)
+    await expect(page.locator("#headline")).to_have_text(f"{MARKUP} is failing")
+    await expect(page.locator("#tools tr")).to_contain_text("Breaker open: calls are held back")
+    await expect(page.locator("#tools i.tool_failure")).to_have_count(15)
+    await expect(page.locator("#events")).to_contain_text(f"{MARKUP}Opened the breaker")
+    await expect(page.locator("#empty")).to_be_hidden()
+    assert (await page.locator("img").count(), await page.title()) == (0, "toolmend")
+    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+    assert all(url.startswith(proxy.ops) for url in fetched)
+
+
+async def test_healthy_is_said_only_on_evidence_and_not_after_the_proxy_stops(page, provider, proxy):
+    await page.goto(proxy.ops)
+    provider.play(GOOD, wire.Say("Done."))
+    talk = Talk(proxy.url)
+    await talk.ask()
+    await expect(page.locator("#headline")).to_have_text("The health of 1 of 1 tool is unknown")
+    await talk.answer(FINE)
+    await expect(page.locator("#headline")).to_have_text("All tools are healthy")
+    await page.locator("main").select_text()
+    proxy.kill()
+    await expect(page.locator("#headline")).to_have_text("The proxy is not answering")
+    assert "healthy" not in (await page.inner_text("body")).lower()
+
+
+async def test_a_providers_outage_and_a_missed_prefix_show(page, provider, proxy, http):
+    await page.goto(proxy.ops)
+    await http.post(f"{proxy.url}/chat/completions", json={})
+    await expect(page.locator("#warnings")).to_contain_text("/v1")
+    provider.play(answering(503, {"error": {"message": "down"}}))
+    for _ in range(6):
+        await http.post(f"{proxy.url}/v1/chat/completions", json={"model": "m", "messages": []})
+    await expect(page.locator("#headline")).to_have_text("The upstream is failing")
+    await expect(page.locator("#upstreams")).to_contain_text(provider.url)
+
+
+async def test_a_selection_survives_polls_while_the_rest_goes_on(page, provider, proxy):
+    await repair(provider, proxy, "first")
+    await page.goto(proxy.ops)
+    await page.locator("#tools tr").select_text()
+    selected = await page.evaluate("getSelection().toString()")
+    await repair(provider, proxy, "second")
+    await expect(page.locator("#summary [data-field=rescued]")).to_have_text("2")
+    await expect(page.locator("#held")).to_be_visible()
+    assert "get_weather" in selected and await page.evaluate("getSelection().toString()") == selected
+    await page.locator("h1").click()
+    await expect(page.locator("#tools [data-label=rescued]")).to_have_text("2")
+
+
+async def test_events_stand_still_under_the_reader_and_can_be_filtered(page, provider, proxy):
+    await repair(provider, proxy, "first")
+    await page.goto(proxy.ops)
+    events = page.locator("#events")
+    await events.locator("li").first.hover()
+    before = await events.inner_text()
+    await repair(provider, proxy, "second")
+    await expect(page.locator("#newer")).to_be_visible()
+    assert await events.inner_text() == before
+    await page.locator("h1").hover()
+    await expect(events.locator("li").first).to_contain_text("second")
+    await page.get_by_label("Pause").check()
+    await repair(provider, proxy, "third")
+    await two_polls(page)
+    await expect(events).not_to_contain_text("third")
+    await page.locator("#newer").click()
+    await expect(events).to_contain_text("third")
+    await events.get_by_role("link", name="first").first.click()
+    await expect(events).to_have_text(before, use_inner_text=True)
+    await page.get_by_label("Action", exact=True).fill("replay")
+    await expect(page.locator("#events-note")).to_contain_text("No intervention that is still kept matches")
+
+
+async def test_many_tools_do_not_bury_the_events(page, provider, proxy):
+    names = [f"tool_{number}" for number in range(150)]
+    provider.play(wire.Say(calls=[(name, "{'q': 'x'}") for name in names]))
+    await Talk(proxy.url, tools=list(map(wire.tool, names))).ask()
+    await page.goto(proxy.ops)
+    await expect(page.locator("#events li").first).to_be_in_viewport()
+    await page.get_by_text("Show all 150 tools").click()
+    await expect(page.locator("#tools tr")).to_have_count(150)
+    assert await page.locator("#events").evaluate("list => list.offsetTop") < 1100
+    await page.locator("#older").click()
+    await expect(page.locator("#events li")).to_have_count(100)
+
+
+async def test_what_shadow_would_have_done_stays_apart_and_all_text_has_contrast(page, provider):
+    async with Proxy(f"{provider.url}/v1", {"mode": "shadow"}) as proxy:
+        provider.play(wire.call("get_weather", {"city": "Paris", "days": "3"}))
+        await Talk(proxy.url).ask()
+        for name, results in {"search": [DOWN] * 6, "book": [FINE] * 6}.items():
+            for result in results:
+                await use(provider, Talk(proxy.url), name, result)
         await page.goto(proxy.ops)
-        await expect(page.get_by_text(f"export OPENAI_BASE_URL={proxy.url}/v1")).to_be_visible()
-        await expect(page.locator("#mode")).to_have_text("Enforcing")
-        talk = Talk(proxy.url, "responses", tools=[wire.tool(MARKUP)])
-        for _ in range(15):
-            await use(provider, talk, MARKUP, DOWN)
-        await expect(page.locator("#headline")).to_have_text(f"{MARKUP} is failing")
-        await expect(page.locator("#tools tr")).to_contain_text("Opensick for")
-        await expect(page.locator("#tools i.tool_failure")).to_have_count(15)
-        await expect(page.locator("#recent")).to_contain_text("Opened the breaker")
-        await expect(page.locator("#empty")).to_be_hidden()
-        assert (await page.locator("img").count(), await page.title()) == (0, "toolmend")
-        assert await page.evaluate("document.documentElement.scrollWidth") == 360
-        backgrounds = set()
+        await expect(page.locator("#summary")).to_contain_text("Would have rescued1")
+        await expect(page.locator("#events li").last).to_contain_text("ShadowWould have")
         for scheme in ("light", "dark"):
             await page.emulate_media(color_scheme=scheme)
-            backgrounds.add(await page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        assert len(backgrounds) == 2 and not errors and all(url.startswith(proxy.ops) for url in fetched)
-    await expect(page.locator("#mode")).to_have_text("Not reachable")
+            contrasts = dict(await page.evaluate(CONTRASTS))
+            assert {"Failing", "Healthy", "Unknown", await page.inner_text("#mode")} <= set(contrasts)
+            assert {text: ratio for text, ratio in contrasts.items() if ratio < 4.5} == {}
+        proxy.config.write_text(json.dumps({"mode": "enforce"}))
+        await expect(page.locator("#mode")).to_have_text("Enforcing", timeout=15_000)
+        await expect(page.locator("[data-key=enforce] [data-field=rescued]")).to_have_text("0")
+        await expect(page.locator("[data-key=shadow]")).to_contain_text("Would have rescued1")
+
+
+async def test_the_draft_is_the_one_that_suggest_gives_as_text(page, provider, proxy, http):
+    talk = Talk(proxy.url, tools=[wire.tool(MARKUP)])
+    await use(provider, talk, MARKUP, FINE)
+    await page.goto(proxy.ops)
+    await expect(page.locator("#drafted")).to_contain_text("Drafted at")
+    for result in (DOWN, FINE, FINE) * 6:
+        await use(provider, talk, MARKUP, result)
+    await page.get_by_text("Draft again").click()
+    await expect(page.locator("#draft")).to_contain_text(MARKUP)
+    draft = await (await http.get(f"{proxy.ops}/suggest")).text()
+    assert (await page.text_content("#draft")).partition("tools:")[2] == draft.partition("tools:")[2]
+    assert await page.locator("img").count() == 0
