@@ -1,6 +1,7 @@
 """The status page in headless Chromium."""
 
 import json
+import os
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -87,7 +88,7 @@ async def test_healthy_is_said_only_on_evidence_and_not_after_the_proxy_stops(pa
     provider.play(GOOD, wire.Say("Done."))
     talk = Talk(proxy.url)
     await talk.ask()
-    await expect(page.locator("#headline")).to_have_text("The health of 1 of 1 tool is unknown")
+    await expect(page.locator("#headline")).to_have_text("The health of get_weather is unknown")
     await talk.answer(FINE)
     await expect(page.locator("#headline")).to_have_text("All tools are healthy")
     await page.locator("main").select_text()
@@ -141,6 +142,15 @@ async def test_events_stand_still_under_the_reader_and_can_be_filtered(page, pro
     await expect(events).to_have_text(before, use_inner_text=True)
     await page.get_by_label("Action", exact=True).fill("replay")
     await expect(page.locator("#events-note")).to_contain_text("No intervention that is still kept matches")
+
+
+@pytest.mark.parametrize("in_address", [False, True])
+async def test_it_works_behind_a_token(browser, provider, in_address):
+    async with Proxy(f"{provider.url}/v1", env=os.environ | {"TOOLMEND_TOKEN": "sesame"}) as proxy:
+        page = await browser.new_page(http_credentials=None if in_address else {"username": "", "password": "sesame"})
+        await page.goto(proxy.ops.replace("//", "//me:sesame@") if in_address else proxy.ops)
+        await expect(page.locator("#headline")).to_have_text("Waiting for your agent")
+        await page.close()
 
 
 async def test_many_tools_do_not_bury_the_events(page, provider, proxy):

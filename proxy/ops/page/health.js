@@ -4,7 +4,7 @@ import { FATES, number } from "./summary.js";
 
 const TONES = { failing: "bad", degraded: "warn", unknown: "plain", healthy: "good" };
 const BREAKERS = {
-  open: { enforce: "Breaker open: calls are held back", shadow: "Breaker open: it would be kept from the model" },
+  open: { enforce: "Breaker open: calls are held back", shadow: "Breaker open: the model's calls would be held back" },
   half_open: { enforce: "Breaker half-open: the next calls are trials", shadow: "Breaker half-open: the next calls would be trials" },
 };
 const TOOLS_SHOWN = 6;
@@ -19,8 +19,9 @@ export function announce(text, tone) {
   overwrite("headline", make("span", { class: tone }, text));
 }
 
+const having = (list, health) => list.filter((one) => one.health === health);
+
 function headline({ tools, upstreams }, warned) {
-  const having = (list, health) => list.filter((one) => one.health === health);
   const troubles = ["failing", "degraded"].flatMap((health) =>
     [
       [having(upstreams, health), "upstreams", (one) => (upstreams.length > 1 ? `upstream ${one.name}` : "the upstream")],
@@ -37,11 +38,15 @@ function headline({ tools, upstreams }, warned) {
     const text = troubles.map((one) => one.text).join(", ");
     return [troubles[0].isName ? text : sentence(text), troubles[0].tone];
   }
-  if (warned) return ["Something needs a look", "warn"];
+  const [text, tone] = withoutTrouble(tools);
+  return warned ? [`${text}, but see the warning below`, "warn"] : [text, tone];
+}
+
+function withoutTrouble(tools) {
+  const unknown = having(tools, "unknown");
   if (!tools.length) return ["No tool has been called yet", ""];
-  const unknown = having(tools, "unknown").length;
-  if (unknown) return [`The health of ${unknown} of ${tools.length} ${tools.length > 1 ? "tools" : "tool"} is unknown`, ""];
-  return ["All tools are healthy", "good"];
+  if (!unknown.length) return ["All tools are healthy", "good"];
+  return [`The health of ${unknown.length > 1 ? `${unknown.length} tools` : unknown[0].tool} is unknown`, ""];
 }
 
 function healthCell(one, now, breaker) {
@@ -67,8 +72,8 @@ function upstreamRow(upstream, now) {
 }
 
 function toolRow(tool, { now, mode }) {
-  const failed = tool.outcomes.filter((outcome) => outcome === "tool_failure").length;
-  const words = `${failed} of the last ${tool.outcomes.length} results failed`;
+  const fine = tool.outcomes.filter((outcome) => outcome === "ok").length;
+  const words = `${fine} of the last ${tool.outcomes.length} calls went well`;
   const bars = tool.outcomes.map((outcome) => make("i", { class: outcome }));
   return make(
     "tr", { "data-key": tool.tool },

@@ -5,7 +5,8 @@ import { announce, duration, showHealth } from "./health.js";
 import { hasTraffic, showSummary } from "./summary.js";
 
 const MODES = { enforce: ["Enforcing", "good"], shadow: ["Shadow mode: model traffic is unchanged", "warn"] };
-let lastHeard, draftedFor;
+const REDRAFT_AFTER = 30; // seconds
+let lastHeard, draftedAt = 0;
 
 function showMode(text, tone) {
   overwrite("mode", text);
@@ -33,8 +34,9 @@ function show(status) {
   byId("health").hidden = false;
   showHealth(status, !traffic);
   showSummary(status);
-  if (traffic && draftedFor !== status.started) {
-    draftedFor = status.started;
+  const isBeingRead = byId("draft").matches(":hover") || holdsSelection(byId("draft"));
+  if (traffic && !isBeingRead && status.now - draftedAt > REDRAFT_AFTER) {
+    draftedAt = status.now;
     showDraft();
   }
 }

@@ -9,6 +9,7 @@ export const FATES = {
 };
 const FIGURES = {
   ...FATES,
+  reprompts: { enforce: "Re-prompts", shadow: "Would have asked again" },
   replays: { enforce: "Replays", shadow: "Would have replayed" },
   tokens_spent: { enforce: "Tokens spent", shadow: "Tokens it would have spent" },
   tokens_saved: { enforce: "Tokens saved (estimate)", shadow: "Tokens it would have saved (estimate)" },
@@ -17,6 +18,7 @@ const HINTS = {
   as_they_were: "Calls that needed nothing",
   rescued: "Calls made usable by a repair or by asking the model again",
   given_up: "Calls that could not be made usable",
+  reprompts: "Faults for which the model is asked again. Shadow mode can't know whether that would rescue the call",
   replays: "Failed calls issued again without the model",
   tokens_spent: "Tokens of replies that were not delivered",
   tokens_saved: "Tokens kept out of prompts by cuts and replays",
