@@ -7,7 +7,9 @@ import time
 from queue import SimpleQueue
 
 MAX_WAITING = 256_000  # characters
-_REST = 0.002  # between writes, so that a busy proxy's lines go in batches
+# Seconds between writes. Each time it wakes the thread interrupts the event loop, so it rests longer under load.
+_REST, _BUSY_REST = 0.002, 0.04
+_BUSY_FROM = 8  # lines in one write
 _LAST_WAIT = 1.0
 
 
@@ -44,7 +46,7 @@ class LogWriter:
             lines += "".join(self._queue.get() for _ in range(self._queue.qsize()))
             self._failed += _unwritten(lines.encode("utf-8", "backslashreplace")).count(b"\n")
             self._done += len(lines)
-            time.sleep(_REST)
+            time.sleep(_BUSY_REST if lines.count("\n") >= _BUSY_FROM else _REST)
 
 
 def _unwritten(data: bytes) -> bytes:
