@@ -59,7 +59,10 @@ class World:
         self.last_prompt = json.loads(body)
         message = self._think(self.last_prompt)
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
-        return web.json_response({"id": "demo", "object": "chat.completion", "model": "simulated", "choices": [choice]})
+        reply = {"id": "demo", "object": "chat.completion", "model": "simulated", "choices": [choice]}
+        return web.json_response(
+            reply | {"usage": {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens}}
+        )
 
     async def _tool(self, name: str, sku: str) -> web.Response:
         await asyncio.sleep(TOOL_DELAY)

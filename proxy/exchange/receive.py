@@ -90,6 +90,7 @@ class UpstreamReply:
                     raise self._too_large()
                 reader.feed(chunk)
         except upstream.FAILURES as failure:
+            self._note_break()
             raise upstream.error_for(failure, policy.upstream) from None
         return size
 
@@ -103,6 +104,7 @@ class UpstreamReply:
                 chunk = await content.readany()
             except upstream.FAILURES:
                 self.broken = True
+                self._note_break()
                 return size
             if not chunk:
                 return size
@@ -121,6 +123,9 @@ class UpstreamReply:
             line = 0 if 10 in chunk else line
             if out and self.live:
                 await stream.send(out)
+
+    def _note_break(self) -> None:
+        self._inbound.runtime.telemetry.upstream_broke_off(self._inbound.policy.upstream.base_url)
 
     def _too_large(self) -> ProxyError:
         why = f"the upstream's reply is over limits.max_body ({self._inbound.policy.limits.max_body} bytes)"

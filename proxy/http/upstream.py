@@ -15,6 +15,7 @@ from yarl import URL
 
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import UpstreamSettings
+from proxy.core.values import Outcome
 from proxy.http.client import HttpClient, Incoming, NotConnected, StaleConnection
 
 FAILURES = (aiohttp.ClientError, TimeoutError)
@@ -71,8 +72,8 @@ class _Watched:
 class UpstreamClient:
     """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
 
-    def __init__(self, on_outcome: Callable[[str, bool], None]) -> None:
-        """`on_outcome` gets the base URL of each request, and whether the provider failed it."""
+    def __init__(self, on_outcome: Callable[[str, Outcome], None]) -> None:
+        """`on_outcome` gets the base URL of each request, and how the provider's answer began."""
         self._on_outcome = on_outcome
         self.client = HttpClient()
         self._fresh = HttpClient(reuse_within=0)
@@ -102,16 +103,16 @@ class UpstreamClient:
             except StaleConnection:  # the others in the pool may be as old
                 answer = await self._fresh.request(method, url, headers, body, inflate)
         except FAILURES as failure:
-            self._on_outcome(settings.base_url, True)
+            self._on_outcome(settings.base_url, Outcome.TOOL_FAILURE)
             raise error_for(failure, settings) from None
         except asyncio.CancelledError:
             if task in self._unanswered or task.uncancel():
                 raise
-            self._on_outcome(settings.base_url, True)
+            self._on_outcome(settings.base_url, Outcome.TOOL_FAILURE)
             raise error_for(TimeoutError(), settings) from None
         finally:
             self._unanswered.pop(task, None)
-        self._on_outcome(settings.base_url, answer.status >= 500 or answer.status in (408, 429))
+        self._on_outcome(settings.base_url, Outcome.OK if answer.status < 400 else _outcome_of(answer.status))
         if not answer.content.is_eof():
             self._open[answer] = _Watched(settings.timeout)
         return answer
@@ -134,6 +135,12 @@ class UpstreamClient:
 
 
 @lru_cache(maxsize=64)
+def _outcome_of(error_status: int) -> Outcome:
+    if error_status >= 500 or error_status in (408, 429):
+        return Outcome.TOOL_FAILURE
+    return Outcome.BAD_ARGUMENTS if error_status in (401, 403) else Outcome.OK
+
+
 def _may_resend(method: str, path: str) -> bool:
     return bool(_ASKS_A_MODEL.match(path)) if method == "POST" else method in ("GET", "HEAD", "OPTIONS")
 

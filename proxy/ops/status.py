@@ -11,7 +11,7 @@ from yarl import URL
 from proxy.core.loop.fates import FATES
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience import breaker
-from proxy.core.resilience.health import Health, Outcomes, with_breaker
+from proxy.core.resilience.health import STALE_AFTER, Health, Outcomes, with_breaker
 from proxy.core.values import Action
 from proxy.dialects.base import Json
 from proxy.ops.telemetry import Counts, Telemetry
@@ -64,7 +64,7 @@ def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
         "policy_valid": telemetry.policy_valid,
         "totals": totals,
         "summary": {mode: _summary(of_mode) for mode, of_mode in telemetry.by_mode.items()},
-        "notices": _notices(counts),
+        "notices": _notices(counts, {key for key, when in telemetry.last_seen.items() if now - when < STALE_AFTER}),
         "upstreams": _upstreams(telemetry, policy, now),
         "breakers": breakers[:MAX_LISTED],
         "tools": sorted(tools, key=lambda one: _WORST_HEALTH.index(one["health"])),
@@ -140,16 +140,14 @@ def _summary(counts: Counts) -> dict[str, int]:
     return {name: sums[kind] for name, kind in names.items()}
 
 
-def _notices(counts: Counts) -> list[str]:
+def _notices(counts: Counts, lately: set[tuple[str, str]]) -> list[str]:
     notices = []
-    if missed := counts.get(("error", "not_found"), 0) + counts.get(("error", "unknown_upstream"), 0):
+    if missed := sum(counts.get(key, 0) for key in lately & {("error", "not_found"), ("error", "unknown_upstream")}):
         notices.append(f"Requests that matched no route: {missed}. An OpenAI base URL must end in /v1.")
     uninspected: Counter[str] = Counter()
     for key, count in counts.items():
-        if key[0] == "relay":
+        if key[0] == "relay" and ("relay", key[2]) in lately:
             uninspected[key[2]] += count
-    notices += [
-        f"Not fully inspected: {count} ({rule}): {in_words(Action('relay', rule))}."
-        for rule, count in uninspected.items()
-    ]
+    for rule, count in uninspected.items():
+        notices.append(f"Not fully inspected: {count} ({rule}): {in_words(Action('relay', rule))}.")
     return notices

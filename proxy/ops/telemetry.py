@@ -44,6 +44,7 @@ class Telemetry:
         # When each action last happened, so that a frequent one doesn't push out the rest.
         self.recent: OrderedDict[Action, tuple[float, bool]] = OrderedDict()
         self.evidence = Evidence()
+        self.last_seen: dict[tuple[str, str], float] = {}  # of each error, and each reason for not inspecting
         self._numbers = itertools.count(1)
         self._names: dict[str, str] = {"": ""}
         self._labels = {""}
@@ -83,6 +84,8 @@ class Telemetry:
         self.events.append((next(self._numbers), now, request_id, shown, self.shadow))
         self.log.say_soon(_line(shown, self.shadow, self.log.as_json), request_id)
         self.counts[action.kind, tool, action.rule] += 1
+        if action.kind == "relay":
+            self.last_seen["relay", action.rule] = now
         counted = action if tool == action.tool and not action.detail else Action(action.kind, action.rule, tool)
         self.recent[counted] = now, self.shadow
         self.recent.move_to_end(counted)
@@ -91,6 +94,7 @@ class Telemetry:
 
     def blind_spot(self, rule: str) -> None:
         """Traffic that can't be inspected. It is counted each time, and said once."""
+        self.last_seen["relay", rule] = time.time()
         if self.counts.get(("relay", "", rule)):
             self.counts["relay", "", rule] += 1
         else:
@@ -114,9 +118,13 @@ class Telemetry:
         if tokens_spent:
             self.counts["tokens", "spent"] += tokens_spent
 
-    def upstream_answered(self, base_url: str, failed: bool) -> None:
+    def upstream_answered(self, base_url: str, outcome: Outcome) -> None:
+        failed = outcome is Outcome.TOOL_FAILURE
         self.counts["upstream", self.upstream_name(base_url), "failure" if failed else "ok"] += 1
-        self.upstreams[base_url].add(Outcome.TOOL_FAILURE if failed else Outcome.OK, time.time())
+        self.upstreams[base_url].add(outcome, time.time())
+
+    def upstream_broke_off(self, base_url: str) -> None:
+        self.upstreams[base_url].fail_last_success(time.time())
 
     def results(self, runs: Sequence[AnsweredCall]) -> None:
         self.evidence.results(runs)
@@ -153,6 +161,7 @@ class Telemetry:
 
     def refused(self, error: ProxyError) -> None:
         self.counts["error", error.code] += 1
+        self.last_seen["error", error.code] = time.time()
         if error.status in (408, 413, 502, 504):
             self.log.say(str(error), "warning", status=error.status)
 

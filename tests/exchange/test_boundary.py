@@ -1,6 +1,7 @@
 """Whatever inspection trips over, the client gets what the provider sent."""
 
 import json
+import sys
 
 import pytest
 
@@ -8,7 +9,9 @@ from tests.rig import wire
 from tests.rig.servers import Proxy, answering, streaming
 from tests.rig.talk import CUT_OFF, SLOPPY, TOOLS
 
-DEEP = json.loads("[" * 600 + "]" * 600)
+# Shallow enough to read, and too deep to write. From Python 3.12 on, each level takes one frame and not two.
+DEPTH = 600 if sys.version_info < (3, 12) else 1100
+DEEP = json.loads("[" * DEPTH + "]" * DEPTH)
 REQUEST = {"messages": [], "tools": [{"type": "function", "function": one} for one in TOOLS]}
 
 

@@ -1,8 +1,11 @@
+import contextlib
 import json
 
-from tests.rig.servers import Proxy, answering, until
+import aiohttp
+
+from tests.rig.servers import Proxy, answering, streaming, until
 from tests.rig.talk import CUT_OFF, DOWN, FINE, GOOD, SLOPPY, Talk, use
-from tests.rig.wire import call, tool
+from tests.rig.wire import call, chat_events, tool
 
 
 async def read(http, proxy, path="/status"):
@@ -59,3 +62,19 @@ async def test_failing_tools_a_failing_provider_and_a_wrong_base_url_show(provid
     assert [(one["tool"], one["health"]) for one in status["tools"]] == [("search", "failing"), ("book", "healthy")]
     assert [(one["url"], one["health"]) for one in status["upstreams"]] == [(f"{provider.url}/v1", "failing")]
     assert len(status["notices"]) == 1 and "/v1" in status["notices"][0]
+
+
+async def test_a_provider_that_refuses_the_key_or_breaks_off_is_not_healthy(provider, http):
+    async def hang_up(request, _stream):
+        request.transport.close()
+
+    body = {"messages": [], "tools": [{"type": "function", "function": tool("search")}], "stream": True}
+    begun = chat_events([{"delta": {"content": "Well"}}], done=False)
+    async with Proxy(f"{provider.url}/v1") as proxy:
+        for answer, health in ((answering(401, {}), "degraded"), (streaming(begun, then=hang_up), "failing")):
+            provider.play(answer)
+            for _ in range(3):
+                async with http.post(f"{proxy.url}/v1/chat/completions", json=body) as reply:
+                    with contextlib.suppress(aiohttp.ClientPayloadError):
+                        await reply.read()
+            assert (await read(http, proxy))["upstreams"][0]["health"] == health

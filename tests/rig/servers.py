@@ -16,7 +16,9 @@ from tests.rig import ROOT, messages_rules, program, wire
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    """It is left in TIME_WAIT, so a server can take it but the system won't offer it to another test run."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
         return server.getsockname()[1]
 
 

@@ -80,7 +80,8 @@ def ask_again(context: LoopContext, attempts: Sequence[Attempt], lessons: Lesson
     hidden = basis.sent.hidden + (
         () if untold else feedback(reply, rejected, bool(constraint and not constraint.chooses))
     )
-    actions = faults("reprompt", rejected) + ((Action("constrain", constraint.way.value),) if constraint else ())
+    actions = faults("reprompt", rejected)
+    actions += (Action("constrain", constraint.way.value, actions[0].tool),) if constraint else ()
     again = last.sent.replace(
         purpose=Purpose.REPROMPT,
         hidden=hidden,

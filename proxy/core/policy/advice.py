@@ -19,6 +19,23 @@ LONG_ERROR = 2000
 OFTEN = 3
 _LARGE, _LEAST_LIMIT = 20_000, 8_000
 _SHOWN_FAULTS = 3
+_WRITING_VERBS = frozenset(
+    {
+        "cancel",
+        "charge",
+        "create",
+        "delete",
+        "insert",
+        "pay",
+        "remove",
+        "reserve",
+        "send",
+        "submit",
+        "transfer",
+        "update",
+        "write",
+    }
+)
 
 
 class ToolEvidence(Value, frozen=True):
@@ -55,6 +72,11 @@ def _flaky(tool: str, seen: ToolEvidence, policy: Policy) -> Advice | None:
     declared = "effect" in rules.model_fields_set - policy.defaults.model_fields_set
     if seen.failures < 2 or not seen.recoveries or rules.effect != "write" or declared or rules.idempotency_arg:
         return None
+    if _WRITING_VERBS.intersection(word.lower() for word in re.findall(r"[A-Z]?[a-z]+", tool)):
+        return Advice(
+            f"{seen.failures:,} of {seen.results:,} results were failures. By its name it writes, so it must not be"
+            " replayed. To make the model's own repeats safe, give it an idempotency_arg: see docs/payments.md."
+        )
     return Advice(
         f"{seen.failures:,} of {seen.results:,} results were failures, and a success came next after"
         f" {seen.recoveries:,} of them, so replay would help. Uncomment this only if the tool changes nothing.",

@@ -24,7 +24,7 @@ def draft(evidence: Mapping[str, ToolEvidence], policy: Policy) -> str:
     busiest = sorted(advised, key=lambda tool: -evidence[tool].calls - evidence[tool].results)[:MAX_TOOLS]
     calls, results = sum(one.calls for one in evidence.values()), sum(one.results for one in evidence.values())
     lines = [
-        f"# Drafted by toolmend from {calls:,} calls and {results:,} results that this replica has seen.",
+        f"# Drafted by toolmend from this replica's {calls:,} calls, replays included, and {results:,} results.",
         "# Merge what you agree with into your policy. A commented setting is for a person to confirm.",
     ]
     if policy.mode == "shadow":

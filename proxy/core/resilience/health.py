@@ -42,6 +42,12 @@ class Outcomes:
             self.since = self.since if self._fine < JUDGED else None
         self.last_at, self._judged = now, None
 
+    def fail_last_success(self, now: float) -> None:
+        """One that began well has broken off."""
+        if successes := [at for at, one in enumerate(self.latest) if one == Outcome.OK]:
+            del self.latest[successes[-1]]
+        self.add(Outcome.TOOL_FAILURE, now)
+
     def health(self, now: float) -> tuple[Health, str]:
         """And why, in words."""
         if not self.latest:
@@ -55,14 +61,16 @@ class Outcomes:
         last = list(islice(reversed(self.latest), JUDGED))
         failed, lost, seen = last.count(Outcome.TOOL_FAILURE), last.count(NO_RESULT), len(last)
         if failed:
-            in_a_row = last[:IN_A_ROW].count(Outcome.TOOL_FAILURE) == IN_A_ROW
-            mostly = failed >= IN_A_ROW and 2 * failed > seen and last[0] == Outcome.TOOL_FAILURE
-            return Health.FAILING if in_a_row or mostly else Health.DEGRADED, f"{failed} of the last {seen} failed."
+            answered = [one for one in reversed(self.latest) if one != NO_RESULT]
+            in_a_row = answered[:IN_A_ROW].count(Outcome.TOOL_FAILURE) == IN_A_ROW
+            mostly = failed >= IN_A_ROW and 2 * failed > seen - lost and answered[0] == Outcome.TOOL_FAILURE
+            why = f"{failed} of the last {seen} failed" + (f", and {lost} got no result." if lost else ".")
+            return Health.FAILING if in_a_row or mostly else Health.DEGRADED, why
         if lost:
             return Health.UNKNOWN if lost == seen else Health.DEGRADED, f"{lost} of the last {seen} got no result."
         if 2 * (refused := last.count(Outcome.BAD_ARGUMENTS)) > seen:
-            return Health.DEGRADED, f"{refused} of the last {seen} were refused as bad calls."
-        return Health.HEALTHY, f"None of the last {seen} failed."
+            return Health.DEGRADED, f"{refused} of the last {seen} were refused."
+        return Health.HEALTHY, f"None of the last {seen} failed." if seen > 1 else "The only one so far did not fail."
 
 
 def with_breaker(health: tuple[Health, str], is_open: bool, idle: bool) -> tuple[Health, str]:

@@ -16,7 +16,7 @@ def after(signs):
 @pytest.mark.parametrize(
     ("health", "runs"),
     [
-        (Health.FAILING, ["x" * 14, ".......xxx", "xx.xx.x"]),
+        (Health.FAILING, ["x" * 14, ".......xxx", "xx.xx.x", "xx????x????"]),
         (Health.DEGRADED, ["x", "xxx.", "...?", "bbb."]),
         (Health.UNKNOWN, ["", "???"]),
         (Health.HEALTHY, [".", "..b", "x" + "." * 10]),
