@@ -72,6 +72,7 @@ class ClientReply:
             await self.drop(attempts[-1])
         body = await inbound.trace.in_thread_if_large(size, self.writer.deliver, source, verdicts, usage)
         if reply and reply.broken and not any(verdict and (verdict.calls or verdict.text) for verdict in verdicts):
+            self._held.end_turn()
             await self.stream.send(body)
             return self.stream.cut()
         await self._remember(
@@ -97,6 +98,7 @@ class ClientReply:
 
     async def refuse(self, error: ProxyError) -> web.StreamResponse:
         """The proxy's own error ends an open stream, and is otherwise raised again, to be the response."""
+        self._held.end_turn()
         if self.stream.is_open:
             return await self.stream.finish(self.writer.fail(None, self._inbound.dialect.error_body(error)["error"]))
         error.headers |= self._inbound.trace.headers()
@@ -156,6 +158,7 @@ class ClientReply:
                 await remember_conversation(self._inbound, self._held.prepared, self.writer, history, reply, calls)
 
     async def _finish(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
+        self._held.end_turn()
         if self.stream.is_open:
             return await self.stream.finish(body)
         if status == 200:

@@ -55,6 +55,8 @@ async def inspect(
                 answer = ClientReply(held)
                 return await _run(held, answer)
             # Only a fault leads here.
+            if held:
+                held.end_turn()
             if answer and answer.begun:
                 return await answer.pass_rest()
             return await relay(request, body, runtime.upstream, policy)
@@ -114,6 +116,7 @@ async def _run(held: HeldRequest, answer: ClientReply) -> web.StreamResponse:
                     attempts = each_sent(attempts, held.restored)
                 step = await _decide(held, attempts, size)
             case AnswerLocally():
+                held.end_turn()
                 await asyncio.sleep(step.wait)
                 return await answer.answer_locally(step)
             case Deliver():

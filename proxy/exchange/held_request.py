@@ -16,9 +16,9 @@ _WIDEST = 4  # bytes for each character of a text that has one emoji
 class HeldRequest:
     """`prepared` is missing while it is put away. Whoever else holds it then keeps the parsed history alive."""
 
-    def __init__(self, inbound: Inbound, prepared: PreparedRequest) -> None:
+    def __init__(self, inbound: Inbound, prepared: PreparedRequest, turn: asyncio.Semaphore | None) -> None:
         self.inbound, self.prepared, self._recipe, self.size = inbound, prepared, prepared.recipe, prepared.recipe.size
-        self._kept = 0
+        self._kept, self._turn = 0, turn
         self._put_away = False
         # What a reply is read and written with, which is none of the history:
         wire = prepared.wire
@@ -34,10 +34,12 @@ class HeldRequest:
 
     def put_away(self) -> bool:
         """Drop the parsed form, unless there is room to keep it. If it is dropped, `take_out` must follow."""
-        body = self.inbound.body
-        if self.size < LARGE or self._kept:
+        if self.size < LARGE:
             return False
-        weight = self.size * (1 if body.isascii() else _WIDEST)
+        self.end_turn()
+        if self._kept:
+            return False
+        weight = self.size * (1 if self.inbound.body.isascii() else _WIDEST)
         if self.inbound.runtime.parse_room.keep(weight):
             self._kept = weight
             return False
@@ -49,9 +51,16 @@ class HeldRequest:
         """Parse it again, if it was put away."""
         if self._put_away:
             inbound = self.inbound
-            async with inbound.runtime.parse_room.queue_for(self.size):
-                self.prepared = await inbound.trace.in_thread_if_large(self.size, prepare_again, inbound, self._recipe)
+            await (turn := inbound.runtime.parse_room.queue_for(self.size)).acquire()
+            self._turn = turn
+            self.prepared = await inbound.trace.in_thread_if_large(self.size, prepare_again, inbound, self._recipe)
             self._put_away = False
+
+    def end_turn(self) -> None:
+        """Let the next large request be parsed. This comes before any wait for the model or the client."""
+        if self._turn:
+            self._turn.release()
+            self._turn = None
 
     def restored(self, sent: Send) -> Send:
         """The inverse of `without_history`."""
@@ -60,6 +69,7 @@ class HeldRequest:
 
     def close(self) -> None:
         if self.size >= LARGE:
+            self.end_turn()
             self.inbound.runtime.parse_room.leave(self._kept, self.size)
 
 
@@ -68,14 +78,18 @@ async def hold(inbound: Inbound) -> HeldRequest:
     if "Content-Encoding" in inbound.http.headers:
         plain = await asyncio.to_thread(inflated, body, inbound.policy.limits)
         body = plain or b""
-    if (size := work_in(body)) < LARGE:
+    size = work_in(body)
+    if turn := inbound.runtime.parse_room.queue_for(size) if size >= LARGE else None:
+        await turn.acquire()
+    try:
         prepared = await prepare(inbound, body, size)
-    else:
-        async with inbound.runtime.parse_room.queue_for(size):
-            prepared = await prepare(inbound, body, size)
-    if inbound.policy.mcp:  # its tools have their rules under the names that this client gave them
-        inbound = inbound.replace(policy=prepared.context.judging.policy)
-    return HeldRequest(inbound, prepared)
+        if inbound.policy.mcp:  # its tools have their rules under the names that this client gave them
+            inbound = inbound.replace(policy=prepared.context.judging.policy)
+        return HeldRequest(inbound, prepared, turn)
+    except BaseException:
+        if turn:
+            turn.release()
+        raise
 
 
 def without_history(sent: Send) -> Send:

@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from contextlib import ExitStack
 
 from aiohttp import web
 
@@ -51,7 +52,8 @@ def _report_first_step(held: HeldRequest) -> None:
 
 async def _judge_copy(held: HeldRequest, status: int, body: bytes, zipped: bool) -> None:
     inbound, trace, most = held.inbound, held.inbound.trace, held.inbound.policy.limits.max_body
-    with FaultBoundary(trace):
+    with FaultBoundary(trace), ExitStack() as at_the_end:
+        at_the_end.callback(held.end_turn)
         await held.take_out()
         prepared, wire = held.prepared, held.prepared.wire
         if zipped:
