@@ -11,6 +11,7 @@ MAX_WAITING = 256_000  # characters
 _REST, _BUSY_REST = 0.002, 0.04
 _BUSY_FROM = 8  # lines in one write
 _LAST_WAIT = 1.0
+_STDERR = 2
 
 
 class LogWriter:
@@ -21,12 +22,16 @@ class LogWriter:
         self._thread = threading.Thread(target=self._work, name="log", daemon=True)
         self._given = self._done = 0  # characters
         self._refused = self._failed = 0  # lines
+        self._to_file = os.path.isfile(_STDERR)
 
     @property
     def dropped(self) -> int:
         return self._refused + self._failed
 
     def write(self, lines: str) -> None:
+        if self._to_file:  # which has no reader to wait for
+            self._refused += _unwritten(lines.encode("utf-8", "backslashreplace")).count(b"\n")
+            return
         if self._given - self._done > MAX_WAITING:
             self._refused += lines.count("\n")
             return
