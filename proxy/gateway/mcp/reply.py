@@ -56,6 +56,8 @@ class CallReply:
         message = message | {"id": self._id}
         if self._stream.is_open:
             return await self._stream.finish(sse.write(message, "message") if len(message) > 1 else b"")
+        if answer and answer.streamed:
+            return await respond(self._request, 200, answer.headers, sse.write(message, "message"), self._limits)
         headers = answer.headers.copy() if answer else CIMultiDict[str]()
         headers["Content-Type"] = "application/json"
         return await respond(self._request, answer.status if answer else 200, headers, encoded(message), self._limits)

@@ -1,10 +1,12 @@
 """The official SDK's client and server, with the proxy between them, in both generations of the protocol."""
 
 import asyncio
+import json
 import os
 import uuid
 
 import pytest
+from aiohttp import web
 from mcp import Client, MCPError
 from mcp.types import ElicitResult
 
@@ -183,6 +185,21 @@ async def test_a_write_never_takes_a_connection_that_has_been_idle(running, prov
             assert await reply.json() == {"id": 1, "result": {}}
         await asyncio.sleep(0.3)
     assert len(peers) == 2
+
+
+@pytest.mark.parametrize("media_type", ["application/json", "text/event-stream"])
+async def test_the_answer_to_a_retry_keeps_the_servers_form(running, provider, http, media_type):
+    """The SDK's client raises if JSON comes for a cancelled call while it closes, and bears with a stream."""
+    proxy = await running(policy({"shop": {"url": f"{provider.url}/mcp"}}))
+    form = "{}" if media_type == "application/json" else "event: message\ndata: {}\n\n"
+
+    async def server(_):
+        answer = json.dumps({"id": provider.bodies[-1]["id"], "result": {}})
+        return web.Response(text=form.format(answer), content_type=media_type)
+
+    provider.play(answering(503, {}), server)
+    async with http.post(f"{proxy.url}/mcp/shop", json=CHARGE | {"params": {"name": "lookup"}}) as reply:
+        assert (reply.content_type, await reply.text()) == (media_type, form.format('{"id":1,"result":{}}'))
 
 
 async def test_a_keyed_write_is_held_back_while_the_store_is_down(provider, http, redis):
