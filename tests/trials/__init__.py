@@ -26,15 +26,16 @@ def descriptors(process):
     return len(os.listdir(f"/proc/{process.pid}/fd"))
 
 
-def request(turns=1, tools=3, tag="", **options):
-    """A conversation in which `tag` makes the last call and its result new."""
+def request(turns=1, tools=3, tag="", loops=False, **options):
+    """A conversation in which `tag` makes the last call and its result new. If it `loops`, all its calls are equal."""
     messages = [{"role": "user", "content": "What is the weather?"}]
     for turn in range(turns):
         call_id = f"call_{turn}{tag if turn == turns - 1 else ''}"
-        messages.append(wire.chat_message(wire.Say(calls=[("get_weather", '{"city": "Rome", "days": 1}', call_id)]), 0))
-        messages.append(
-            {"role": "tool", "tool_call_id": call_id, "content": "Dry, with a breeze from the sea.\n" * 100}
-        )
+        days = 1 if loops else turn + 1
+        call = ("get_weather", json.dumps({"city": "Rome", "days": days}), call_id)
+        result = f"Day {days}: " + "Dry, with a breeze from the sea.\n" * 100
+        messages.append(wire.chat_message(wire.Say(calls=[call]), 0))
+        messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
     declared = [
         WEATHER,
         *(wire.tool(f"tool_{n}", **{f"field_{k}": "string" for k in range(8)}) for n in range(tools - 1)),

@@ -30,6 +30,7 @@ WORKLOADS = {
     "small": ({}, whole(GOOD), 1000),
     "repair": ({}, whole(SLOPPY), 1000),
     "200 KB history": ({"turns": 52, "tools": 30}, whole(GOOD), 400),
+    "200 KB, edited": ({"turns": 52, "tools": 30, "loops": True}, whole(GOOD), 200),
     "stream": ({"stream": True}, streaming(wire.chat_events(wire.chat_steps(TALKATIVE, "tool_calls")), 0.002), 32),
 }
 GROWTH = {
