@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -67,6 +68,9 @@ async def serve(options: Options) -> None:
         if not options.token and not all(is_loopback(address[0]) for address in data.addresses):
             exposed = f"the data port listens on {options.host} and TOOLMEND_TOKEN is not set"
             runtime.telemetry.log.say(f"{exposed}, so anyone who can reach it can use it and its gateway", "warning")
+        # The event loop gives up the interpreter's lock at each read and write, and then waits this long for a thread
+        # that works on a large request. The usual 5 ms add up to most of a bystander's wait.
+        sys.setswitchinterval(0.0003)
         gc.freeze()
         # Requests make many short-lived containers and few cycles, so young collections can be rare. Full ones
         # can't: a schema that leaves the cache is a cycle, and its memory waits for one.
