@@ -37,7 +37,7 @@ async def test_traffic_becomes_a_valid_draft_with_no_content(mode, provider, sug
 
         async def complete():
             _, text, _ = await suggest(proxy.ops_port)
-            return '"book":\n    final: true  # 3 of 3 calls' in text and text
+            return '"book":\n    # final: true  # 3 of 3 calls' in text and text
 
         text = await until(complete)
     assert "# effect: read  # 2 of 4 results" in text and "# results: {max_chars: 63000}  # 1 of 4" in text

@@ -1,6 +1,6 @@
 """What the counts for one tool say about its rules. Each rule of thumb is a row of `_ADVISERS`.
 
-A setting is in force only if a wrong guess can do no harm. Counts can't show that a tool is safe to repeat.
+Each setting is a guess for a person to confirm. Counts can't show that a tool is safe to repeat, or that it ends a run.
 """
 
 import math
@@ -59,7 +59,6 @@ class ToolEvidence(Value, frozen=True):
 class Advice(Value, frozen=True):
     evidence: str
     setting: str = ""  # one line of YAML; none if the cure is not in the policy
-    in_force: bool = False
     quoted: tuple[tuple[str, int], ...] = ()  # text from a model, and how often it came
 
 
@@ -79,7 +78,7 @@ def _flaky(tool: str, seen: ToolEvidence, policy: Policy) -> Advice | None:
         )
     return Advice(
         f"{seen.failures:,} of {seen.results:,} results were failures, and a success came next after"
-        f" {seen.recoveries:,} of them, so replay would help. Uncomment this only if the tool changes nothing.",
+        f" {seen.recoveries:,} of them, so replay would help. Set this only if the tool changes nothing.",
         "effect: read",
     )
 
@@ -111,7 +110,7 @@ def _data_read_as_errors(tool: str, seen: ToolEvidence, policy: Policy) -> Advic
     how = f"{seen.long_errors:,} had over {LONG_ERROR:,} characters" if long else "they differ from each other"
     return Advice(
         f"{seen.errors:,} of {seen.results:,} results were read as errors, and {how}."
-        " Uncomment this if errors are what the tool is asked for, as with logs.",
+        " Set this if errors are what the tool is asked for, as with logs.",
         "classify: false",
     )
 
@@ -122,7 +121,7 @@ def _errors_read_as_data(tool: str, seen: ToolEvidence, policy: Policy) -> Advic
         return None
     return Advice(
         f"{seen.sounded_down:,} of {seen.sampled:,} sampled short successes match this pattern."
-        " Uncomment it if those are the tool's own failures.",
+        " Set it if those are the tool's own failures.",
         f"patterns: {{tool_failure: ['{SOUNDS_DOWN.pattern}']}}",
     )
 
@@ -134,7 +133,10 @@ def _ends_runs(tool: str, seen: ToolEvidence, policy: Policy) -> Advice | None:
     counted = f"{seen.unanswered:,} of {seen.calls:,} calls never got a result"
     if seen.results:
         return Advice(f"{counted}, though others did. The agent may crash on this tool, or use another replica.")
-    return Advice(f"{counted}, and no result was seen, so the tool seems to end a run.", "final: true", in_force=True)
+    return Advice(
+        f"{counted}, and no result was seen. Set this if the tool ends a run. If not, the agent may crash on it.",
+        "final: true",
+    )
 
 
 def _schema_missed(_tool: str, seen: ToolEvidence, _policy: Policy) -> Advice | None:

@@ -2,7 +2,7 @@
 
 Text from a model is written as a JSON string in ASCII, inside a comment. Only a plain name becomes a key, since any
 other might act as a glob or a merge key. A key is never commented out: a line beneath it that someone uncomments
-would then belong to the tool above.
+would then belong to the tool above. So a tool under a glob gets no key, which even alone would replace the glob.
 """
 
 import json
@@ -38,23 +38,30 @@ def draft(evidence: Mapping[str, ToolEvidence], policy: Policy) -> str:
 
 
 def _entry(tool: str, advised: Sequence[Advice], policy: Policy) -> Iterator[str]:
-    plain = _PLAIN_NAME.fullmatch(tool)
-    if plain and any(advice.setting for advice in advised):
-        yield f'  "{tool}":'
+    has_setting = any(advice.setting for advice in advised)
+    no_key = _why_no_key(tool, policy) if has_setting else "."
+    yield f"  # About {_quoted(tool)}{no_key}" if no_key else f'  "{tool}":'
+    if has_setting:
         yield from (f"    # {caution}" for caution in _cautions(tool, policy))
-    else:
-        yield f"  # About {_quoted(tool)}" + ("" if plain else ", whose name is too unusual to draft a key for")
     for advice in advised:
-        if plain and advice.setting:
-            yield f"    {'' if advice.in_force else '# '}{advice.setting}  # {advice.evidence}"
-        else:
+        if not advice.setting:
             yield f"    # {advice.evidence}"
+        elif no_key:
+            yield f"    # Consider `{advice.setting}`. {advice.evidence}"
+        else:
+            yield f"    # {advice.setting}  # {advice.evidence}"
         yield from (f"    #   {count:,} x {_quoted(text)}" for text, count in advice.quoted)
 
 
-def _cautions(tool: str, policy: Policy) -> Iterator[str]:
+def _why_no_key(tool: str, policy: Policy) -> str:
+    if not _PLAIN_NAME.fullmatch(tool):
+        return ", whose name is too unusual to draft a key for."
     if tool not in policy.tools and any(fnmatchcase(tool, glob) for glob in policy.tools):
-        yield "A glob in your policy covers this tool. An exact name replaces it, so copy the glob's keys here."
+        return ", which a glob in your policy covers. If you name it, copy the glob's keys, since they no longer apply."
+    return ""
+
+
+def _cautions(tool: str, policy: Policy) -> Iterator[str]:
     for name, server in policy.mcp.items():
         if own := mcp_names.unprefixed(tool, (name, *map(mcp_names.cleaned, server.aliases))):
             yield f"If this is a tool of the MCP server {name}, its key is {_quoted(own)}."

@@ -63,13 +63,19 @@ def test_a_few_long_results_suggest_a_lower_limit():
 
 
 def test_a_tool_is_final_only_if_it_never_had_a_result():
-    assert loaded(drafted(FINAL)).rules("search").final
+    never = drafted(FINAL)
+    assert "may crash" in never and not loaded(never).rules("search").final
+    assert loaded(uncommented(never)).rules("search").final
     sometimes = drafted(FINAL.replace(calls=6, results=1))
     assert "may crash" in sometimes and not loaded(uncommented(sometimes)).rules("search").final
 
 
-def test_an_entry_warns_if_it_would_replace_a_glob_or_is_an_mcp_tool():
-    assert "copy the glob's keys" in drafted(FLAKY, tools={"sea*": {"timeout": 3}})
+def test_a_tool_under_a_glob_gets_advice_and_no_key():
+    text = drafted(FLAKY, tools={"sea*": {"timeout": 3}})
+    assert "copy the glob's keys" in text and "`effect: read`" in text and not loaded(uncommented(text)).tools
+
+
+def test_an_entry_names_an_mcp_tools_own_key():
     policy = Policy.model_validate({"mcp": {"shop": {"url": "http://127.0.0.1:9/mcp"}}})
     assert 'its key is "lookup"' in draft({"mcp__shop__lookup": FLAKY}, policy)
 
