@@ -72,8 +72,8 @@ class _Watched:
 class UpstreamClient:
     """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
 
-    def __init__(self, on_outcome: Callable[[str, Outcome], None]) -> None:
-        """`on_outcome` gets the base URL of each request, and how the provider's answer began."""
+    def __init__(self, on_outcome: Callable[[str, Outcome, str], None]) -> None:
+        """`on_outcome` gets the base URL of each request, how the provider's answer began, and any fault."""
         self._on_outcome = on_outcome
         self.client = HttpClient()
         self._fresh = HttpClient(reuse_within=0)
@@ -103,16 +103,14 @@ class UpstreamClient:
             except StaleConnection:  # the others in the pool may be as old
                 answer = await self._fresh.request(method, url, headers, body, inflate)
         except FAILURES as failure:
-            self._on_outcome(settings.base_url, Outcome.TOOL_FAILURE)
-            raise error_for(failure, settings) from None
+            raise self._failed(settings, failure) from None
         except asyncio.CancelledError:
             if task in self._unanswered or task.uncancel():
                 raise
-            self._on_outcome(settings.base_url, Outcome.TOOL_FAILURE)
-            raise error_for(TimeoutError(), settings) from None
+            raise self._failed(settings, TimeoutError()) from None
         finally:
             self._unanswered.pop(task, None)
-        self._on_outcome(settings.base_url, Outcome.OK if answer.status < 400 else _outcome_of(answer.status))
+        self._on_outcome(settings.base_url, *_outcome_of(answer.status))
         if not answer.content.is_eof():
             self._open[answer] = _Watched(settings.timeout)
         return answer
@@ -133,12 +131,18 @@ class UpstreamClient:
         await self.client.close()
         await self._fresh.close()
 
+    def _failed(self, settings: UpstreamSettings, failure: BaseException) -> ProxyError:
+        error = error_for(failure, settings)
+        self._on_outcome(settings.base_url, Outcome.TOOL_FAILURE, str(error))
+        return error
+
 
 @lru_cache(maxsize=64)
-def _outcome_of(error_status: int) -> Outcome:
-    if error_status >= 500 or error_status in (408, 429):
-        return Outcome.TOOL_FAILURE
-    return Outcome.BAD_ARGUMENTS if error_status in (401, 403) else Outcome.OK
+def _outcome_of(status: int) -> tuple[Outcome, str]:
+    fault = f"it answered {status}"
+    if status >= 500 or status in (408, 429):
+        return Outcome.TOOL_FAILURE, fault
+    return (Outcome.BAD_ARGUMENTS, fault) if status in (401, 403) else (Outcome.OK, "")
 
 
 def _may_resend(method: str, path: str) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 
 from yarl import URL
 
-from proxy.core.loop.fates import FATES
+from proxy.core.loop.fates import FATES, GIVEN_UP
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience import breaker
-from proxy.core.resilience.health import STALE_AFTER, Health, Outcomes, with_breaker
+from proxy.core.resilience.health import IN_A_ROW, STALE_AFTER, Health, Outcomes, with_breaker
 from proxy.core.values import Action
 from proxy.dialects.base import Json
 from proxy.ops.telemetry import Counts, Telemetry
@@ -64,7 +64,7 @@ def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
         "policy_valid": telemetry.policy_valid,
         "totals": totals,
         "summary": {mode: _summary(of_mode) for mode, of_mode in telemetry.by_mode.items()},
-        "notices": _notices(counts, {key for key, when in telemetry.last_seen.items() if now - when < STALE_AFTER}),
+        "notices": _notices(telemetry, now),
         "upstreams": _upstreams(telemetry, policy, now),
         "breakers": breakers[:MAX_LISTED],
         "tools": sorted(tools, key=lambda one: _WORST_HEALTH.index(one["health"])),
@@ -77,8 +77,10 @@ def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
 
 
 def events(telemetry: Telemetry, wanted: Mapping[str, str], limit: int | None) -> list[Json]:
-    """Newest first. An empty filter lets everything through."""
-    filters = [(name, wanted[name]) for name in ("request_id", "tool", "action") if wanted.get(name)]
+    """Newest first. An empty filter lets everything through. An action may be given as `kind:rule`."""
+    action, _, rule = wanted.get("action", "").partition(":")
+    given = {"request_id": wanted.get("request_id"), "tool": wanted.get("tool"), "action": action, "rule": rule}
+    filters = [(name, value) for name, value in given.items() if value]
     listed = (_event(*one) for one in reversed(telemetry.events))
     return list(islice((one for one in listed if all(one[name] == value for name, value in filters)), limit))
 
@@ -120,6 +122,8 @@ def _upstreams(telemetry: Telemetry, policy: Policy, now: float) -> list[Json]:
     for name, settings in (("default", policy.upstream), *policy.upstreams.items()):
         seen = telemetry.upstreams.get(settings.base_url, _NO_OUTCOMES)
         health, why = seen.health(now)
+        if health in (Health.FAILING, Health.DEGRADED):
+            why += f" The latest fault: {telemetry.upstream_faults[settings.base_url]}."
         label = telemetry.upstream_name(settings.base_url)
         ok, failures = (
             sum(counts.get(("upstream", label, outcome), 0) for counts in telemetry.by_mode.values())
@@ -140,8 +144,13 @@ def _summary(counts: Counts) -> dict[str, int]:
     return {name: sums[kind] for name, kind in names.items()}
 
 
-def _notices(counts: Counts, lately: set[tuple[str, str]]) -> list[str]:
+def _notices(telemetry: Telemetry, now: float) -> list[str]:
+    counts, fates = telemetry.counts, telemetry.latest_fates
+    lately = {key for key, when in telemetry.last_seen.items() if now - when < STALE_AFTER}
     notices = []
+    if (lost := fates.count(GIVEN_UP)) >= IN_A_ROW and now - telemetry.last_settled < STALE_AFTER:
+        advice = 'To see why, filter the interventions by the action "exhausted".'
+        notices.append(f"{lost} of the model's last {len(fates)} calls stayed broken. {advice}")
     if missed := sum(counts.get(key, 0) for key in lately & {("error", "not_found"), ("error", "unknown_upstream")}):
         notices.append(f"Requests that matched no route: {missed}. An OpenAI base URL must end in /v1.")
     uninspected: Counter[str] = Counter()

@@ -10,7 +10,7 @@ from functools import lru_cache
 from proxy.core.errors import ProxyError
 from proxy.core.history.review import AnsweredCall
 from proxy.core.policy.settings import MAX_NAME, Policy
-from proxy.core.resilience.health import NO_RESULT, Outcomes
+from proxy.core.resilience.health import JUDGED, NO_RESULT, Outcomes
 from proxy.core.values import Action, Outcome, ToolCall
 from proxy.ops import tracing
 from proxy.ops.evidence import Evidence
@@ -39,6 +39,9 @@ class Telemetry:
         self.added, self.added_sum = [0] * (len(BUCKETS) + 1), 0.0
         self.outcomes: defaultdict[str, Outcomes] = defaultdict(Outcomes)
         self.upstreams: defaultdict[str, Outcomes] = defaultdict(Outcomes)  # by base URL
+        self.upstream_faults: dict[str, str] = {}  # the latest of each, in words
+        self.latest_fates: deque[str] = deque(maxlen=JUDGED)
+        self.last_settled = 0.0
         # Each with its number, time and request id, and whether it was in shadow mode.
         self.events: deque[tuple[int, float, str, Action, bool]] = deque(maxlen=MAX_EVENTS)
         # When each action last happened, so that a frequent one doesn't push out the rest.
@@ -115,15 +118,20 @@ class Telemetry:
     def settled(self, fates: Iterable[tuple[str, str]], tokens_spent: int = 0) -> None:
         for tool, fate in fates:
             self.counts["fate", self.name(tool), fate] += 1
+            self.latest_fates.append(fate)
+            self.last_settled = time.time()
         if tokens_spent:
             self.counts["tokens", "spent"] += tokens_spent
 
-    def upstream_answered(self, base_url: str, outcome: Outcome) -> None:
+    def upstream_answered(self, base_url: str, outcome: Outcome, fault: str) -> None:
         failed = outcome is Outcome.TOOL_FAILURE
+        if fault:
+            self.upstream_faults[base_url] = fault
         self.counts["upstream", self.upstream_name(base_url), "failure" if failed else "ok"] += 1
         self.upstreams[base_url].add(outcome, time.time())
 
     def upstream_broke_off(self, base_url: str) -> None:
+        self.upstream_faults[base_url] = "its reply broke off"
         self.upstreams[base_url].fail_last_success(time.time())
 
     def results(self, runs: Sequence[AnsweredCall]) -> None:

@@ -3,7 +3,7 @@ import json
 
 import aiohttp
 
-from tests.rig.servers import Proxy, answering, streaming, until
+from tests.rig.servers import Proxy, answering, free_port, streaming, until
 from tests.rig.talk import CUT_OFF, DOWN, FINE, GOOD, SLOPPY, Talk, use
 from tests.rig.wire import call, chat_events, tool
 
@@ -37,6 +37,8 @@ async def test_an_event_names_the_argument_and_the_rule_but_no_value(provider, h
         found = await read(http, proxy, "/events?request_id=r-1&action=reprompt")
         assert [(one["tool"], one["detail"]) for one in found] == [(long, "counts: required"), (long, "counts.*: type")]
         assert len(await read(http, proxy, "/events?limit=1")) == 1
+        for action, matching in (("reprompt:schema", found), ("reprompt:syntax", [])):
+            assert await read(http, proxy, f"/events?request_id=r-1&action={action}") == matching
         assert "hush" not in json.dumps(found) + proxy.log.read_text() and long in proxy.log.read_text()
 
 
@@ -64,6 +66,22 @@ async def test_failing_tools_a_failing_provider_and_a_wrong_base_url_show(provid
     assert len(status["notices"]) == 1 and "/v1" in status["notices"][0]
 
 
+async def test_a_model_whose_calls_stay_broken_shows_until_it_recovers(provider, http):
+    async with Proxy(f"{provider.url}/v1") as proxy:
+        for answer, times, notices in ((CUT_OFF, 2, []), (CUT_OFF, 1, ["3 of the model's last 3"]), (GOOD, 8, [])):
+            provider.play(answer)
+            for _ in range(times):
+                await Talk(proxy.url).ask()
+            assert [one.partition(" calls")[0] for one in (await read(http, proxy))["notices"]] == notices
+
+
+async def test_a_provider_that_cannot_be_reached_says_so(http):
+    async with Proxy(f"http://127.0.0.1:{free_port()}/v1?key=hush") as proxy:
+        (await http.get(f"{proxy.url}/v1/models")).release()
+        why = (await read(http, proxy))["upstreams"][0]["why"]
+    assert "cannot reach" in why and "hush" not in why
+
+
 async def test_a_provider_that_refuses_the_key_or_breaks_off_is_not_healthy(provider, http):
     async def hang_up(request, _stream):
         request.transport.close()
@@ -71,10 +89,12 @@ async def test_a_provider_that_refuses_the_key_or_breaks_off_is_not_healthy(prov
     body = {"messages": [], "tools": [{"type": "function", "function": tool("search")}], "stream": True}
     begun = chat_events([{"delta": {"content": "Well"}}], done=False)
     async with Proxy(f"{provider.url}/v1") as proxy:
-        for answer, health in ((answering(401, {}), "degraded"), (streaming(begun, then=hang_up), "failing")):
+        refusing, breaking = answering(401, {}), streaming(begun, then=hang_up)
+        for answer, health, fault in ((refusing, "degraded", "answered 401"), (breaking, "failing", "broke off")):
             provider.play(answer)
             for _ in range(3):
                 async with http.post(f"{proxy.url}/v1/chat/completions", json=body) as reply:
                     with contextlib.suppress(aiohttp.ClientPayloadError):
                         await reply.read()
-            assert (await read(http, proxy))["upstreams"][0]["health"] == health
+            upstream = (await read(http, proxy))["upstreams"][0]
+            assert upstream["health"] == health and fault in upstream["why"]
