@@ -17,8 +17,8 @@ scope: api_key                         # who shares a breaker: api_key, global o
 
 repair:
   reprompts: 2                         # how often the model is asked again for a call that can't be mended
-  on_exhausted: auto                   # and then: a well-formed call goes to the agent; or message, error, pass
-  # usage: last                        # for agents that size their context from it; known ones get it anyway
+  on_exhausted: auto                   # and then the agent gets the model's own reply; or message, error, pass
+  usage: auto                          # the sum of all attempts, but the last for agents that size their context from it
   lift: true                           # turn calls that were left in the text into real ones
   heal: true                           # mend histories that providers refuse
 
@@ -37,10 +37,10 @@ log:
 defaults:
   effect: write                        # the safe guess: a write is never run again by the proxy
   retry: {attempts: 3, wait: 500ms, multiplier: 2}
-  # These are the defaults too, but setting them makes them apply to a coding agent's shell and file tools as well.
-  # breaker: {window: 10, min_calls: 5, failure_rate: 50, open_for: 10s, max_open_for: 5m, probes: 3, failures_per_sample: 3}
-  # results: {max_chars: 50000, max_error_chars: 500}
-  # max_failures: 6                    # failed turns in a row, before a conversation loses the tool
+  # A coding agent's shell and file tools take these three only from their own entry under tools.
+  breaker: {window: 10, min_calls: 5, failure_rate: 50, open_for: 10s, max_open_for: 5m, probes: 3, failures_per_sample: 3}
+  results: {max_chars: 120000, max_error_chars: 500}
+  max_failures: 6                      # failed turns, before a conversation loses the tool
 
 # By name or glob; an exact name wins. Start by marking the tools that only read.
 tools:

@@ -135,8 +135,9 @@ async def test_a_write_in_flight_is_waited_for(pair, provider, http):
     assert await charge(http, reader, key) == await first == (200, (b"ran", "1"))
 
 
-async def test_a_breaker_counts_each_failure_once_and_opens_for_both(pair, provider):
-    writer, reader = pair
+async def test_a_breaker_counts_each_failure_once_and_opens_for_both(replicas, provider):
+    """The release stores only a name, which stands for a tool with any parameters."""
+    writer, reader = replicas
     one = Talk(writer.url)
     other = Talk(reader.url, key=one.key)
     for _ in range(14):
@@ -145,6 +146,17 @@ async def test_a_breaker_counts_each_failure_once_and_opens_for_both(pair, provi
     assert "book" in await on_offer(provider, other)
     await use(provider, other, "book", DOWN)
     assert await on_offer(provider, one) == await on_offer(provider, other) == ["get_weather", "search"]
+    other.tools = [wire.tool("book", isbn="string"), wire.tool("search")]
+    assert await on_offer(provider, other) == ["search"]
+
+
+async def test_the_release_keeps_a_breaker_that_has_parameters_in_its_name(replicas, provider):
+    old, new = replicas
+    one = Talk(new.url)
+    for _ in range(15):
+        await use(provider, one, "book", DOWN)
+    await use(provider, Talk(old.url, key=one.key), "search", DOWN)
+    assert await on_offer(provider, one) == ["get_weather", "search"]
 
 
 async def test_a_stored_conversation_keeps_its_hidden_turns(pair, provider):

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from proxy.core import exact_json
-from proxy.core.loop.rules import next_step
-from proxy.core.loop.steps import AnswerLocally, Deliver, Fail, Send
+from proxy.core.loop.commands import AnswerLocally, Ask, Deliver, Fail
 from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.scanner import read_reasoning
 from proxy.core.values import Accept, Action, Message, ModelReply, Outcome, ToolCall, ToolResult, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import Dialect, WireRequest
 from proxy.dialects.registry import CHAT, DIALECTS
-from proxy.exchange.offline import JudgedReply, judge_offline, prepare_offline
+from proxy.exchange.offline import OfflineExchange, first_step, judge_offline, prepare_offline
 from proxy.ops.wording import in_words
 
 SHOWN = 600
@@ -81,7 +80,7 @@ def _wire(dialect: Dialect, request: Json) -> WireRequest:
 def _request(saved: Json, policy: Policy) -> Iterator[str]:
     wire = _wire(_dialect_of(saved), saved)
     history, context = prepare_offline(wire, policy)
-    step = next_step(context, ())
+    step = first_step(context)
     yield f"A request that declares {len(wire.request.toolset.tools)} tool(s). Breakers are taken to be closed."
     for run in history.review.fresh:
         call, outcome = run.call, run.outcome
@@ -95,16 +94,14 @@ def _request(saved: Json, policy: Policy) -> Iterator[str]:
         case AnswerLocally(calls, wait):
             yield f"The model would not be asked. After up to {wait:g}s the agent would get:"
             yield from map(_call, calls)
-        case Send():
-            for entry in step.history:
+        case Ask(prompt):
+            for entry in prompt.history:
                 if isinstance(entry, ToolResult) and (entry.edited or entry.source is None):
                     yield f"  the model would see for {entry.call_id or 'a stray result'}: {_short(entry.text)}"
-            if step.mask.notice:
-                yield f"  the model would be told: {step.mask.notice}"
-            elif step.history is wire.request.history and not step.actions:
+            if prompt.mask.notice:
+                yield f"  the model would be told: {prompt.mask.notice}"
+            elif prompt.history is wire.request.history and not step.actions:
                 yield _UNCHANGED
-        case Fail(error) if error:
-            yield f"The agent would get a {error.status}."
 
 
 def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, policy: Policy) -> Iterator[str]:
@@ -119,7 +116,7 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
         yield "The request declares no tools, so the reply would be relayed as it is."
         return
 
-    def judged_with(tools: list[Json]) -> JudgedReply:
+    def judged_with(tools: list[Json]) -> OfflineExchange:
         wire = _wire(dialect, (request or {dialect.history_field: []}) | {"tools": tools, "stream": streamed})
         return judge_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, [content])
 
@@ -132,12 +129,13 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
         judged = judged_with([*_any_tools(judged.attempt.replies), _UNNAMED])
     yield from map(_action, judged.step.actions)
     match judged.step:
-        case Send(hidden=hidden):
+        case Ask(prompt):
+            hidden = prompt.history[len(judged.attempt.prompt.history) :]
             told = (entry.text for entry in hidden if isinstance(entry, Message | ToolResult))
             yield from (f"  the model would be told: {text}" for text in told)
-        case Fail(error):
+        case Fail(_, error):
             yield f"The agent would get a {error.status}." if error else "The agent would get the provider's error."
-        case Deliver(verdicts, actions):
+        case Deliver(_, verdicts, actions):
             yield "The agent would get:" if actions else _UNCHANGED
             yield from (line for verdict in verdicts if actions for line in _delivered(verdict))
 

@@ -1,6 +1,7 @@
 """JSON that is written back as it was read: no number is rounded, and NaN is not a number."""
 
 import json
+import re
 from decimal import Decimal
 from typing import Any, NoReturn
 
@@ -15,6 +16,9 @@ def _refuse(constant: str) -> NoReturn:
 DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse)
 UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 _quick = msgspec.json.Decoder(float_hook=Decimal).decode
+_SURROGATES = re.compile(
+    r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<half>\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\ud800-\udfff])"
+)
 _scalar = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -61,3 +65,8 @@ def as_object(text: str) -> dict[str, Any] | None:
     except UNREADABLE:
         return None
     return value if isinstance(value, dict) else None
+
+
+def has_half_surrogate(text: str) -> bool:
+    """Whether JSON text holds half a surrogate pair, bare or as an escape. It stands for no character."""
+    return any(found.lastgroup for found in _SURROGATES.finditer(text))

@@ -36,5 +36,5 @@ def attempt(call_id: str) -> int:
     return int(found[1]) if found else 1
 
 
-def replay_id(origin: str, attempt: int) -> str:
-    return f"tmr1_{attempt:02}_{origin}_{os.urandom(4).hex()}"
+def replay_id(origin: str, attempt: int, seed: str) -> str:
+    return f"tmr1_{attempt:02}_{origin}_{digest(seed, origin)[:8]}"

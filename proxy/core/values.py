@@ -25,6 +25,7 @@ class ResultReading(Value, frozen=True):
 
     outcome: Outcome
     about_tool: bool = False  # it speaks of the tool itself, so it can't be the output of the user's code
+    flagged: bool = False  # the agent or its library marked it as an error, as with `is_error`
 
 
 class ToolCall(Value, frozen=True):
@@ -35,6 +36,7 @@ class ToolCall(Value, frozen=True):
     opaque: bool = False  # to a custom tool or one that we can't see, so its arguments are never judged
     namespace: str = ""
     model_key: str = ""  # a digest of the model's own idempotency key, which has been replaced
+    digest: str = ""  # stands for the arguments, which a stored conversation doesn't keep
 
 
 class ToolResult(Value, frozen=True):
@@ -59,6 +61,7 @@ class Turn(Value, frozen=True):
     edited: bool = False
     malformed: bool = False  # an empty call list, or arguments that are not a JSON object in a string
     signed: bool = False  # it holds reasoning whose signature is bound to all that came before
+    continues: bool = False  # the provider joins it to the turn directly before it
 
 
 class Message(Value, frozen=True):
@@ -98,6 +101,13 @@ class ModelRequest(Value, frozen=True):
     results_adjacent: bool = True  # its API wants each result directly after its call
     provider_appends: bool = False  # the provider adds every reply to a conversation, so no turn can be hidden
     signed_thinking: bool = False  # the model signs its reasoning, bound to all that came before
+    acts: bool = False  # the provider does more than answer it, so it is never sent twice
+    silence_ends_turn: bool = False  # in its API an empty reply to a result is a finished turn
+    hidden_stop_sequences: bool = False  # it has stop sequences, and its API doesn't say when one was met
+
+    @property
+    def can_be_asked_again(self) -> bool:
+        return self.one_choice and not self.provider_appends
 
 
 def signs_thinking(request: ModelRequest) -> bool:
@@ -118,6 +128,7 @@ class TextCalls(Value, frozen=True):
     family: str
     calls: tuple[ToolCall, ...]
     fault: str | None = None
+    marked: bool = True  # false for bare JSON or Python, which may be only an example
 
 
 class ModelReply(Value, frozen=True):
@@ -133,6 +144,7 @@ class ModelReply(Value, frozen=True):
     source: Any = None
     holds_more: bool = False  # such as audio, or the work of the provider's own tools
     signed: bool = False  # its reasoning carries a signature
+    at_stop_sequence: bool = False
 
 
 class Remedy(StrEnum):
@@ -163,6 +175,12 @@ class ProviderError(Value, frozen=True):
     source: Any = None
     retry_after: float = 0
     unanswered: ProxyError | None = None  # the provider could not be reached, or went silent
+    is_overflow: bool = False  # the prompt is too long for the model
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether it may be about the form of the request. Some servers answer 500 to a schema they can't compile."""
+        return self.status in (200, 400, 422, 500, 501) and not (self.unanswered or self.is_overflow)
 
 
 class Action(Value, frozen=True):
@@ -180,6 +198,12 @@ class Accept(Value, frozen=True):
     lifted: bool = False  # the calls were in the text, and are taken out of it
     text: str = ""  # what the proxy says in the model's place
     replaces_text: bool = False  # the model's own text was only the wrapping of its answer
+    keeps_stop: bool = False  # the reply is broken, and must still say so
+
+    @property
+    def ends_reply(self) -> bool:
+        """Whether the reply is complete with this, however the provider's own ended."""
+        return bool(self.calls or self.text) and not self.keeps_stop
 
 
 _ACTIONS = attrgetter("actions")

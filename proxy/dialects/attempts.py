@@ -3,31 +3,46 @@
 from typing import Any
 
 from proxy.core import exact_json
-from proxy.core.loop.steps import Attempt, Send
+from proxy.core.loop.commands import Attempt, Prompt
+from proxy.core.loop.context import LoopContext
 from proxy.core.text_calls.scanner import read_text
 from proxy.core.values import WIRE_REMEDIES, ModelReply, ProviderError, Remedy, StopReason, ToolSet, Turn
 from proxy.dialects import quirks
 from proxy.dialects.base import Json, object_of, text_of
-from proxy.dialects.dialect import ReceivedReply, WireRequest
+from proxy.dialects.dialect import Dialect, ReceivedReply, WireRequest
 from proxy.dialects.document import read_json
+from proxy.dialects.stream.buffer import StreamBuffer
 
 MAX_MESSAGE = 2000  # of an error, to be searched
 
 
-def attempt_of(wire: WireRequest, sent: Send, status: int, received: ReceivedReply, lift: bool) -> Attempt:
+def read_received(
+    dialect: Dialect, wire: WireRequest, context: LoopContext, status: int, body: StreamBuffer | bytes
+) -> ReceivedReply:
+    """What came, once all of it has. Raises NotInspected."""
+    if isinstance(body, StreamBuffer):
+        ending = body.end()
+        return ReceivedReply(tuple(ending.replies.values()), ending.error, ending.usage, body)
+    if status != 200:
+        return ReceivedReply((), read_json(body) or {})
+    return dialect.read_reply(body, wire.fields, context.judging.toolset, context.policy.repair.lift)
+
+
+def attempt_of(wire: WireRequest, prompt: Prompt, status: int, received: ReceivedReply, lift: bool) -> Attempt:
     if received.error is None:
-        return Attempt(sent, received.choices, None, received.usage, received.source)
+        return Attempt(prompt, received.choices, None, received.usage, received.source)
     given, request = _error_in(received.error), wire.request
     error = _unwrapped(given)
     meanings = {row.meaning for row in quirks.ERRORS if row.sign.search(text_of(error.get(row.field))[:MAX_MESSAGE])}
-    remedies = {one for one in meanings if status == 400 and isinstance(one, Remedy) and _may_help(one, wire, sent)}
+    remedies = {one for one in meanings if status == 400 and isinstance(one, Remedy) and _may_help(one, wire, prompt)}
     # A change to the history that is made only after a 400 would void signed thinking on the next turn.
     signed = any(isinstance(entry, Turn) and entry.signed for entry in request.history)
-    if not remedies & WIRE_REMEDIES and "unrelated" not in meanings and not signed:
+    if status == 400 and not remedies & WIRE_REMEDIES and meanings.isdisjoint(("unrelated", "overflow")) and not signed:
         remedies.add(Remedy.PORTABLE_HISTORY)
     malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
     replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
-    return Attempt(sent, replies, ProviderError(status, frozenset(remedies), given), received.usage, received.source)
+    read = ProviderError(status, frozenset(remedies), given, is_overflow="overflow" in meanings)
+    return Attempt(prompt, replies, read, received.usage, received.source)
 
 
 def _unwrapped(error: Json) -> Json:
@@ -44,15 +59,15 @@ def _error_in(body: Any) -> Json:
     return error if isinstance(error, dict) else {"message": str(error)}
 
 
-def _may_help(remedy: Remedy, wire: WireRequest, sent: Send) -> bool:
+def _may_help(remedy: Remedy, wire: WireRequest, prompt: Prompt) -> bool:
     if remedy not in WIRE_REMEDIES:
         return True
-    if remedy is Remedy.WITHOUT_THINKING and sent.history == wire.request.history and not sent.mask.notice:
+    if remedy is Remedy.WITHOUT_THINKING and prompt.history == wire.request.history and not prompt.mask.notice:
         return False  # a signature that fails on the agent's own request is the agent's to deal with
-    rewritten = sent.replace(
-        history=list(sent.history), remedies=sent.remedies - {remedy}
+    rewritten = prompt.replace(
+        history=list(prompt.history), remedies=prompt.remedies - {remedy}
     )  # so that layout makes no difference
-    return wire.write(rewritten.replace(remedies=sent.remedies | {remedy})) != wire.write(rewritten)
+    return wire.write(rewritten.replace(remedies=prompt.remedies | {remedy})) != wire.write(rewritten)
 
 
 def _malformed_reply(error: Json, arrived: tuple[ModelReply, ...], toolset: ToolSet, lift: bool) -> ModelReply:

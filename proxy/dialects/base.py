@@ -1,9 +1,11 @@
 """What every dialect builds on: JSON that may have any shape, and what is kept of a stored conversation."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from proxy.core.history.review import HistorySummary
 from proxy.core.value import Value
+from proxy.core.values import ToolCall
 
 Json = dict[str, Any]
 SEPARATOR = "\n\n"  # between the texts of two attempts
@@ -36,3 +38,13 @@ def objects_in(value: Any) -> list[Json]:
 def by_program(item: Json) -> bool:
     """Whether the model's code made the call, and so reads its result."""
     return object_of(item.get("caller")).get("type") not in (None, "direct")
+
+
+def calls_by_source(calls: Sequence[ToolCall]) -> dict[int | None, list[ToolCall]]:
+    """By the identity of the wire form that they take the place of. A call with none follows the one before it."""
+    groups: dict[int | None, list[ToolCall]] = {}
+    owner = None
+    for call in calls:
+        owner = owner if call.source is None else id(call.source)
+        groups.setdefault(owner, []).append(call)
+    return groups

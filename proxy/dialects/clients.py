@@ -22,8 +22,9 @@ CLIENTS = (
 
 
 def usage_way(headers: Mapping[str, str], repair: Repair) -> Literal["sum", "last"]:
-    """The policy's, if it sets one."""
-    for client in () if "usage" in repair.model_fields_set else CLIENTS:
+    if repair.usage != "auto":
+        return repair.usage
+    for client in CLIENTS:
         if any(name in headers and headers[name].lower().startswith(start) for name, start in client.signs.items()):
             return client.usage
-    return repair.usage
+    return "sum"

@@ -7,7 +7,7 @@ from proxy.core.value import Value
 from proxy.core.values import Remedy, StopReason
 
 # `unrelated`: no change to the history can help.
-Meaning = Remedy | Literal["malformed_call", "unrelated"]
+Meaning = Remedy | Literal["malformed_call", "overflow", "unrelated"]
 
 
 class ErrorQuirk(Value, frozen=True):
@@ -68,10 +68,11 @@ ERRORS = (
         "OpenAI", r"context_length|model_not_found|content_(?:filter|policy)|api_key|_parameter\Z", "unrelated", "code"
     ),
     _row("OpenAI", r"\A(?!messages|input)\w", "unrelated", "param"),
+    _row("OpenAI", r"context_length", "overflow", "code"),
     _row(
         "several",
         r"context.{0,3}(?:length|window|size|limit)|(?:prompt|input|request) (?:is )?too (?:long|large)",
-        "unrelated",
+        "overflow",
     ),
     _row(
         "several",
@@ -102,6 +103,7 @@ FINISH_REASONS = {
 }
 MALFORMED_FINISH = "MALFORMED_FUNCTION_CALL"  # Gemini's, alone or inside a finish reason, in either case
 REASONING_FIELDS = ("reasoning_content", "reasoning")  # DeepSeek's name, and OpenRouter's
+STOP_SEQUENCE_FIELDS = ("stop_reason", "matched_stop")  # of a choice, in which vLLM and SGLang name the one met
 REQUIRED_CHOICES = ("required", "any")  # the second is Mistral's
 # What may go back of a reply that the agent never saw. Groq, for one, refuses fields that it has streamed itself.
 ECHOED_FIELDS = ("content", *REASONING_FIELDS, "reasoning_details", "thinking_blocks", "extra_content")

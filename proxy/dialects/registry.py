@@ -1,27 +1,29 @@
 """The APIs that are inspected."""
 
 from proxy.dialects.anthropic import errors as anthropic_errors
+from proxy.dialects.anthropic.decoder import MessageDecoder
+from proxy.dialects.anthropic.encoder import MessageEncoder
 from proxy.dialects.anthropic.request import MessagesRequest, is_messages_request
-from proxy.dialects.anthropic.stream_reader import MessageStreamReader
-from proxy.dialects.anthropic.stream_writer import MessageStreamWriter
-from proxy.dialects.anthropic.whole import MessageReader, WholeMessageWriter
-from proxy.dialects.dialect import Dialect, ReplyFormat
+from proxy.dialects.anthropic.whole import WholeMessageWriter, read_whole_message
+from proxy.dialects.dialect import Dialect
+from proxy.dialects.openai.chat.decoder import ChatDecoder
+from proxy.dialects.openai.chat.encoder import ChatEncoder
 from proxy.dialects.openai.chat.request import ChatRequest
-from proxy.dialects.openai.chat.stream_reader import ChatStreamReader
-from proxy.dialects.openai.chat.stream_writer import ChatStreamWriter
-from proxy.dialects.openai.chat.whole import ChatReader, ChatWriter
+from proxy.dialects.openai.chat.whole import ChatWriter, read_completion
 from proxy.dialects.openai.errors import error_body
+from proxy.dialects.openai.responses.decoder import ResponseDecoder
+from proxy.dialects.openai.responses.encoder import ResponseEncoder
 from proxy.dialects.openai.responses.request import ResponsesRequest
-from proxy.dialects.openai.responses.stream_reader import ResponseStreamReader
-from proxy.dialects.openai.responses.stream_writer import ResponseStreamWriter
-from proxy.dialects.openai.responses.whole import ResponseReader, ResponseWriter
+from proxy.dialects.openai.responses.whole import ResponseWriter, read_response
 
 CHAT = Dialect(
     path="chat/completions",
     error_body=error_body,
     read_request=ChatRequest,
-    whole=ReplyFormat(ChatReader, ChatWriter),
-    streamed=ReplyFormat(ChatStreamReader, ChatStreamWriter),
+    read_reply=read_completion,
+    whole_writer=ChatWriter,
+    decoder=ChatDecoder,
+    encoder=ChatEncoder,
     owns=lambda saved: "messages" in saved,
     history_field="messages",
     reply_field="choices",
@@ -31,8 +33,10 @@ RESPONSES = Dialect(
     path="responses",
     error_body=error_body,
     read_request=ResponsesRequest,
-    whole=ReplyFormat(ResponseReader, ResponseWriter),
-    streamed=ReplyFormat(ResponseStreamReader, ResponseStreamWriter),
+    read_reply=read_response,
+    whole_writer=ResponseWriter,
+    decoder=ResponseDecoder,
+    encoder=ResponseEncoder,
     owns=lambda saved: "input" in saved and "output" not in saved,
     history_field="input",
     reply_field="output",
@@ -42,8 +46,10 @@ MESSAGES = Dialect(
     path="messages",
     error_body=anthropic_errors.error_body,
     read_request=MessagesRequest,
-    whole=ReplyFormat(MessageReader, WholeMessageWriter),
-    streamed=ReplyFormat(MessageStreamReader, MessageStreamWriter),
+    read_reply=read_whole_message,
+    whole_writer=WholeMessageWriter,
+    decoder=MessageDecoder,
+    encoder=MessageEncoder,
     owns=is_messages_request,
     history_field="messages",
     reply_field="stop_reason",

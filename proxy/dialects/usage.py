@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import reduce
 from typing import Any, Literal
 
-from proxy.core.loop.steps import Attempt
+from proxy.core.loop.commands import Attempt
 from proxy.dialects.base import Json, object_of
 
 # Chat Completions has the first two, which include any others that a provider adds.

@@ -1,5 +1,6 @@
 """The client's one reply, and each way that it can end."""
 
+import asyncio
 from collections.abc import Sequence
 
 from aiohttp import web
@@ -7,13 +8,15 @@ from multidict import CIMultiDict
 
 from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.errors import ProxyError
+from proxy.core.loop.commands import AnswerLocally, Attempt, Deliver, Fail
 from proxy.core.loop.fates import fates
-from proxy.core.loop.steps import AnswerLocally, Attempt, Deliver, Fail
-from proxy.core.values import Accept, Action, Entry, ModelReply, ToolCall
+from proxy.core.values import Accept, Action, ModelReply, ToolCall, changes_anything
 from proxy.dialects.clients import usage_way
+from proxy.dialects.dialect import ReplyWriter
+from proxy.dialects.stream.writer import StreamWriter
 from proxy.dialects.usage import tokens_in, total_usage
 from proxy.exchange.boundary import FaultBoundary
-from proxy.exchange.held_request import HeldRequest
+from proxy.exchange.prepare import PreparedRequest
 from proxy.exchange.receive import UpstreamReply
 from proxy.exchange.remember import remember_calls, remember_conversation
 from proxy.http import sse
@@ -23,155 +26,143 @@ from proxy.http.relay import pass_on
 
 
 class ClientReply:
-    def __init__(self, held: HeldRequest) -> None:
-        self._inbound, self._held = held.inbound, held
-        self._in_hand: UpstreamReply | None = None  # the provider's reply that is in hand
-        self.writer = held.format.writer(held.fields)
-        self.stream = ClientStream(held.inbound.http, held.inbound.policy.limits, self._keep_alive)
-        self._asking_again = self._ending = False
+    def __init__(self, prepared: PreparedRequest) -> None:
+        self._prepared, self._inbound = prepared, prepared.inbound
+        dialect, fields = self._inbound.dialect, prepared.wire.fields
+        self.events = StreamWriter(dialect.encoder(fields)) if prepared.wire.request.stream else None
+        self._writer: ReplyWriter = self.events or dialect.whole_writer(fields)
+        self.stream = ClientStream(self._inbound.http, self._inbound.policy.limits, self._keep_alive)
+        self.attempts: list[tuple[Attempt, UpstreamReply | None]] = []
+        self._latest: UpstreamReply | None = None
+        self._latest_live: UpstreamReply | None = None  # what the client gets if inspection fails
+        self._ending = False
 
     @property
     def begun(self) -> bool:
         """Whether it is too late to just relay the request."""
-        return self.stream.is_open or self._in_hand is not None
+        return self._latest is not None
+
+    @property
+    def work_size(self) -> int:
+        """The request counts too, since its schemas are compiled on first use."""
+        return self._prepared.size + (self._latest.work_size if self._latest else 0)
 
     async def take_up(self, reply: UpstreamReply) -> None:
-        """Hold the provider's next reply. The first that streams opens the client's stream."""
-        self._in_hand = reply
-        if reply.streamed and reply.reader and not self.stream.is_open:
+        """Hold the provider's next reply. The first that streams live opens the client's stream."""
+        if self._latest:
+            self._latest.response.release()
+        self._latest, self._latest_live = reply, reply if reply.live else self._latest_live
+        if reply.buffer and reply.live and not self.stream.is_open:
             await self.stream.open(200, self._with_actions(reply.headers()))
 
-    async def drop(self, attempt: Attempt) -> None:
-        out = (
-            self.writer.drop(None if self._unseen(attempt) else attempt.source)
-            if attempt.replies or attempt.source
-            else b""
-        )
-        self._asking_again = True
-        self._release()
-        if out:
-            await self.stream.send(out)
-
-    async def answer_locally(self, step: AnswerLocally) -> web.StreamResponse:
-        body = self.writer.deliver(None, [Accept(step.calls, step.actions)], None)
+    async def answer_locally(self, answer: AnswerLocally) -> web.StreamResponse:
+        self._inbound.trace.report(answer.actions)
+        await asyncio.sleep(answer.wait)
+        body = self._writer.deliver(None, (), [Accept(answer.calls, answer.actions)], None)
         self._inbound.runtime.telemetry.replayed(len(self._inbound.body) - self._inbound.trace.saved)
-        await self._remember(self._held.prepared.wire.request.history, None, step.calls)
+        await self._remember(None, answer.calls, rewritten=True)
         return await self._finish(200, CIMultiDict(), body)
 
-    async def deliver(self, step: Deliver, attempts: Sequence[Attempt], size: int) -> web.StreamResponse:
-        inbound, chosen, verdicts, usage = self._inbound, attempts[step.attempt], step.verdicts, None
-        reply, self._ending = self._in_hand if chosen is attempts[-1] else None, True
-        if len(attempts) > 1:
-            usage = total_usage(attempts, chosen, usage_way(inbound.http.headers, inbound.policy.repair))
-        apologised = verdicts[0] and verdicts[0].text == EXHAUSTED
-        self._count(attempts, None if apologised else chosen, verdicts[0].calls if verdicts[0] else ())
-        source = chosen.source
-        if self._unseen(chosen) and verdicts[0]:
-            source, usage, verdicts = None, usage or chosen.usage, (_with_its_text(verdicts[0], chosen.replies[0]),)
-        if chosen is not attempts[-1]:
-            await self.drop(attempts[-1])
-        body = await inbound.trace.in_thread_if_large(size, self.writer.deliver, source, verdicts, usage)
-        if reply and reply.broken and not any(verdict and (verdict.calls or verdict.text) for verdict in verdicts):
-            self._held.end_turn()
+    async def deliver(self, answer: Deliver) -> web.StreamResponse:
+        inbound, chosen, verdicts, usage = self._inbound, answer.attempt, answer.verdicts, None
+        inbound.trace.report(answer.actions)
+        place, self._ending = self._place_of(chosen), True
+        reply, calls = self.attempts[place][1], verdicts[0].calls if verdicts[0] else ()
+        assert reply
+        earlier = [attempt.source for attempt, _ in self.attempts[:place] if attempt.replies or attempt.source]
+        if len(self.attempts) > 1:
+            way = usage_way(inbound.http.headers, inbound.policy.repair)
+            usage = total_usage([attempt for attempt, _ in self.attempts], chosen, way)
+        self._count(None if verdicts[0] and verdicts[0].text == EXHAUSTED else chosen, calls)
+        size, write = self.work_size + reply.work_size * (reply is not self._latest), self._writer.deliver
+        body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)
+        await self._remember(chosen.replies[0], calls, bool(earlier) or changes_anything(verdicts))
+        if reply.broken and self.stream.is_open and not any(verdict and verdict.ends_reply for verdict in verdicts):
             await self.stream.send(body)
             return self.stream.cut()
-        await self._remember(
-            self._held.prepared.context.history, chosen.replies[0], verdicts[0].calls if verdicts[0] else ()
-        )
-        return await self._finish(200, reply.headers() if reply and reply.status == 200 else CIMultiDict(), body)
+        return await self._finish(200, reply.headers() if reply.status == 200 else CIMultiDict(), body)
 
-    async def fail(self, step: Fail, attempts: Sequence[Attempt]) -> web.StreamResponse:
-        self._count(attempts, None, ())
-        if step.error:
-            if attempts and attempts[-1].replies:
-                await self._remember(self._held.prepared.context.history, attempts[-1].replies[0], ())
-            raise step.error
-        reply, last = self._in_hand, attempts[-1]
-        assert reply and reply.reader and last.error
-        if reply.status == 200 and not self._unseen(last):
-            body = self.writer.fail(last.source, None)  # the error is in the reply's own bytes
-        elif self.stream.is_open:  # too late for its status, so it becomes an event
-            body = self.writer.fail(None, last.error.source or {"message": f"the upstream answered {reply.status}"})
-        else:
-            body = reply.reader.unsent()
+    async def fail(self, answer: Fail) -> web.StreamResponse:
+        attempt, reply = self.attempts[self._place_of(answer.attempt)]
+        self._inbound.trace.report(answer.actions)
+        self._count(None, ())
+        if answer.error:
+            if attempt.replies:
+                await self._remember(attempt.replies[0], (), rewritten=True)
+            raise answer.error
+        assert reply and attempt.error
+        body = reply.body
+        if self.events and reply.buffer:
+            body = self.events.fail(reply.buffer, None)
+        elif self.events and self.stream.is_open:  # too late for its status, so it becomes an event
+            body = self.events.fail(None, attempt.error.source or {"message": f"the upstream answered {reply.status}"})
         return await self._finish(reply.status, reply.headers(), body)
 
     async def refuse(self, error: ProxyError) -> web.StreamResponse:
         """The proxy's own error ends an open stream, and is otherwise raised again, to be the response."""
-        self._held.end_turn()
-        if self.stream.is_open:
-            return await self.stream.finish(self.writer.fail(None, self._inbound.dialect.error_body(error)["error"]))
+        if self.events and self.stream.is_open:
+            return await self.stream.finish(self.events.fail(None, self._inbound.dialect.error_body(error)["error"]))
         error.headers |= self._inbound.trace.headers()
         raise error
 
     async def pass_unjudged(self) -> web.StreamResponse:
-        reply = self._in_hand
+        reply, inbound = self._latest, self._inbound
         assert reply
-        return await pass_on(
-            self._inbound.http, reply.response, self._with_actions(reply.headers()), self._inbound.policy
-        )
+        if self.stream.is_open:
+            raise ProxyError(502, "upstream_failed", f"the upstream answered with status {reply.status} and no stream")
+        if reply.status == 200 and self._prepared.is_judged:
+            inbound.trace.report([Action("relay", "unexpected_content_type")])
+        return await pass_on(inbound.http, reply.response, self._with_actions(reply.headers()), inbound.policy)
 
     async def pass_rest(self) -> web.StreamResponse:
-        """After a fault: what the client lacks of the reply in hand, as the provider gave it."""
-        reply = self._in_hand
-        if not (reply and reply.reader and reply.live) or reply.streamed != self.stream.is_open:
+        """After a fault: what the client lacks of the reply that it was getting, as the provider gave it."""
+        reply = self._latest_live
+        if not reply or bool(reply.buffer) != self.stream.is_open:
             raise ProxyError(502, "upstream_failed", "inspection failed between two attempts")
-        if not reply.streamed:
-            return await self._finish(reply.status, reply.headers(), reply.reader.unsent())
-        await self.stream.send(reply.reader.unsent())
-        while chunk := await reply.rest():
+        if not reply.buffer:
+            return await self._finish(reply.status, reply.headers(), reply.body)
+        await self.stream.send(reply.buffer.unsent())
+        while reply is self._latest and (chunk := await reply.rest()):
             await self.stream.send(chunk)
-        return await self.stream.finish() if reply.response.content.at_eof() else self.stream.cut()
+        return await self.stream.finish() if reply.response.content.is_eof() else self.stream.cut()
 
     def close(self) -> None:
-        self._release()
+        if self._latest:
+            self._latest.response.release()
         self.stream.close()
 
-    def _count(self, attempts: Sequence[Attempt], delivered: Attempt | None, calls: Sequence[ToolCall]) -> None:
-        written = attempts[0].replies[0].calls if attempts and attempts[0].replies else ()
-        spent = 0
-        for attempt in attempts:
-            if attempt is not delivered:
-                spent += tokens_in(attempt.usage)
-        self._inbound.runtime.telemetry.settled(fates(written, calls, self._inbound.trace.actions), spent)
+    def _place_of(self, attempt: Attempt) -> int:
+        return next(at for at, (one, _) in enumerate(self.attempts) if one is attempt)
 
-    def _unseen(self, attempt: Attempt) -> bool:
-        """Whether it streamed past the writer, so that a grammar's JSON could not reach the client as text."""
-        return self._held.stream and attempt.sent.muted
+    def _count(self, delivered: Attempt | None, calls: Sequence[ToolCall]) -> None:
+        first = self.attempts[0][0]
+        spent = sum([tokens_in(attempt.usage) for attempt, _ in self.attempts if attempt is not delivered])
+        written = first.replies[0].calls if first.replies else ()
+        self._inbound.runtime.telemetry.settled(fates(written, calls, self._inbound.trace.actions), spent)
 
     def _keep_alive(self) -> bytes:
         """A real event while we are the cause of the silence, since comments don't reset clients' timers."""
-        reader = self._in_hand.reader if self._in_hand else None
-        if self._ending or self._inbound.trace.in_thread or not (self._asking_again or (reader and reader.holding)):
-            return b""
-        return self.writer.keep_alive()
+        buffer = self._latest and self._latest.buffer
+        waiting = self.attempts or (buffer and buffer.holding)
+        quiet = self._ending or self._inbound.trace.in_thread
+        return self.events.keep_alive() if self.events and waiting and not quiet else b""
 
-    def _release(self) -> None:
-        if self._in_hand:
-            self._in_hand.response.release()
-            self._in_hand = None
-
-    async def _remember(self, history: list[Entry], reply: ModelReply | None, calls: tuple[ToolCall, ...]) -> None:
+    async def _remember(self, reply: ModelReply | None, calls: tuple[ToolCall, ...], rewritten: bool) -> None:
+        prepared = self._prepared
         with FaultBoundary(self._inbound.trace):  # the verdict stands, whatever becomes of this
-            await remember_calls(self._inbound, self._held.prepared, calls)
-            if self._held.prepared.wire.remembered:
-                await remember_conversation(self._inbound, self._held.prepared, self.writer, history, reply, calls)
+            await remember_calls(prepared, calls)
+            if prepared.wire.remembered:
+                history = prepared.context.history if reply else prepared.wire.request.history
+                await remember_conversation(prepared, self._writer.delivered, rewritten, history, reply, calls)
 
     async def _finish(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
-        self._held.end_turn()
         if self.stream.is_open:
             return await self.stream.finish(body)
         if status == 200:
-            headers.setdefault("Content-Type", sse.MEDIA_TYPE if self._held.stream else "application/json")
+            headers.setdefault("Content-Type", sse.MEDIA_TYPE if self.events else "application/json")
         return await respond(self._inbound.http, status, self._with_actions(headers), body, self._inbound.policy.limits)
 
     def _with_actions(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
         if self._inbound.trace.actions:
             headers.update(self._inbound.trace.headers())
         return headers
-
-
-def _with_its_text(verdict: Accept, reply: ModelReply) -> Accept:
-    """For a reply of which the client has had nothing. Beside calls, its text is left out."""
-    actions = verdict.actions or (Action("repair", "answer"),)
-    return verdict.replace(actions=actions, text=verdict.text or ("" if verdict.calls else reply.text))

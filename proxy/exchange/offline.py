@@ -1,24 +1,27 @@
-"""The loop with no socket, for a reply that has already come: shadow mode, `explain` and tests."""
+"""The loop with no socket and no store, for a reply that has already come: shadow mode, `explain` and tests."""
 
 from collections.abc import Iterable
 
+from proxy.core import ids
 from proxy.core.history.prepare import PreparedHistory, prepare_history
 from proxy.core.history.review import HistorySummary
+from proxy.core.loop.commands import Answer, Ask, Attempt, NoteSupport, Prompt, Steps, UseKey, advance
 from proxy.core.loop.context import LoopContext, loop_context
-from proxy.core.loop.rules import next_step
-from proxy.core.loop.steps import Attempt, NextStep, Send
+from proxy.core.loop.loop import loop
 from proxy.core.policy.settings import Policy
-from proxy.core.request.plan import plan
+from proxy.core.request.mask import Mask
+from proxy.core.request.plan import Forward, plan
 from proxy.core.value import Value
-from proxy.dialects.attempts import attempt_of
+from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.dialect import Dialect, ReplyWriter, WireRequest
-from proxy.dialects.readers import ErrorReader
+from proxy.dialects.stream.buffer import StreamBuffer
+from proxy.dialects.stream.writer import StreamWriter
 
 
-class JudgedReply(Value, frozen=True):
+class OfflineExchange(Value, frozen=True):
     live: bytes  # what the client would have got before the verdict
     attempt: Attempt
-    step: NextStep
+    step: Ask | Answer  # that would follow it
     writer: ReplyWriter
 
 
@@ -26,17 +29,35 @@ def prepare_offline(wire: WireRequest, policy: Policy) -> tuple[PreparedHistory,
     """With every breaker closed and nothing stored."""
     history = prepare_history(wire.request, policy, HistorySummary())
     chosen = plan(wire.request, history.review, {}, policy, now=0, jitter=1)
-    return history, loop_context(wire.request, history, chosen, policy)
+    return history, loop_context(wire.request, history, chosen, policy, ids.fresh(), "", {})
+
+
+def first_step(context: LoopContext) -> Ask | Answer:
+    return _next_step(loop(context), None)
 
 
 def judge_offline(
     dialect: Dialect, wire: WireRequest, context: LoopContext, status: int, chunks: Iterable[bytes]
-) -> JudgedReply:
+) -> OfflineExchange:
     """What would follow, had these bytes been the first attempt's reply."""
-    form, lift = dialect.reply_format(wire.request), context.judging.policy.repair.lift
-    writer = form.writer(wire.fields)
-    reader = form.reader(writer, context.judging.toolset, lift) if status == 200 else ErrorReader()
-    live = b"".join(map(reader.feed, chunks))
-    last, received = reader.end()
-    attempt = attempt_of(wire, Send(context.history), status, received, lift)
-    return JudgedReply(live + last, attempt, next_step(context, [attempt]), writer)
+    if not isinstance(context.plan, Forward):  # the model was asked, though a replay was due
+        context = context.replace(plan=Forward(Mask(), []))
+    steps, lift = loop(context), context.policy.repair.lift
+    advance(steps)
+    body: StreamBuffer | bytes
+    writer: ReplyWriter
+    if wire.request.stream and status == 200:
+        buffer = body = StreamBuffer(dialect.decoder(wire.fields, context.judging.toolset), lift, live=True)
+        events = writer = StreamWriter(dialect.encoder(wire.fields))
+        live = b"".join([events.relay(buffer, buffer.feed(chunk)) for chunk in chunks])
+    else:
+        live, body, writer = b"", b"".join(chunks), dialect.whole_writer(wire.fields)
+    received = read_received(dialect, wire, context, status, body)
+    attempt = attempt_of(wire, Prompt(context.history), status, received, lift)
+    return OfflineExchange(live, attempt, _next_step(steps, attempt), writer)
+
+
+def _next_step(steps: Steps[Answer], told: object) -> Ask | Answer:
+    while isinstance(step := advance(steps, told), NoteSupport | UseKey):
+        told = (step.choose(()), False) if isinstance(step, UseKey) else None
+    return step

@@ -1,5 +1,7 @@
 """Before the model is asked: read the request, bring its history into shape, count its results, and plan."""
 
+import asyncio
+import os
 import random
 import time
 
@@ -9,36 +11,39 @@ from proxy.core.history.keys import OpenKeys
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistoryReview, HistorySummary
 from proxy.core.loop.context import LoopContext, loop_context
-from proxy.core.request.plan import Plan, plan
+from proxy.core.policy.settings import MAX_NAME
+from proxy.core.request.blind_spots import has_plain_text_history
+from proxy.core.request.plan import plan
 from proxy.core.resilience.breaker import BreakerEvent
 from proxy.core.value import Value
-from proxy.dialects.base import ConversationRecord
+from proxy.core.values import ModelRequest
+from proxy.dialects.base import text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.exchange.inbound import Inbound
 from proxy.http.bodies import inflated
-from proxy.state.runtime import Caller
+from proxy.state.providers import ProviderName
+from proxy.state.runtime import Caller, Runtime
 from proxy.state.shared import ScopeBreakers
 
 _NOTHING_BEFORE = HistorySummary()
 _SAMPLED_FROM, _STRIDE, _WORK_PER_OBJECT = 32_000, 61, 200
 
 
-class Recipe(Value, frozen=True):
-    """What preparing a request took from outside it. With the body, this gives the same result again."""
-
+class PreparedRequest(Value, frozen=True):
+    inbound: Inbound
+    wire: WireRequest
     size: int  # of the work on it, in bytes
     caller: Caller
+    provider: ProviderName
     breakers: ScopeBreakers
     before: HistorySummary  # of the stored turns that the request follows
-    record: ConversationRecord | None
-    plan: Plan
-
-
-class PreparedRequest(Value, frozen=True):
-    wire: WireRequest
-    recipe: Recipe
     review: HistoryReview  # of the stored turns and its own
     context: LoopContext
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether its reply is read at all."""
+        return bool(self.wire.request.toolset.tools or self.wire.remembered)
 
 
 def work_in(body: bytes) -> int:
@@ -48,9 +53,12 @@ def work_in(body: bytes) -> int:
     return max(len(body), body[::_STRIDE].count(b"{") * _STRIDE * _WORK_PER_OBJECT)
 
 
-async def prepare(inbound: Inbound, body: bytes, size: int) -> PreparedRequest:
-    """`body` is decompressed."""
-    runtime, policy, http, trace = inbound.runtime, inbound.policy, inbound.http, inbound.trace
+async def prepare(inbound: Inbound) -> PreparedRequest:
+    runtime, policy, http, trace, body = inbound.runtime, inbound.policy, inbound.http, inbound.trace, inbound.body
+    if "Content-Encoding" in http.headers:
+        plain = await asyncio.to_thread(inflated, body, policy.limits)
+        body = plain or b""
+    size = work_in(body)
     before, caller = _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
@@ -71,28 +79,25 @@ async def prepare(inbound: Inbound, body: bytes, size: int) -> PreparedRequest:
     if history.review.fresh:
         own = await _count_results(inbound, caller, wire, history.review, known.in_scope)
         known = known if own is known.in_scope else known.replace(in_scope=own)
-    sick = known.sick(policy) | links.sick(known.gateway.sick) if links else known.sick(policy)
+    sick = known.sick(policy, wire.request.toolset) | (links.sick(known.gateway.sick) if links else {})
     chosen = plan(wire.request, history.review, sick, policy, time.time(), random.random())
+    model = text_of(wire.fields.get("model"))[:MAX_NAME]
+    provider = policy.upstream.base_url, inbound.dialect.path, model, caller.credential
+    given = wire.request, history, chosen, policy, os.urandom(16).hex(), caller.credential
+    support = runtime.providers.support_of(provider)
     if policy.has_keys:  # the keys in the history are read
-        context = await trace.in_thread_if_large(
-            size, loop_context, wire.request, history, chosen, policy, caller.credential
-        )
+        context = await trace.in_thread_if_large(size, loop_context, *given, support)
     else:
-        context = loop_context(wire.request, history, chosen, policy)
-    return PreparedRequest(wire, Recipe(size, caller, known.in_scope, before, record, chosen), history.review, context)
+        context = loop_context(*given, support)
+    _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
+    return PreparedRequest(inbound, wire, size, caller, provider, known.in_scope, before, history.review, context)
 
 
-def prepare_again(inbound: Inbound, recipe: Recipe) -> PreparedRequest:
-    """Nothing is counted or reported a second time."""
-    policy, body = inbound.policy, inbound.body
-    if "Content-Encoding" in inbound.http.headers:
-        body = inflated(body, policy.limits) or b""
-    wire = inbound.dialect.read_request(body)
-    if recipe.record:
-        wire.resume(recipe.record)
-    history = prepare_history(wire.request, policy, recipe.before)
-    context = loop_context(wire.request, history, recipe.plan, policy, recipe.caller.credential)
-    return PreparedRequest(wire, recipe, history.review, context)
+def _note_blind_spots(runtime: Runtime, request: ModelRequest, review: HistoryReview, breakers: ScopeBreakers) -> None:
+    if has_plain_text_history(request):
+        runtime.telemetry.blind_spot("plain_text_history")
+    if review.ids_rewritten and not breakers.sick:
+        runtime.telemetry.blind_spot("rewritten_ids")
 
 
 def _with_opening(before: HistorySummary, wire: WireRequest) -> HistorySummary:
@@ -108,6 +113,7 @@ async def _count_results(
     """Count the fresh results, once. Only news of a failure or of a sick tool is worth a wait for Redis."""
     runtime, policy = inbound.runtime, inbound.policy
     state, events = runtime.state, breaker_events(review, policy, wire.request.toolset)
+    events = {breakers.name_for(tool, wire.request.toolset): event for tool, event in events.items()}
     runtime.telemetry.answered(caller.credential, review.fresh)
 
     async def count() -> ScopeBreakers:

@@ -1,17 +1,18 @@
-"""Reading one reply of the provider into an attempt."""
+"""Asking the model once, and reading its reply into an attempt."""
 
 import asyncio
 import time
+import zlib
 
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
-from proxy.core.loop.steps import Attempt, Send
-from proxy.dialects.attempts import attempt_of
+from proxy.core.loop.commands import Attempt, Prompt
+from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.base import NotInspected
-from proxy.dialects.dialect import ReplyReader, ReplyWriter
-from proxy.dialects.readers import ErrorReader
-from proxy.exchange.held_request import HeldRequest
+from proxy.dialects.stream.buffer import StreamBuffer
+from proxy.dialects.stream.writer import StreamWriter
+from proxy.exchange.prepare import PreparedRequest
 from proxy.http import sse, upstream
 from proxy.http.client import Incoming
 from proxy.http.client_stream import ClientStream
@@ -19,24 +20,43 @@ from proxy.http.retry_after import retry_after
 from proxy.ops.request_trace import LARGE
 
 _WORK_PER_BYTE = 4  # repairing a byte can cost this many times more than reading one
-_TIMED_EVERY = 16  # chunks of a stream, since timing one costs as much as passing it on
 _LONG_LINE = LARGE // _WORK_PER_BYTE
+_UNTYPED = ("", "application/octet-stream")  # some providers give their streams no Content-Type
+
+
+async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) -> Incoming:
+    inbound = prepared.inbound
+    headers = upstream.passed_on(inbound.http.headers)
+    headers.popall("Content-Encoding", None)
+    headers["Accept-Encoding"] = "gzip"  # the client may take codings that we can't read
+    if earlier_attempts and "Idempotency-Key" in headers:
+        # A provider that honours it would answer with the reply that we have just rejected.
+        headers["Idempotency-Key"] += f"-{earlier_attempts}-{zlib.crc32(body):08x}"
+    inbound.trace.propagate(headers)
+    settings, path, acts = inbound.policy.upstream, inbound.http.raw_path, prepared.wire.request.acts
+    return await inbound.runtime.upstream.send(settings, "POST", path, headers, body, inflate=True, acts=acts)
 
 
 class UpstreamReply:
-    def __init__(self, held: HeldRequest, writer: ReplyWriter | None, response: Incoming) -> None:
-        """With no writer, nothing of the reply goes out as it comes."""
-        self.live = writer is not None
-        self._inbound, self._held, self.response = held.inbound, held, response
-        self.status, self.streamed = response.status, response.status == 200 and response.content_type == sse.MEDIA_TYPE
-        self.work_size = 0  # of the work on it, in bytes of a request
-        self.broken = False  # its stream stopped short
-        self.reader: ReplyReader | None = None  # None if it is not one that can be judged
-        if self.status >= 400:
-            self.reader = ErrorReader()
-        elif self.status == 200 and self.streamed == held.stream and held.judged:
-            lift = held.inbound.policy.repair.lift
-            self.reader = held.format.reader(writer or held.format.writer(held.fields), held.toolset, lift)
+    def __init__(self, prepared: PreparedRequest, response: Incoming, live: bool) -> None:
+        """Unless it is `live`, nothing of it goes out as it comes."""
+        self._prepared, self._inbound, self.response, self.live = prepared, prepared.inbound, response, live
+        self.status, wants_stream, content_type = response.status, prepared.wire.request.stream, response.content_type
+        streamed = content_type == sse.MEDIA_TYPE or (wants_stream and content_type in _UNTYPED)
+        self.is_readable = self.status >= 400 or (
+            self.status == 200 and prepared.is_judged and streamed == wants_stream
+        )
+        self.body = b""  # of a reply that came in one piece
+        self.buffer: StreamBuffer | None = None
+        self.broken = False  # its connection ended before it did
+        if self.is_readable and self.status == 200 and streamed:
+            decoder = self._inbound.dialect.decoder(prepared.wire.fields, prepared.context.judging.toolset)
+            self.buffer = StreamBuffer(decoder, self._inbound.policy.repair.lift, live)
+
+    @property
+    def work_size(self) -> int:
+        """Of the work on it, in bytes of a request."""
+        return (self.buffer.size if self.buffer else len(self.body)) * _WORK_PER_BYTE
 
     def headers(self) -> CIMultiDict[str]:
         """For its body as we have it, which is decompressed."""
@@ -44,22 +64,15 @@ class UpstreamReply:
         headers.popall("Content-Encoding", None)
         return headers
 
-    async def receive(self, stream: ClientStream) -> None:
-        assert self.reader
-        if self.streamed:
+    async def receive(self, prompt: Prompt, client: ClientStream, events: StreamWriter | None) -> Attempt:
+        if not self.is_readable:
+            raise _no_reply(self.status)
+        if self.buffer and events:
             # In a task of its own, each chunk resumes one coroutine instead of the request's whole stack.
-            size = await asyncio.create_task(self._read_stream(self.reader, stream))
+            await asyncio.create_task(self._read_stream(self.buffer, client, events))
         else:
-            size = await self._read_whole(self.reader)
-        self.work_size = size * _WORK_PER_BYTE
-
-    async def attempt(self, sent: Send, stream: ClientStream) -> Attempt:
-        """What was received."""
-        assert self.reader
-        out, attempt = await self._inbound.trace.in_thread_if_large(self.work_size, self._end, self.reader, sent)
-        if out and self.live:
-            await stream.send(out)
-        return attempt
+            await self._read_whole()
+        return await self._inbound.trace.in_thread_if_large(self.work_size, self._attempt, prompt)
 
     async def rest(self) -> bytes:
         """The next bytes that have not been read, or none at the end."""
@@ -68,65 +81,72 @@ class UpstreamReply:
         except upstream.FAILURES:
             return b""
 
-    def _end(self, reader: ReplyReader, sent: Send) -> tuple[bytes, Attempt]:
+    def _attempt(self, prompt: Prompt) -> Attempt:
+        wire, context = self._prepared.wire, self._prepared.context
         try:
-            out, received = reader.end()
+            received = read_received(self._inbound.dialect, wire, context, self.status, self.buffer or self.body)
         except NotInspected:
-            if not sent.sample:
+            if not prompt.sample:
                 raise
-            raise ProxyError(502, "upstream_failed", "the upstream answered a re-prompt with no reply") from None
-        attempt = attempt_of(self._held.prepared.wire, sent, self.status, received, self._inbound.policy.repair.lift)
+            raise _no_reply(self.status) from None
+        attempt = attempt_of(wire, prompt, self.status, received, context.policy.repair.lift)
         if attempt.error:
-            attempt = attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
-        return out, attempt
+            return attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
+        return attempt
 
-    async def _read_whole(self, reader: ReplyReader) -> int:
-        size, content, policy = 0, self.response.content, self._inbound.policy
+    async def _read_whole(self) -> None:
+        chunks, size, content, policy = [], 0, self.response.content, self._inbound.policy
         try:
             while not content.at_eof():
-                chunk = await content.readany()
-                size += len(chunk)
+                chunks.append(await content.readany())
+                size += len(chunks[-1])
                 if size > policy.limits.max_body:
                     raise self._too_large()
-                reader.feed(chunk)
         except upstream.FAILURES as failure:
             self._note_break()
             raise upstream.error_for(failure, policy.upstream) from None
-        return size
+        self.body = b"".join(chunks)
 
-    async def _read_stream(self, reader: ReplyReader, stream: ClientStream) -> int:
+    async def _read_stream(self, buffer: StreamBuffer, client: ClientStream, events: StreamWriter) -> None:
         content, trace, most = self.response.content, self._inbound.trace, self._inbound.policy.limits.max_body
-        size, feed, clock = 0, reader.feed, time.perf_counter
-        untimed = 0
         line = 0  # bytes since a chunk held a newline
-        while True:
+        passes = False
+        while buffer.size <= most:
             try:
                 chunk = await content.readany()
             except upstream.FAILURES:
-                self.broken = True
                 self._note_break()
-                return size
+                return
+            if passes and buffer.take_plain_text(chunk):
+                await client.send(chunk)
+                continue
             if not chunk:
-                return size
-            size += len(chunk)
-            if size > most and size - reader.wrapping > most:
-                raise self._too_large()
+                return
             line += len(chunk)
             if line >= _LONG_LINE:
-                out = await trace.in_thread_if_large(LARGE, feed, chunk)
-            elif untimed:
-                out, untimed = feed(chunk), untimed - 1
+                free = await trace.in_thread_if_large(LARGE, buffer.feed, chunk)
             else:
-                began = clock()
-                out, untimed = feed(chunk), _TIMED_EVERY - 1
-                trace.busy += (clock() - began) * (_TIMED_EVERY if size > len(chunk) else 1)
-            line = 0 if 10 in chunk else line
-            if out and self.live:
-                await stream.send(out)
+                began = time.perf_counter()
+                free = buffer.feed(chunk)
+                trace.busy += time.perf_counter() - began
+            line = 0 if b"\n" in chunk else line
+            if free and (out := events.relay(buffer, free)):
+                await client.send(out)
+            passes = events.passes_as_it_is(buffer)
+            if buffer.ran_away:
+                self.broken = True
+                self.response.release()
+                return
+        raise self._too_large()
 
     def _note_break(self) -> None:
+        self.broken = True
         self._inbound.runtime.telemetry.upstream_broke_off(self._inbound.policy.upstream.base_url)
 
     def _too_large(self) -> ProxyError:
         why = f"the upstream's reply is over limits.max_body ({self._inbound.policy.limits.max_body} bytes)"
         return ProxyError(413, "reply_too_large", why)
+
+
+def _no_reply(status: int) -> ProxyError:
+    return ProxyError(502, "upstream_failed", f"the upstream answered a re-prompt with status {status} and no reply")

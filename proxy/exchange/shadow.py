@@ -2,28 +2,28 @@
 
 import asyncio
 import zlib
-from contextlib import ExitStack
 
 from aiohttp import web
 
+from proxy.core.loop.commands import AnswerLocally, Deliver
 from proxy.core.loop.fates import fates
-from proxy.core.loop.rules import next_step
-from proxy.core.loop.steps import AnswerLocally, Deliver
 from proxy.dialects.base import NotInspected
 from proxy.dialects.usage import tokens_in
 from proxy.exchange.boundary import FaultBoundary
-from proxy.exchange.held_request import HeldRequest
-from proxy.exchange.offline import judge_offline
+from proxy.exchange.offline import first_step, judge_offline
+from proxy.exchange.prepare import PreparedRequest
 from proxy.exchange.remember import remember_calls, remember_conversation
 from proxy.http import upstream
 from proxy.http.relay import pass_on
 
 
-async def shadow(held: HeldRequest) -> web.StreamResponse:
-    inbound = held.inbound
+async def shadow(prepared: PreparedRequest) -> web.StreamResponse:
+    inbound, acts = prepared.inbound, prepared.wire.request.acts
     runtime, policy, http, body, trace = inbound.runtime, inbound.policy, inbound.http, inbound.body, inbound.trace
-    _report_first_step(held)
-    held.put_away()
+    step = first_step(prepared.context)
+    trace.report(step.actions)
+    if isinstance(step, AnswerLocally):
+        runtime.telemetry.replayed(len(body) - trace.saved)
     headers, copy = upstream.passed_on(http.headers), bytearray()
     if "Accept-Encoding" in headers:
         headers["Accept-Encoding"] = "gzip" if "gzip" in headers["Accept-Encoding"] else "identity"
@@ -32,35 +32,26 @@ async def shadow(held: HeldRequest) -> web.StreamResponse:
         if len(copy) <= policy.limits.max_body:
             copy.extend(chunk)
 
-    with await runtime.upstream.send(policy.upstream, "POST", http.raw_path, headers, body, acts=held.acts) as response:
+    with await runtime.upstream.send(policy.upstream, "POST", http.raw_path, headers, body, acts=acts) as response:
         try:
             return await pass_on(http, response, upstream.passed_on(response.headers), policy, watch)
         finally:
             # Clients hang up as soon as they have the last event, which would cancel this request's task.
             ended = response.content.is_eof() or b"[DONE]" in copy[-20:] or b"message_stop" in copy[-40:]
-            if ended and held.judged:
+            if ended and prepared.is_judged:
                 zipped = response.headers.get("Content-Encoding") == "gzip"
-                trace.end_after(runtime.spawn(_judge_copy(held, response.status, bytes(copy), zipped)))
+                trace.end_after(runtime.spawn(_judge_copy(prepared, response.status, bytes(copy), zipped)))
 
 
-def _report_first_step(held: HeldRequest) -> None:
-    inbound, step = held.inbound, next_step(held.prepared.context, ())
-    inbound.trace.report(step.actions)
-    if isinstance(step, AnswerLocally):
-        inbound.runtime.telemetry.replayed(len(inbound.body) - inbound.trace.saved)
-
-
-async def _judge_copy(held: HeldRequest, status: int, body: bytes, zipped: bool) -> None:
-    inbound, trace, most = held.inbound, held.inbound.trace, held.inbound.policy.limits.max_body
-    with FaultBoundary(trace), ExitStack() as at_the_end:
-        at_the_end.callback(held.end_turn)
-        await held.take_out()
-        prepared, wire = held.prepared, held.prepared.wire
+async def _judge_copy(prepared: PreparedRequest, status: int, body: bytes, zipped: bool) -> None:
+    inbound, wire = prepared.inbound, prepared.wire
+    trace, most = inbound.trace, inbound.policy.limits.max_body
+    with FaultBoundary(trace):
         if zipped:
             body = await asyncio.to_thread(zlib.decompressobj(31).decompress, body, most + 1)
         if len(body) > most:
             raise NotInspected("reply_too_large")
-        size = prepared.recipe.size + len(body)
+        size = prepared.size + len(body)
         judged = await trace.in_thread_if_large(
             size, judge_offline, inbound.dialect, wire, prepared.context, status, [body]
         )
@@ -72,9 +63,10 @@ async def _judge_copy(held: HeldRequest, status: int, body: bytes, zipped: bool)
         kept = step.verdicts[0].calls if isinstance(step, Deliver) and step.verdicts[0] else ()
         spent = 0 if isinstance(step, Deliver) else tokens_in(judged.attempt.usage)
         inbound.runtime.telemetry.settled(fates(calls, kept, step.actions), spent)
-        await remember_calls(inbound, prepared, [call for call in calls if call.name in wire.request.toolset.tools])
+        await remember_calls(prepared, [call for call in calls if call.name in wire.request.toolset.tools])
         if wire.remembered:
-            await trace.in_thread_if_large(size, judged.writer.deliver, judged.attempt.source, [None], None)
+            writer, attempt = judged.writer, judged.attempt
+            await trace.in_thread_if_large(size, writer.deliver, attempt.source, (), [None], None)
             await remember_conversation(
-                inbound, prepared, judged.writer, wire.request.history, judged.attempt.replies[0], calls
+                prepared, writer.delivered, False, wire.request.history, attempt.replies[0], calls
             )

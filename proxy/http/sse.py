@@ -29,20 +29,16 @@ class Splitter:
         pending += chunk
         events, start = [], 0
         for end in [found.end() for found in _END.finditer(pending, searched)]:
-            events.append(_event(bytes(pending[start:end])))
+            events.append((raw := bytes(pending[start:end]), data_of(raw)))
             start = end
         del pending[:start]
         return events
 
-    def rest(self) -> list[SseEvent]:
-        """The last event of a stream that ended without a blank line."""
-        return self.feed(b"\n\n") if self.pending.strip() else []
 
-
-def _event(raw: bytes) -> SseEvent:
+def data_of(raw: bytes) -> bytes | None:
     lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
     data = [line[5:].strip() for line in lines if line.startswith(b"data:")]
-    return raw, b"\n".join(data) if data else None
+    return b"\n".join(data) if data else None
 
 
 def write(value: Any, name: str = "") -> bytes:

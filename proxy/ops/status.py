@@ -11,6 +11,7 @@ from yarl import URL
 from proxy.core.loop.fates import FATES, GIVEN_UP
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience import breaker
+from proxy.core.resilience.breaker_names import tool_of
 from proxy.core.resilience.health import IN_A_ROW, STALE_AFTER, Health, Outcomes, with_breaker
 from proxy.core.values import Action
 from proxy.dialects.base import Json
@@ -30,8 +31,8 @@ def listed_breakers(
     now = time.time()
     listed: list[Json] = []
     for scope, breakers in scopes:
-        for tool, one in breakers.items():
-            state, idle = breaker.State.CLOSED, False
+        for stored, one in breakers.items():
+            tool, state, idle = tool_of(stored), breaker.State.CLOSED, False
             if one.opened_at is not None:
                 rules = policy.rules(tool).breaker
                 state = breaker.state(one, rules, now)

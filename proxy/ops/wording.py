@@ -19,6 +19,9 @@ _FAULTS = {
     "silence": "the reply to a result was empty",
     "call_required": "tool_choice demands a call, and the reply held none",
     "several_calls": "the reply held several calls, and the client takes one",
+    "unconfirmed": "a call in the text may have been only an example",
+    "repeated_calls": "the reply repeated one call in a loop",
+    "cut_marker": "the call held the marker of a cut result",
     "too_large": "the arguments were too large",
     "not_in_conversation": "the mended call would not be in the stored conversation",
 }
@@ -53,7 +56,7 @@ _WORDS = {
         "offset": "served a page of a cut result",
         "limit": "told the model that it has read as many pages as one reply may",
         "given_up": "stopped a model that kept asking for pages",
-        "calls_kept": "delivered calls that had come beside a request for a page",
+        "dropped": "dropped a request for a page, so that the calls beside it could go to the agent",
     },
     "constrain": {
         "second_sample": "asked once more, to see if a grammar's choice holds",
@@ -70,7 +73,6 @@ _WORDS = {
     "mask": {
         "breaker": "hid a failing tool from the model",
         "budget": "hid a tool from a conversation that keeps failing with it",
-        "forced": "refused a request that forces an unavailable tool",
     },
     "truncate": {
         "result": "shortened a large result",
@@ -90,6 +92,7 @@ _WORDS = {
         "websocket": "a WebSocket is only relayed, so nothing in it is protected",
         "plain_text_history": "an agent's history is plain text, so its calls are repaired but no result is seen",
         "rewritten_ids": "an agent rewrites call ids, so replays are known only by their place",
+        "unexpected_content_type": "a reply was not in the form that was asked for, so it was only relayed",
         "link_too_large": "could not remember a rewritten reply",
         "": "relayed a body without inspecting it",
     },

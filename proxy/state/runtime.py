@@ -10,9 +10,9 @@ from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
 from proxy.http.upstream import UpstreamClient
 from proxy.ops.telemetry import Telemetry
-from proxy.state.lessons import ConstraintLessons
 from proxy.state.mcp_catalog import McpCatalog
 from proxy.state.parse_room import ParseRoom
+from proxy.state.providers import Providers
 from proxy.state.shared import SharedState
 from proxy.state.stores.base import Store
 from proxy.state.stores.fallback import FallbackStore
@@ -33,7 +33,7 @@ class Runtime:
         self.policy = policy
         self.telemetry = Telemetry(policy)
         self.upstream = UpstreamClient(self.telemetry.upstream_answered)
-        self.lessons = ConstraintLessons()
+        self.providers = Providers()
         self.mcp_catalog = McpCatalog()
         self.parse_room = ParseRoom()
         self.tasks: set[asyncio.Task[Any]] = set()

@@ -12,12 +12,14 @@ from msgspec.structs import astuple
 from proxy.core.fifo import Fifo
 from proxy.core.history.key_choice import KeyUse
 from proxy.core.history.keys import OPENING, OpenKey
+from proxy.core.history.loops import call_digest
 from proxy.core.history.review import HistorySummary, Streak
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
+from proxy.core.resilience.breaker_names import breaker_name, tool_of
 from proxy.core.value import Value
-from proxy.core.values import Action, ToolCall
+from proxy.core.values import Action, ToolCall, ToolSet
 from proxy.dialects.base import ConversationRecord
 from proxy.state.stores.base import Store, key
 
@@ -39,6 +41,12 @@ class ScopeBreakers(Value, frozen=True):
     breakers: Mapping[str, Breaker]
     sick: Mapping[str, Breaker]  # those that are not closed
 
+    def name_for(self, tool: str, toolset: ToolSet) -> str:
+        """A breaker that was stored with only a name stands for every tool of that name, while it holds a failure."""
+        plain = self.breakers.get(tool)
+        in_use = plain and (plain.opened_at is not None or plain.run or "x" in plain.samples)
+        return tool if in_use else breaker_name(tool, toolset)
+
 
 EMPTY = ScopeBreakers(None, {}, {})
 
@@ -48,10 +56,13 @@ class Recalled(Value, frozen=True):
     gateway: ScopeBreakers
     conversation: ConversationRecord | None
 
-    def sick(self, policy: Policy) -> dict[str, Breaker]:
+    def sick(self, policy: Policy, toolset: ToolSet) -> dict[str, Breaker]:
+        """By the tools' plain names."""
         if not self.in_scope.sick and not self.gateway.sick:
             return {}
-        own = {tool: one for tool, one in self.in_scope.sick.items() if not policy.rules(tool).url}
+        scope = self.in_scope
+        names = {tool: scope.name_for(tool, toolset) for tool in map(tool_of, scope.sick) if not policy.rules(tool).url}
+        own = {tool: scope.sick[name] for tool, name in names.items() if name in scope.sick}
         return own | {tool: one for tool, one in self.gateway.sick.items() if policy.rules(tool).url}
 
 
@@ -91,24 +102,28 @@ class SharedState:
             while changed := _stepped(known, events, policy):
                 record = _record(known.breakers, changed)
                 longest = max(
-                    breaker.open_period(one, policy.rules(tool).breaker)
-                    for tool, one in {**known.sick, **changed}.items()
+                    breaker.open_period(one, policy.rules(tool_of(name)).breaker)
+                    for name, one in {**known.sick, **changed}.items()
                 )
                 if await self._store.swap(key("breakers", scope), known.record, record, BREAKERS_TTL + longest):
-                    for tool, after in changed.items():
-                        if after.opened_at != known.breakers.get(tool, Breaker()).opened_at:
-                            self._report(Action("breaker", "opened" if after.opened_at else "closed", tool))
+                    for name, after in changed.items():
+                        if after.opened_at != known.breakers.get(name, Breaker()).opened_at:
+                            self._report(Action("breaker", "opened" if after.opened_at else "closed", tool_of(name)))
                     return self._seen(scope, record)
                 known = await self.breakers_of(scope)
         return known
 
     async def keep(self, name: str, conversation: ConversationRecord, policy: Policy) -> None:
         summary = conversation.summary
+        waiting = list(summary.waiting.values())[-MAX_REMEMBERED:]
+        streaks = list(summary.streaks.items())[-MAX_REMEMBERED:]
         record = {
             "turns": summary.turns,
             "answered": summary.answered,
-            "waiting": {call.id: call.name for call in list(summary.waiting.values())[-MAX_REMEMBERED:]},
-            "streaks": dict(list(summary.streaks.items())[-MAX_REMEMBERED:]),
+            "waiting": {call.id: call.name for call in waiting},
+            "arguments": {call.id: call_digest(call, policy) for call in waiting},
+            "streaks": {tool: (one.failures, one.spent, one.last_turn) for tool, one in streaks},
+            "last_calls": {tool: one.calls for tool, one in streaks},
             "keys": dict(sorted(summary.keys.items(), key=lambda item: item[0] == OPENING)[-MAX_REMEMBERED:]),
             "parent": conversation.parent,
             "items": conversation.items,
@@ -119,8 +134,8 @@ class SharedState:
         else:
             await self._store.put(key(CONVERSATION, name), written, policy.limits.conversation_ttl)
 
-    async def use_key(self, name: str, choose: Callable[[Sequence[KeyUse]], KeyUse]) -> tuple[str, bool]:
-        """The UUID for a model's key, chosen in the light of its earlier uses, and whether it is one of theirs."""
+    async def use_key(self, name: str, choose: Callable[[Sequence[KeyUse]], KeyUse]) -> tuple[KeyUse, bool]:
+        """The use of a model's key, chosen in the light of its earlier ones, and whether it is one of those."""
         where = key("keys", name)
         async with self._locks.setdefault(where, asyncio.Lock()):
             while True:
@@ -129,13 +144,13 @@ class SharedState:
                     KeyUse(one[0], tuple(one[1]), one[2], one[3], tuple(one[4])) for one in json.loads(record or b"[]")
                 ]
                 if (use := choose(uses)) in uses:
-                    return use.key, True
+                    return use, True
                 written = json.dumps([use, *uses][:MAX_KEY_USES], default=astuple).encode()
                 for old in dict.fromkeys(
                     (record, None)
                 ):  # the record may be this replica's copy of one that Redis lacks
                     if await self._store.swap(where, old, written, KEYS_TTL):
-                        return use.key, False
+                        return use, False
 
     def _seen(self, scope: str, record: bytes | None) -> ScopeBreakers:
         known = self.last_seen.get(scope) or EMPTY
@@ -147,11 +162,11 @@ class SharedState:
 
 def _stepped(known: ScopeBreakers, events: Mapping[str, BreakerEvent], policy: Policy) -> dict[str, Breaker]:
     now, changed = time.time(), {}
-    for tool, event in events.items():
-        before = known.breakers.get(tool) or Breaker()
+    for name, event in events.items():
+        tool, before = tool_of(name), known.breakers.get(name) or Breaker()
         after = breaker.step(before, event, policy.rules(tool).breaker, now)
         if after != before and len(tool) <= MAX_NAME:
-            changed[tool] = after
+            changed[name] = after
     return changed
 
 
@@ -172,11 +187,12 @@ def _read_breakers(record: bytes | None) -> ScopeBreakers:
 
 def _read_conversation(record: bytes) -> ConversationRecord:
     written = json.loads(record)
+    digests, last_calls = written.get("arguments", {}), written.get("last_calls", {})
     summary = HistorySummary(
         written["turns"],
         written["answered"],
-        {call_id: ToolCall(call_id, name, "") for call_id, name in written["waiting"].items()},
-        {tool: Streak(*streak) for tool, streak in written["streaks"].items()},
+        {one: ToolCall(one, name, "", digest=digests.get(one, "")) for one, name in written["waiting"].items()},
+        {tool: Streak(*streak).replace(calls=last_calls.get(tool, "")) for tool, streak in written["streaks"].items()},
         {same: OpenKey(*open_key) for same, open_key in written["keys"].items()},
     )
     return ConversationRecord(summary, written["parent"], tuple(written["items"]))

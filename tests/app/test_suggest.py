@@ -25,7 +25,7 @@ async def test_traffic_becomes_a_valid_draft_with_no_content(mode, provider, sug
     policy = {"mode": mode, "limits": {"result_wait": "1s"}}
     async with Proxy(f"{provider.url}/v1", policy) as proxy:
         talk = Talk(proxy.url)
-        for result in (DOWN, FINE, DOWN, "secret " * 9000):
+        for result in (DOWN, FINE, DOWN, "secret " * 19_000):
             provider.play(wire.call("search", {"q": "secret"}), DONE)
             await (talk := talk.another()).ask()
             await talk.answer(result)
@@ -40,7 +40,7 @@ async def test_traffic_becomes_a_valid_draft_with_no_content(mode, provider, sug
             return '"book":\n    # final: true  # 3 of 3 calls' in text and text
 
         text = await until(complete)
-    assert "# effect: read  # 2 of 4 results" in text and "# results: {max_chars: 63000}  # 1 of 4" in text
+    assert "# effect: read  # 2 of 4 results" in text and "# results: {max_chars: 133000}  # 1 of 4" in text
     assert "missed its schema 3 times" in text and "days" in text
     assert "secret" not in text and "Paris" not in text
     (tmp_path / "draft.yaml").write_text(text)

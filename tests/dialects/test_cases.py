@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from proxy.core.loop.steps import Send
+from proxy.core.loop.commands import Ask
 from tests.rig import cases, wire
 from tests.rig.offline import chat_result, exchange, payloads, prepared
 from tests.rig.talk import check_events
@@ -31,7 +31,7 @@ def events_of(case):
 
 
 def check(case, step, text, calls):
-    assert isinstance(step, Send) == (case["expect"] == "reprompt")
+    assert isinstance(step, Ask) == (case["expect"] == "reprompt")
     wanted = [] if case["expect"] == "reprompt" else [(one["name"], one["arguments"]) for one in case["calls"]]
     assert [(name, json.loads(arguments)) for name, arguments in calls] == wanted
     if case["expect"] == "repair" and "content" in case:
@@ -62,7 +62,7 @@ def test_a_stream_however_its_bytes_are_split(case):
 def test_text_on_the_responses_api(case, size):
     say = wire.Say(case["message"]["content"], cut=case["finish_reason"] == "length")
     got, step = exchange(case["tools"], wire.response_events(wire.response(say), size), True, "responses")
-    output = [] if isinstance(step, Send) else check_events(payloads(got))["output"]
+    output = [] if isinstance(step, Ask) else check_events(payloads(got))["output"]
     text = "".join(part["text"] for item in output for part in item.get("content", ()))
     check(case, step, text, [(item["name"], item["arguments"]) for item in output if "call_id" in item])
     assert case["expect"] != "untouched" or text == say.text

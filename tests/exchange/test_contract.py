@@ -177,9 +177,9 @@ async def test_a_write_that_timed_out_is_not_replayed_and_may_have_happened(talk
 
 
 async def test_a_large_result_is_cut(talk, provider):
-    await use(provider, talk, "book", "first " + "word " * 20_000 + "last")
+    await use(provider, talk, "book", "first " + "word " * 30_000 + "last")
     ((_, seen),) = results_in(provider.bodies[1])
-    assert len(seen) <= 50_000 and seen.startswith("first") and seen.endswith("last")
+    assert len(seen) <= 120_000 and seen.startswith("first") and seen.endswith("last")
 
 
 async def test_a_dead_tool_is_masked_for_its_caller_and_calls_to_it_are_rejected(talk, provider):

@@ -3,10 +3,10 @@
 import json
 
 import pytest
+from proxy.dialects.readers import MAX_HELD
 
 from proxy.core.results.pages import PAGER
 from proxy.core.values import ToolSet
-from proxy.dialects.readers import MAX_HELD
 from proxy.dialects.registry import CHAT
 from proxy.state.parse_room import MAX_KEPT
 from tests.rig import wire

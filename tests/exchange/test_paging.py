@@ -90,9 +90,9 @@ async def test_past_the_bound_the_model_is_told_and_the_agent_never_gets_the_pag
         ({"defaults": {"results": {"paging": False}}}, TOOLS, LONG),
         ({"mode": "shadow"}, TOOLS, LONG),
         (None, [*TOOLS, tool(PAGER)], LONG),
-        (None, TOOLS, f"Error: HTTP 503\n{LONG}"),
+        (None, TOOLS, "Error: HTTP 503" + "\n    at run (/srv/app.js:7:3)" * 200),
     ],
-    ids=["off", "shadow", "the agent's own", "only an error"],
+    ids=["off", "shadow", "the agent's own", "only stack frames"],
 )
 async def test_when_nothing_is_offered(start, provider, policy, tools, result):
     talk = await start(policy, tools)

@@ -2,11 +2,10 @@
 
 import json
 
-from proxy.core.loop.rules import next_step
-from proxy.core.loop.steps import Deliver, Send
+from proxy.core.loop.commands import Ask, Deliver
 from proxy.core.policy.settings import Policy
 from proxy.dialects.registry import CHAT, RESPONSES
-from proxy.exchange.offline import judge_offline, prepare_offline
+from proxy.exchange.offline import first_step, judge_offline, prepare_offline
 
 POLICY = Policy()
 
@@ -20,7 +19,7 @@ def exchange(tools, chunks, stream, api="chat", policy=POLICY, **options):
     wire = dialect.read_request(json.dumps(body | options | {"stream": stream}).encode())
     judged = judge_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, chunks)
     if isinstance(step := judged.step, Deliver):
-        return judged.live + judged.writer.deliver(judged.attempt.source, step.verdicts, None), step
+        return judged.live + judged.writer.deliver(judged.attempt.source, (), step.verdicts, None), step
     return judged.live, step
 
 
@@ -50,8 +49,8 @@ def prepared(body, complaint=None, policy=POLICY):
     dialect = CHAT if "messages" in body else RESPONSES
     wire = dialect.read_request(json.dumps(body).encode())
     context = prepare_offline(wire, policy)[1]
-    send = next_step(context, ())
+    send = first_step(context)
     if complaint is not None:
         step = judge_offline(dialect, wire, context, 400, [json.dumps({"message": complaint}).encode()]).step
-        send = step if isinstance(step, Send) else send
-    return json.loads(wire.write(send))
+        send = step if isinstance(step, Ask) else send
+    return json.loads(wire.write(send.prompt))

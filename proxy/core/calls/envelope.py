@@ -32,11 +32,11 @@ def unpacked(calls: tuple[ToolCall, ...], toolset: ToolSet, actions: list[Action
     return found
 
 
-def with_ids(calls: list[ToolCall]) -> list[ToolCall]:
+def with_ids(calls: list[ToolCall], seed: str) -> list[ToolCall]:
     """The calls, each with an id of its own."""
-    taken, found = {""}, []
+    taken, found = {""}, list[ToolCall]()
     for call in calls:
-        found.append(call.replace(id=ids.fresh()) if call.id in taken else call)
+        found.append(call.replace(id=ids.derived(seed, str(len(found)))) if call.id in taken else call)
         taken.add(call.id)
     return found
 

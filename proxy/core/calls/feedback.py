@@ -1,6 +1,6 @@
 """What the model is told about a reply that was rejected."""
 
-from proxy.core import exact_json, ids
+from proxy.core import exact_json
 from proxy.core.history.heal import legal_name
 from proxy.core.values import (
     Entry,
@@ -23,20 +23,26 @@ _NEXT_STEP = {
     "masked_tool": "Go on without it.",
     "not_allowed": "Go on without it.",
     "silence": "Give your answer now.",
+    "unconfirmed": "If it should run, make the call again now. If it was only an example, say so in words.",
+    "repeated_calls": "Make each call once, and then stop.",
+    "cut_marker": "Leave that text as it is, or change only the part that you have read.",
     "several_calls": "Make the first one alone.",
 }
 
 
-def feedback(reply: ModelReply, rejected: Reject, held: bool = False) -> tuple[Entry, ...]:
-    """The rejected turn in a form that providers accept, and the answer to it. `held`: to the same tool's schema."""
+def feedback(reply: ModelReply, rejected: Reject, constrained: bool = False) -> tuple[Entry, ...]:
+    """The rejected turn in a form that providers accept, and the answer to it.
+
+    `constrained` says that the next reply will be held to the same tool's schema.
+    """
     if all(call.source is None for call in rejected.calls):  # they were lifted from the text, if there are any
         # Mistral refuses a user's message right after a result, so the model's turn is never left out.
         said = reply.text[-MAX_ECHO:].strip() or "(no call)"
-        advice = " ".join(dict.fromkeys(_advice(problem, held) for problem in rejected.problems if problem))
+        advice = " ".join(dict.fromkeys(_advice(problem, constrained) for problem in rejected.problems if problem))
         return Turn((), True, said, reply.source, edited=True), Message("user", advice)
     calls = tuple(map(_acceptable, rejected.calls))
     results = [
-        ToolResult(call.id, _advice(problem, held) if problem else NOT_RUN, ResultReading(Outcome.BAD_ARGUMENTS))
+        ToolResult(call.id, _advice(problem, constrained) if problem else NOT_RUN, ResultReading(Outcome.BAD_ARGUMENTS))
         for call, problem in zip(calls, rejected.problems, strict=True)
     ]
     return Turn(calls, source=reply.source, edited=True), *results
@@ -45,11 +51,11 @@ def feedback(reply: ModelReply, rejected: Reject, held: bool = False) -> tuple[E
 def _acceptable(call: ToolCall) -> ToolCall:
     """A provider that parses past arguments would refuse broken ones, and the model would copy them."""
     readable = call.opaque or exact_json.as_object(call.arguments) is not None
-    arguments = call.arguments if readable else "{}"
-    return call.replace(id=call.id or ids.fresh(), name=legal_name(call.name), arguments=arguments)
+    arguments = call.arguments if readable and not exact_json.has_half_surrogate(call.arguments) else "{}"
+    return call.replace(name=legal_name(call.name), arguments=arguments)
 
 
-def _advice(problem: Problem, held: bool) -> str:
+def _advice(problem: Problem, constrained: bool) -> str:
     """It names no other tool, since a weak model may call whichever it is shown."""
-    usual = "Call it again, with the values from the request." if held and problem.tool else "Try again."
+    usual = "Call it again, with the values from the request." if constrained and problem.tool else "Try again."
     return f"Error: {problem.detail.rstrip('.')}. {_NEXT_STEP.get(problem.rule, usual)}"

@@ -1,11 +1,12 @@
 """The verdict on a reply: deliver it, mended where one reading exists, or ask the model again."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
 
 from proxy.core import exact_json
-from proxy.core.calls import envelope, names
+from proxy.core.calls import envelope, grammar, lifting, names
 from proxy.core.calls.arguments import guessed, read_arguments, unwrapped
 from proxy.core.calls.coerce import coerced
 from proxy.core.calls.markup import arguments_in_markup, markup_fault, may_hold_markup
@@ -21,6 +22,7 @@ from proxy.core.value import Value
 from proxy.core.values import (
     Accept,
     Action,
+    Entry,
     ModelReply,
     Problem,
     Reject,
@@ -40,13 +42,16 @@ class JudgeContext(Value, frozen=True):
     toolset: ToolSet
     policy: Policy
     masked: frozenset[str] = frozenset()
+    seed: str = ""  # from which new ids and keys are derived
+    history: Sequence[Entry] = ()  # which a call in the text may only be quoting
     keys: KeyContext = KeyContext()
+    means_to_call: bool = False  # an earlier reply to this request has shown that a call is no mere example
 
 
 def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
     actions = [Action("repair", rule) for rule in reply.mended] if reply.mended else []
     calls = envelope.unpacked(reply.calls, context.toolset, actions)
-    text_calls = None if calls else reply.text_calls or _in_reasoning(reply, context)
+    text_calls = None if calls else _meant_as_calls(reply, context)
     if text_calls:
         if text_calls.fault:
             return Reject((), (Problem("cut_off" if text_calls.fault == CUT_OFF else "syntax", "", text_calls.fault),))
@@ -59,7 +64,12 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
         return Accept((), tuple(actions))
     if len(calls) > MAX_CALLS:
         return Reject((), (Problem("too_many_calls", "", f"a reply may hold at most {MAX_CALLS} calls"),))
-    numbered = envelope.with_ids(calls)
+    numbered = envelope.with_ids(calls, context.seed)
+    doubt = lifting.loop_problem(numbered, reply.stop, bool(text_calls), context.policy)
+    if text_calls and not (doubt or reply.announced or context.means_to_call):
+        doubt = lifting.example_problem(text_calls, context.toolset, context.policy)
+    if doubt:
+        return Reject(tuple(numbered), (doubt,) * len(numbered))
     if not text_calls and numbered != calls:
         actions.append(Action("repair", "id"))
     keys = dict(context.keys.open)
@@ -76,15 +86,35 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
         return Reject(tuple(numbered), tuple(problems))
     if text_calls:
         actions += [Action("lift", text_calls.family, call.name) for call in sound]
-    elif not reply.announced and reply.stop is not StopReason.REFUSED:
+    elif not reply.announced and reply.stop is not StopReason.REFUSED and not context.toolset.required:
+        # Where a call is demanded, OpenAI itself gives another finish reason, and clients don't go by it.
         actions.append(Action("repair", "finish_reason"))
     return Accept(tuple(sound), tuple(actions), lifted=bool(text_calls))
 
 
-def _in_reasoning(reply: ModelReply, context: JudgeContext) -> TextCalls | None:
-    if not reply.reasoning or reply.text.strip():
+def with_keys_filled(calls: Sequence[ToolCall], context: JudgeContext) -> Accept:
+    """The calls of a broken reply as they came, except that each readable one has its idempotency key."""
+    keys, actions, filled = dict(context.keys.open), list[Action](), []
+    for call in calls:
+        name = _key_name(call.name, context)
+        value = exact_json.as_object(call.arguments) if name and not call.opaque else None
+        filled.append(_with_key(call, value, name, context, keys, actions) if name and value is not None else call)
+    return Accept(tuple(filled), tuple(actions), keeps_stop=True)
+
+
+def _meant_as_calls(reply: ModelReply, context: JudgeContext) -> TextCalls | None:
+    found = reply.text_calls
+    if not found and reply.reasoning and not reply.text.strip():
+        found = read_reasoning(reply.reasoning, reply.stop, context.toolset, context.policy.repair.lift)
+    # If the provider or a grammar says that it is a call, it is no quotation.
+    if (
+        found
+        and not reply.announced
+        and found.family != grammar.FAMILY
+        and lifting.is_quotation(found, context.history)
+    ):
         return None
-    return read_reasoning(reply.reasoning, reply.stop, context.toolset, context.policy.repair.lift)
+    return found
 
 
 def _judge_call(
@@ -96,7 +126,7 @@ def _judge_call(
         return Problem("cut_off", call.name if call.name in toolset.tools else "", CUT_OFF)
     if call.opaque and call.name not in context.masked:
         return call
-    name = names.resolve(call.name, toolset.tools) or (call.name if toolset.partial else None)
+    name = names.resolve(call.name, toolset.tools) or (call.name if toolset.partial and call.name else None)
     if name is None:
         return Problem("unknown_tool", "", f"there is no tool named {call.name[:64]!r}")
     if name in context.masked:
@@ -129,21 +159,22 @@ def _with_sound_arguments(
     """The call to deliver, which is the same call if it is valid as sent."""
     text, tool = call.arguments, call.name
     rules = context.policy.rules(tool)
-    key_name = (
-        rules.idempotency_arg if rules.idempotency_arg and rules.idempotency_arg in schema.shape.declared else None
-    )
+    key_name = _key_name(tool, context)
     as_sent = _object_in(text)
     if as_sent is not None and stop is StopReason.COMPLETE and not key_name and _is_sound(as_sent, text, tool, schema):
         return call
     value, done = _read(text, tool, schema, stop, rules.lenient)
     if not value and stop is not StopReason.COMPLETE:
         raise CutOff
+    if as_sent is None and exact_json.has_half_surrogate(exact_json.dumps(value)):
+        raise Unreadable("a string holds half of a surrogate pair; write the whole character")
     if as_sent is None and not done:
         done.append("syntax")
     value = _with_declared_keys(value, schema, done)
-    if key_name and (inner := unwrapped(value, tool, schema.shape.declared)) is not None:
+    if (inner := _inside_ignored_wrapper(value, tool, schema)) is not None:
+        done.append("wrapper")
         value = _with_declared_keys(inner, schema, done)
-    written = value.get(key_name) if key_name and not rules.ignore_model_key else None
+    written = value.get(key_name) if key_name else None
     value = placeholder(value, key_name)
     if not (fits := schema.accepts(value)):
         value = _fitted(value, tool, schema, done)
@@ -154,14 +185,44 @@ def _with_sound_arguments(
         return Problem("schema", tool, schema.complaint(value), schema.place_of_fault(value))
     actions += [Action("repair", rule, tool) for rule in done]
     if key_name:
-        chosen = keyed(tool, value, key_name, written, context.keys, keys)
-        actions.append(Action("key", "reused" if chosen.reused else "new", tool))
-        return call.replace(arguments=exact_json.dumps(value | {key_name: chosen.key}), model_key=chosen.stands_for)
+        return _with_key(call, value | {key_name: written}, key_name, context, keys, actions)
     return call.replace(arguments=exact_json.dumps(value)) if done else call
+
+
+def _key_name(tool: str, context: JudgeContext) -> str | None:
+    name, schema = context.policy.rules(tool).idempotency_arg, context.toolset.tools.get(tool)
+    return name if name and schema and name in schema.shape.declared else None
+
+
+def _with_key(
+    call: ToolCall,
+    value: dict[str, Any],
+    name: str,
+    context: JudgeContext,
+    keys: dict[str, OpenKey],
+    actions: list[Action],
+) -> ToolCall:
+    written = None if context.policy.rules(call.name).ignore_model_key else value.get(name)
+    chosen = keyed(call.name, value, name, written, context.keys, keys, context.seed)
+    actions.append(Action("key", "reused" if chosen.reused else "new", call.name))
+    return call.replace(arguments=exact_json.dumps(value | {name: chosen.key}), model_key=chosen.stands_for)
+
+
+def _inside_ignored_wrapper(value: dict[str, Any], tool: str, schema: Schema) -> dict[str, Any] | None:
+    """A schema with no required field accepts a wrapper, and the tool would then run with no arguments at all."""
+    if schema.shape.declared.issuperset(value):
+        return None
+    try:
+        inner = unwrapped(value, tool, schema.shape.declared)
+    except Unreadable:
+        return None
+    return inner if inner and not schema.shape.declared.isdisjoint(respelt(inner, schema.shape)) else None
 
 
 def _is_sound(value: dict[str, Any], text: str, tool: str, schema: Schema) -> bool:
     if not schema.accepts(value) or respelt(value, schema.shape) is not value:
+        return False
+    if _inside_ignored_wrapper(value, tool, schema) is not None:
         return False
     return not (may_hold_markup(text) and markup_fault(value, tool, schema.shape.declared))
 

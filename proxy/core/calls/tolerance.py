@@ -13,12 +13,13 @@ from proxy.core.values import Entry, ModelReply, Outcome, Reject, StopReason, To
 _NAME = re.compile(r"[\w.:-]{1,128}")
 
 
-def is_agents_business(reply: ModelReply, rejected: Reject, toolset: ToolSet) -> bool:
-    """Whether the calls came whole and structured, and break no rule but the agent's own declaration."""
+def agent_may_accept(reply: ModelReply, rejected: Reject, toolset: ToolSet) -> bool:
+    """Whether the calls came whole and structured, and break no rule but a mask or the agent's own declaration."""
     if reply.stop is not StopReason.COMPLETE or not rejected.calls or all(c.source is None for c in rejected.calls):
         return False
     return all(
         (problem.rule == "schema" and call.arguments.strip())
+        or problem.rule == "masked_tool"
         or (problem.rule == "unknown_tool" and toolset.allowed is None and _NAME.fullmatch(call.name))
         for call, problem in zip(rejected.calls, rejected.problems, strict=True)
         if problem

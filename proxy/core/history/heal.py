@@ -21,7 +21,8 @@ _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 
 @dataclass
 class _Round:
-    turn: Turn
+    turns: list[Turn] = field(default_factory=list)  # several, if the provider joins them
+    calls: list[ToolCall] = field(default_factory=list)
     results: dict[int, ToolResult] = field(default_factory=dict)  # by the call's position, in order of arrival
     strays: list[ToolResult] = field(default_factory=list)
 
@@ -80,12 +81,13 @@ def is_sound(history: Sequence[Entry]) -> bool:
                 waiting.remove(entry.call_id)
             elif not entry.orphan:
                 return False
-        elif waiting:
+        elif waiting and not (isinstance(entry, Turn) and entry.continues):
             return False
         elif isinstance(entry, Turn):
+            expected = len(waiting) + len(entry.calls)
             for call in entry.calls:
                 waiting.add(call.id)
-            if entry.malformed or len(waiting) != len(entry.calls) or "" in waiting:
+            if entry.malformed or len(waiting) != expected or "" in waiting:
                 return False
     return not waiting
 
@@ -98,11 +100,14 @@ def _paired(history: Sequence[Entry], rules: list[str]) -> list[_Round | Entry]:
     for entry in history:
         last = steps[-1] if steps and isinstance(steps[-1], _Round) else None
         if isinstance(entry, Turn):
-            steps.append(current := _Round(entry))
-            for position, call in enumerate(entry.calls):
+            current = last if last and entry.continues else _Round()
+            steps += [] if current is last else [current]
+            for position, call in enumerate(entry.calls, len(current.calls)):
                 if call.id not in unanswered or unanswered[call.id][0] is not current:
                     unanswered[call.id] = (current, deque())
                 unanswered[call.id][1].append(position)
+            current.turns.append(entry)
+            current.calls += entry.calls
         elif not isinstance(entry, ToolResult):
             steps.append(entry)
         elif not entry.orphan and entry.call_id in unanswered and unanswered[entry.call_id][1]:
@@ -120,31 +125,35 @@ def _paired(history: Sequence[Entry], rules: list[str]) -> list[_Round | Entry]:
 
 
 def _written(step: _Round, position: int, rules: list[str]) -> list[Entry]:
-    turn, results = step.turn, step.results
-    missing = [at for at in range(len(turn.calls)) if at not in results]
+    results = step.results
+    missing = [at for at in range(len(step.calls)) if at not in results]
     nameless = [one for one in step.strays if not one.call_id and not one.orphan]
     if nameless and len(nameless) == len(missing):
         results |= dict(zip(missing, nameless, strict=True))
         step.strays = [one for one in step.strays if one.call_id or one.orphan]
         missing = []
         rules.append("result_id")
-    taken, calls = {""}, []
-    for at, call in enumerate(turn.calls):
-        if call.id in taken:
-            call = call.replace(id=ids.derived(str(position), str(at), call.name))
-            rules.append("call_id")
-        taken.add(call.id)
-        calls.append(_readable(call) if turn.malformed else call)
-    if turn.malformed or tuple(calls) != turn.calls:
-        rules += ["arguments" if calls else "empty_calls"] if turn.malformed else []
-        turn = turn.replace(calls=tuple(calls), edited=True, malformed=False)
+    taken, calls, turns = {""}, list[ToolCall](), []
+    for turn in step.turns:
+        start = len(calls)
+        for at, call in enumerate(turn.calls, start):
+            if call.id in taken:
+                call = call.replace(id=ids.derived(str(position), str(at), call.name))
+                rules.append("call_id")
+            taken.add(call.id)
+            calls.append(_readable(call) if turn.malformed else call)
+        own = tuple(calls[start:])
+        if turn.malformed or own != turn.calls:
+            rules += ["arguments" if own else "empty_calls"] if turn.malformed else []
+            turn = turn.replace(calls=own, edited=True, malformed=False)
+        turns.append(turn)
     answers = [
         result if result.call_id == calls[at].id else result.replace(call_id=calls[at].id, edited=True)
         for at, result in results.items()
     ]
     rules += ["missing_result"] if missing else []
     fillers = [ToolResult(calls[at].id, NO_RESULT) for at in missing]
-    return [turn, *answers, *fillers, *(_orphaned(stray, rules) for stray in step.strays)]
+    return [*turns, *answers, *fillers, *(_orphaned(stray, rules) for stray in step.strays)]
 
 
 def _orphaned(result: ToolResult, rules: list[str]) -> ToolResult:

@@ -9,7 +9,6 @@
 `keyed` has no I/O, so it leaves out the second, which `settled` adds.
 """
 
-import os
 import re
 import uuid
 from collections.abc import Sequence
@@ -17,7 +16,8 @@ from itertools import islice
 from typing import Any
 
 from proxy.core import exact_json, ids
-from proxy.core.history.keys import OPENING, OpenKey, canonical, fingerprint
+from proxy.core.calls.sameness import canonical
+from proxy.core.history.keys import OPENING, OpenKey, fingerprint
 from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
@@ -66,7 +66,13 @@ def placeholder(arguments: dict[str, Any], name: str | None) -> dict[str, Any]:
 
 
 def keyed(
-    tool: str, arguments: dict[str, Any], name: str, written: Any, context: KeyContext, keys: dict[str, OpenKey]
+    tool: str,
+    arguments: dict[str, Any],
+    name: str,
+    written: Any,
+    context: KeyContext,
+    keys: dict[str, OpenKey],
+    random_seed: str,
 ) -> ChosenKey:
     """`written` is the model's own key, if any. `keys` are the open ones, and a new one is added to them."""
     same = fingerprint(tool, arguments, name)
@@ -76,7 +82,7 @@ def keyed(
     stands_for = "" if written in (None, "") else ids.digest(context.credential, tool, canonical({name: written}))
     if same in keys:
         return ChosenKey(keys[same].key, True, stands_for)
-    seed = ids.digest(stands_for, same, _opening(context).key) if stands_for else os.urandom(16).hex()
+    seed = ids.digest(stands_for, same, _opening(context).key) if stands_for else ids.digest(random_seed, same)
     keys[same] = OpenKey(_uuid(seed, context), "")
     return ChosenKey(keys[same].key, False, stands_for)
 

@@ -1,11 +1,10 @@
 """What a history says of `idempotency_arg`: a call's key is open until that call has clearly succeeded."""
 
-import json
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 from proxy.core import exact_json, ids
+from proxy.core.calls.sameness import canonical
 from proxy.core.value import Value
 from proxy.core.values import ToolCall
 
@@ -44,21 +43,5 @@ class OpenKeys:
             del self.open[same]
 
 
-def canonical(arguments: dict[str, Any]) -> str:
-    """The same text for arguments that mean the same."""
-    return json.dumps(_plain(arguments), sort_keys=True)
-
-
 def fingerprint(tool: str, arguments: dict[str, Any], name: str) -> str:
     return ids.digest(tool, canonical({key: value for key, value in arguments.items() if key != name}))
-
-
-def _plain(value: Any) -> Any:
-    """5 and 5.0 are one amount, and a null is a field left out."""
-    if isinstance(value, dict):
-        return {key: _plain(inner) for key, inner in value.items() if inner is not None}
-    if isinstance(value, list):
-        return [_plain(inner) for inner in value]
-    if isinstance(value, Decimal) and abs(value.adjusted()) < 1000:
-        return int(value) if value == value.to_integral_value() else {"": f"{value:f}".rstrip("0")}
-    return str(value) if isinstance(value, Decimal) else value

@@ -6,8 +6,8 @@ it, so a longer history starts with the same text.
 
 from collections import Counter
 
-import orjson
-
+from proxy.core import ids
+from proxy.core.calls.sameness import Meaning, meaning
 from proxy.core.policy.settings import Policy
 from proxy.core.values import Action, Entry, ToolCall, ToolResult, Turn
 
@@ -26,7 +26,7 @@ def looping(history: list[Entry], policy: Policy) -> dict[int, str]:
     recurring = {start for start, times in Counter(starts).items() if start and times >= NOTED_FROM}
     found: dict[int, str] = {}
     calls: dict[str, ToolCall] = {}
-    before: dict[tuple[str, bytes | str, str], int] = {}
+    before: dict[tuple[Meaning, str], int] = {}
     now = before.copy()
     for at, entry in enumerate(history if recurring else ()):
         if isinstance(entry, Turn):
@@ -34,7 +34,7 @@ def looping(history: list[Entry], policy: Policy) -> dict[int, str]:
         elif isinstance(entry, ToolResult) and entry.text[:48] in recurring and (call := calls.get(entry.call_id)):
             if entry.for_program or entry.source is None:
                 continue
-            run = call.name, _meaning(call, policy), entry.text
+            run = meaning(call, policy), entry.text
             now[run] = now.get(run, before.get(run, 0)) + 1
             if now[run] >= NOTED_FROM and not entry.text.endswith(NOTE):
                 found[at] = call.name
@@ -50,12 +50,8 @@ def with_notes(history: list[Entry], due: dict[int, str]) -> tuple[list[Entry], 
     return noted, [Action("truncate", "loop", tool) for at, tool in due.items() if at > last_turn]
 
 
-def _meaning(call: ToolCall, policy: Policy) -> bytes | str:
-    """The arguments, whatever their spacing, their order and their idempotency key."""
-    try:
-        value = orjson.loads(call.arguments)
-        if isinstance(value, dict):
-            value.pop(policy.rules(call.name).idempotency_arg, None)
-        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return call.arguments
+def call_digest(call: ToolCall, policy: Policy) -> str:
+    """The same for equal calls of one tool. It is empty if the arguments are not known."""
+    if not call.arguments:
+        return call.digest
+    return ids.digest(meaning(call, policy)[1])

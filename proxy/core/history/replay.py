@@ -24,7 +24,7 @@ def replay(
     for run in fresh:
         call = run.call
         if (last := rounds.due.get(call.id)) and call.name in usable:
-            calls.append(call.replace(id=ids.replay_id(last.origin, last.attempt + 1), source=None))
+            calls.append(call.replace(id=ids.replay_id(last.origin, last.attempt + 1, repr(jitter)), source=None))
             wait = max(wait, backoff(policy.rules(call.name).retry, last.attempt, jitter, retry_after(run.result.text)))
     return Replay(tuple(calls), wait) if calls else None
 
@@ -36,7 +36,8 @@ def fold(history: list[Entry], rounds: Rounds) -> list[Entry]:
     redirected: dict[str, int] = {}
     for at, entry in enumerate(history):
         if isinstance(entry, Turn):
-            origins = rounds.replays.get(at)
+            joined = any(isinstance(after, Turn) and after.continues for after in history[at + 1 : at + 2])
+            origins = None if joined else rounds.replays.get(at)  # half of a joined turn can't be dropped
             if origins and len(origins) == len(entry.calls) and all(one in places for one in origins.values()):
                 redirected = {call_id: places[origin] for call_id, origin in origins.items()}
                 continue

@@ -1,15 +1,17 @@
 """One walk through a history: how each call fared, and what that means for this conversation.
 
-A turn fails for a tool when none of that tool's calls in it succeeded. After `max_failures` such turns in a
-row the tool's budget is spent. It is restored when the user speaks after an answer, or after
-`REST_TURNS` more turns.
+A turn fails for a tool when none of that tool's calls in it succeeded. It counts against the tool's budget if the
+tool itself failed, or if its calls equal those of the tool's turn before: a model that tries other arguments is still
+looking. After `max_failures` such turns with no success between them, the budget is spent. It is restored when the
+user speaks after an answer, or after `REST_TURNS` more turns.
 """
 
 from collections.abc import Mapping, Sequence
 
+from proxy.core import ids
 from proxy.core.history.keys import OpenKey, OpenKeys
+from proxy.core.history.loops import call_digest
 from proxy.core.history.rounds import Rounds, read_rounds
-from proxy.core.ids import REPLAY_PREFIX
 from proxy.core.policy.settings import Policy
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
 from proxy.core.value import Value
@@ -21,8 +23,9 @@ _NO_ROUNDS = Rounds()
 
 class Streak(Value, frozen=True):
     failures: int = 0  # turns in a row in which the tool itself failed
-    spent: int = 0  # failed turns of any kind that count against the budget
-    last_turn: int = 0
+    spent: int = 0  # failed turns that count against the budget
+    last_turn: int = 0  # of those
+    calls: str = ""  # a digest of the calls in the tool's latest turn, if they are known
 
 
 class HistorySummary(Value, frozen=True):
@@ -74,12 +77,15 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, to
                 if open_keys and rules.idempotency_arg and clearly_succeeded(entry.text, run.outcome):
                     open_keys.note_success(call.id)
         elif isinstance(entry, Turn):
-            if failed or streaks:
-                _close_turn(fresh, streaks, turns, policy)
-            fresh, failed, turns, answered = [], False, turns + 1, not entry.calls
+            if entry.continues:
+                answered = answered and not entry.calls
+            else:
+                if failed or streaks:
+                    _close_turn(fresh, streaks, turns, policy)
+                fresh, failed, turns, answered = [], False, turns + 1, not entry.calls
             for call in entry.calls:
                 waiting[call.id] = call
-                replayed = replayed or call.id.startswith(REPLAY_PREFIX)
+                replayed = replayed or call.id.startswith(ids.REPLAY_PREFIX)
                 if open_keys and (name := rules_of(call.name).idempotency_arg):
                     open_keys.note_call(call, name)
         elif (streaks or open_keys) and entry.role == "user":
@@ -117,9 +123,19 @@ def _spent(streak: Streak, tool: str, turn: int, policy: Policy) -> bool:
 
 
 def _close_turn(runs: list[AnsweredCall], streaks: dict[str, Streak], turn: int, policy: Policy) -> None:
-    for tool, outcome in by_tool(runs).items():
-        before = streaks.pop(tool, Streak())
-        if outcome is not Outcome.OK:
-            rested = before.spent >= policy.rules(tool).max_failures and not _spent(before, tool, turn, policy)
-            failures = before.failures + (outcome is Outcome.TOOL_FAILURE)
-            streaks[tool] = Streak(failures, 1 if rested else before.spent + 1, turn)
+    outcomes = by_tool(runs)
+    digests: dict[str, set[str]] = {tool: set() for tool, outcome in outcomes.items() if outcome is not Outcome.OK}
+    for run in runs:
+        if run.call.name in digests:
+            digests[run.call.name].add(call_digest(run.call, policy))
+    for tool, outcome in outcomes.items():
+        streak = streaks.pop(tool, Streak())
+        if outcome is Outcome.OK:
+            continue
+        if streak.spent >= policy.rules(tool).max_failures and not _spent(streak, tool, turn, policy):
+            streak = streak.replace(spent=0)  # it has rested
+        calls = "" if "" in digests[tool] else ids.digest(*sorted(digests[tool]))
+        broke = outcome is Outcome.TOOL_FAILURE
+        if broke or (calls and calls == streak.calls):
+            streak = Streak(streak.failures + broke, streak.spent + 1, turn)
+        streaks[tool] = streak.replace(calls=calls)

@@ -8,8 +8,8 @@ what comes before it alone, so it is read the same in every later request.
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from proxy.core import exact_json, ids
-from proxy.core.history.keys import canonical
+from proxy.core import ids
+from proxy.core.calls.sameness import meaning
 from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
 from proxy.core.values import Entry, ToolCall, ToolResult, Turn
@@ -41,7 +41,7 @@ def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy
     for at, entry in enumerate(history):
         if isinstance(entry, Turn):
             ids_kept = ids_kept or any(call.id.startswith(ids.REPLAY_PREFIX) for call in entry.calls)
-            placed = _repeats(entry, due, tries) if due and not ids_kept else {}
+            placed = _repeats(entry, due, tries, policy) if due and not ids_kept else {}
             tries = placed or {call.id: Try(ids.origin(call.id), ids.attempt(call.id)) for call in entry.calls}
             recent.append(bool(tries) and all(one.attempt > 1 for one in tries.values()))
             if recent[-1]:
@@ -57,20 +57,15 @@ def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy
     return Rounds(replays, {call_id: tries[call_id] for call_id in due}, by_place)
 
 
-def _repeats(turn: Turn, due: Mapping[str, ToolCall], tries: Mapping[str, Try]) -> dict[str, Try]:
+def _repeats(turn: Turn, due: Mapping[str, ToolCall], tries: Mapping[str, Try], policy: Policy) -> dict[str, Try]:
     """The turn's calls as further runs of those that were due. Empty if it holds anything else."""
     earlier: dict[tuple[str, str], deque[Try]] = {}
     for call in due.values():
-        earlier.setdefault(_meaning(call), deque()).append(tries[call.id])
+        earlier.setdefault(meaning(call, policy), deque()).append(tries[call.id])
     found = {}
     for call in () if turn.said else turn.calls:
-        if not (same := earlier.get(_meaning(call))):
+        if not (same := earlier.get(meaning(call, policy))):
             return {}
         before = same.popleft()
         found[call.id] = Try(before.origin, before.attempt + 1)
     return found
-
-
-def _meaning(call: ToolCall) -> tuple[str, str]:
-    arguments = exact_json.as_object(call.arguments)
-    return call.name, call.arguments if arguments is None else canonical(arguments)

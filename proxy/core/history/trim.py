@@ -1,22 +1,31 @@
 """Keeping each result of a history within its tool's limits."""
 
+import sys
 from collections.abc import Callable, Mapping
 from threading import Lock
 
 from cachetools import LRUCache, cached
 
 from proxy.core.history.review import AnsweredCall, HistoryReview
-from proxy.core.policy.settings import Policy, ToolRules
+from proxy.core.policy.settings import Patterns, Policy, ToolRules
 from proxy.core.results import error_patterns, workspace
-from proxy.core.results.outcomes import EDGE
+from proxy.core.results.frames import without_frames
+from proxy.core.results.outcomes import EDGE, certainly_failed
 from proxy.core.results.pages import WholeResult, advice_for
-from proxy.core.results.truncate import shorten_error, shorten_result
+from proxy.core.results.truncate import shorten_error, shorten_result, with_note
 from proxy.core.value import Value
-from proxy.core.values import Action, Entry, Outcome, ToolResult, ToolSet, Turn
+from proxy.core.values import Action, Entry, Outcome, ResultReading, ToolResult, ToolSet, Turn
 
 MAY_HAVE_HAPPENED = "The action may have happened all the same. Check before you repeat it."
 
 CACHE_CHARS = 8_000_000
+_NO_LIMIT = sys.maxsize
+
+
+class _Limits(Value, frozen=True):
+    max_chars: int
+    max_error_chars: int
+    note: str  # to be added to the result
 
 
 class Trimmed(Value, frozen=True):
@@ -39,45 +48,60 @@ def trim(
         if run.result.for_program:
             continue
         rules, given = policy.rules(run.call.name), run.result.text
-        limit, note = _limit_and_note(run, rules, toolset)
-        name = names().get(id(run.result.source), "") if len(given) > limit and rules.results.paging else ""
+        limits = _limits(run, rules, toolset)
+        over = len(given) > limits.max_chars or (run.outcome is not Outcome.OK and len(given) > limits.max_error_chars)
+        if not over and limits.note[:40] in given:
+            continue  # there is no note, or a stored conversation resends what we wrote
+        name = names().get(id(run.result.source), "") if rules.results.paging else ""
         # Adding the pager to `tools` would void the signatures that were made without it.
         name = "" if name and not named and first_signed < run.at else name
-        text = _short(given, limit, note, advice_for(name) if name and note is None else "")
+        advice = advice_for(name) if name else ""
+        text, lossy, _ = _shortened(given, run.outcome, run.result.reading, rules.patterns, limits, advice)
         if text != given:
             changed[run.at] = run.result.replace(text=text, edited=True)
             cut = max(len(given) - len(text), 0)
             saved += cut
-            if name:
-                whole[name], named = WholeResult(given, rules.results.max_chars), named or note is None
+            if name and (cut or lossy):
+                whole[name], named = WholeResult(given, rules.results.max_chars), named or lossy
             if run.at in fresh:
-                rule = "note" if not cut else "result" if note is None else "error"
+                rule = "note" if not cut else "result" if run.outcome is Outcome.OK else "error"
                 actions.append(Action("truncate", rule, run.call.name))
     history = [changed.get(at, entry) for at, entry in enumerate(history)] if changed else history
     return Trimmed(history, actions, saved, whole if named else {})
 
 
-def _limit_and_note(run: AnsweredCall, rules: ToolRules, toolset: ToolSet) -> tuple[int, str | None]:
-    """The note is None for a result that is not to be treated as an error."""
-    results, failed = rules.results, run.outcome is not Outcome.OK
-    stated = results.model_fields_set
-    if (failed and "max_error_chars" in stated) or not workspace.is_workspace(run.call.name, rules, toolset):
-        return (results.max_error_chars, _note(run, rules)) if failed else (results.max_chars, None)
-    hint = rules.hint if run.outcome is Outcome.TOOL_FAILURE else ""
-    return results.max_chars if "max_chars" in stated else workspace.MAX_CHARS, hint or None
+def _limits(run: AnsweredCall, rules: ToolRules, toolset: ToolSet) -> _Limits:
+    results, tool = rules.results, run.call.name
+    if not tool:  # its call is out of sight, so it may be any tool's
+        spared = any(workspace.is_workspace(name, rules, toolset) for name in toolset.tools)
+    else:
+        spared = workspace.is_workspace(tool, rules, toolset)
+    max_chars = results.max_chars if not spared or rules.states("results.max_chars") else _NO_LIMIT
+    if not spared or rules.states("results.max_error_chars"):
+        return _Limits(max_chars, results.max_error_chars, _note(run, rules))
+    return _Limits(max_chars, _NO_LIMIT, rules.hint if run.outcome is Outcome.TOOL_FAILURE else "")
 
 
-def _short(text: str, limit: int, note: str | None, advice: str) -> str:
-    if len(text) <= limit and (not note or note[:40] in text):  # a stored conversation resends what we wrote
-        return text
-    return _shortened(text, limit, note, advice)[0]
+@cached(LRUCache(CACHE_CHARS, getsizeof=lambda entry: entry[2]), lock=Lock())
+def _shortened(
+    text: str, outcome: Outcome, reading: ResultReading, patterns: Patterns | None, limits: _Limits, advice: str
+) -> tuple[str, bool, int]:
+    """The text for the model, whether it lacks more than stack frames, and what it costs to remember.
 
-
-@cached(LRUCache(CACHE_CHARS, getsizeof=lambda entry: entry[1]), lock=Lock())
-def _shortened(text: str, limit: int, note: str | None, advice: str) -> tuple[str, int]:
-    """The short form, and what it costs to remember. Every later turn of the conversation asks for it again."""
-    short = shorten_result(text, limit, advice) if note is None else shorten_error(text, limit, note)
-    return short, len(text) + len(short) + 200
+    Every later turn of the conversation asks for it again.
+    """
+    note = "" if limits.note[:40] in text else limits.note
+    over = outcome is not Outcome.OK and len(text) + len(note) + bool(note) > limits.max_error_chars
+    certain = over and certainly_failed(text, reading, patterns)
+    kept = without_frames(text) if certain else text
+    if certain and outcome is Outcome.TOOL_FAILURE:
+        limit = min(limits.max_error_chars, limits.max_chars)
+        short = with_note(kept, note)
+        if lossy := len(short) > limit:
+            short = shorten_error(text, limit, note, advice)
+    else:
+        short, lossy = with_note(shorten_result(kept, limits.max_chars, advice), note), len(kept) > limits.max_chars
+    return short, lossy, len(text) + len(short) + 200
 
 
 def _note(run: AnsweredCall, rules: ToolRules) -> str:

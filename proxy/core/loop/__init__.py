@@ -1,1 +1,1 @@
-"""The loop from a request to its one answer. Start at rules.py."""
+"""The loop from a request to its one answer. Start at loop.py."""

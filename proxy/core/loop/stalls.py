@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from proxy.core import exact_json
-from proxy.core.history.keys import canonical
+from proxy.core.calls.lifting import UNCONFIRMED
+from proxy.core.calls.sameness import meanings
 from proxy.core.loop.context import LoopContext
 from proxy.core.values import (
     Accept,
@@ -21,8 +21,8 @@ from proxy.core.values import (
 )
 
 EMPTY, MALFORMED, SILENCE, TEXT, SEVERAL = "empty", "malformed_call", "silence", "call_required", "several_calls"
-RULES = (EMPTY, MALFORMED, SILENCE, TEXT, SEVERAL)
-HARMLESS = frozenset((EMPTY, SILENCE, TEXT))  # such a reply is better than any bad call that asking again gives
+# Such a reply is better than any bad call that asking again gives.
+HARMLESS = frozenset((EMPTY, SILENCE, TEXT, UNCONFIRMED))
 
 
 def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> Verdict:
@@ -30,47 +30,34 @@ def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> 
     if verdict.calls:
         return _one_call(verdict, context) if toolset.one_call and len(verdict.calls) > 1 else verdict
     # After the token limit another try would end alike, and a refusal is an answer.
-    ended = reply.stop in (StopReason.COMPLETE, StopReason.MALFORMED) and not reply.holds_more
+    ended = reply.stop in (StopReason.COMPLETE, StopReason.MALFORMED) and not (
+        reply.holds_more or reply.at_stop_sequence
+    )
     offered = toolset.tools.keys() - context.judging.masked and toolset.allowed != frozenset()
     last = _last_said(request.history)
-    if not (ended and offered and request.one_choice) or request.provider_appends or isinstance(last, Turn):
+    if not (ended and offered and request.can_be_asked_again) or isinstance(last, Turn):
         return verdict
     if reply.stop is StopReason.MALFORMED:
         return _rejected(MALFORMED, "your tool call was malformed")
     if toolset.required:
         return _rejected(TEXT, "this reply must be a tool call")
-    if reply.text.strip():
+    after_result = isinstance(last, ToolResult)
+    if reply.text.strip() or request.hidden_stop_sequences or (after_result and request.silence_ends_turn):
         return verdict
-    return _rejected(SILENCE if isinstance(last, ToolResult) else EMPTY, "your reply was empty")
+    return _rejected(SILENCE if after_result else EMPTY, "your reply was empty")
 
 
-def repeats_a_write(verdict: Accept, context: LoopContext) -> bool:
+def repeats_a_write(calls: Sequence[ToolCall], context: LoopContext) -> bool:
     """Whether a model that was asked for an answer makes a write again that has just had its result."""
     turn = next((entry for entry in reversed(context.request.history) if isinstance(entry, Turn)), Turn())
-    repeated = set(meanings(verdict.calls, context))
-    repeated &= set(meanings(turn.calls, context)) if turn.calls else repeated  # a stored turn is out of sight
-    return any(context.judging.policy.rules(name).effect == "write" for name, _ in repeated)
-
-
-def first_only(rejected: Reject) -> Accept:
-    return Accept(
-        rejected.calls[:1], (Action("repair", "one_call", rejected.calls[0].name),), rejected.calls[0].source is None
-    )
-
-
-def meanings(calls: Sequence[ToolCall], context: LoopContext) -> list[tuple[str, str]]:
-    """Equal for calls that do the same, whatever their idempotency keys."""
-    found = []
-    for call in calls:
-        arguments = exact_json.as_object(call.arguments)
-        (arguments or {}).pop(context.judging.policy.rules(call.name).idempotency_arg or "", None)
-        found.append((call.name, call.arguments if arguments is None else canonical(arguments)))
-    return found
+    repeated = set(meanings(calls, context.policy))
+    repeated &= set(meanings(turn.calls, context.policy)) if turn.calls else repeated  # a stored turn is out of sight
+    return any(context.policy.rules(name).effect == "write" for name, _ in repeated)
 
 
 def _one_call(verdict: Accept, context: LoopContext) -> Verdict:
     first = verdict.calls[0]
-    if len(set(meanings(verdict.calls, context))) == 1:
+    if len(set(meanings(verdict.calls, context.policy))) == 1:
         return verdict.replace(calls=(first,), actions=(*verdict.actions, Action("repair", "one_call", first.name)))
     problem = Problem(SEVERAL, "", "a reply may hold only one call, and none of these was run")
     return Reject(verdict.calls, (problem,) * len(verdict.calls))

@@ -68,7 +68,7 @@ def advise(tool: str, seen: ToolEvidence, policy: Policy) -> list[Advice]:
 
 def _flaky(tool: str, seen: ToolEvidence, policy: Policy) -> Advice | None:
     rules = policy.rules(tool)
-    declared = "effect" in rules.model_fields_set - policy.defaults.model_fields_set
+    declared = rules.states("effect")
     if seen.failures < 2 or not seen.recoveries or rules.effect != "write" or declared or rules.idempotency_arg:
         return None
     if _WRITING_VERBS.intersection(word.lower() for word in re.findall(r"[A-Z]?[a-z]+", tool)):
@@ -128,7 +128,7 @@ def _errors_read_as_data(tool: str, seen: ToolEvidence, policy: Policy) -> Advic
 
 def _ends_runs(tool: str, seen: ToolEvidence, policy: Policy) -> Advice | None:
     rules = policy.rules(tool)
-    if rules.final or "final" in rules.model_fields_set - policy.defaults.model_fields_set or seen.unanswered < OFTEN:
+    if rules.final or rules.states("final") or seen.unanswered < OFTEN:
         return None
     counted = f"{seen.unanswered:,} of {seen.calls:,} calls never got a result"
     if seen.results:

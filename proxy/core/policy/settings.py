@@ -1,12 +1,12 @@
 """The policy as typed values, with its defaults. docs/policy.md describes each key."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, field_validator, model_validator
 
 from proxy.core.policy import mcp_names
 from proxy.core.policy.redis_url import read_redis_url
@@ -56,7 +56,7 @@ class BreakerRules(Section):
 
 
 class Results(Section):
-    max_chars: WholeNumber = Field(default=50_000, ge=100)
+    max_chars: WholeNumber = Field(default=120_000, ge=100)
     max_error_chars: WholeNumber = Field(default=500, ge=100)
     paging: bool = True
 
@@ -93,6 +93,11 @@ class ToolRules(Section):
     max_queue: WholeNumber = Field(default=100, ge=0)
     rate: PerTime | None = None
     fallback: Fallback | None = None
+    _own_keys: frozenset[str] = frozenset()
+
+    def states(self, *keys: str) -> bool:
+        """Whether the tool's own entry under `tools` sets any of these keys, such as `results.max_chars`."""
+        return not self._own_keys.isdisjoint(keys)
 
     @model_validator(mode="after")
     def _guesses_only_for_reads(self) -> Self:
@@ -122,7 +127,7 @@ class McpServer(Section):
 class Repair(Section):
     reprompts: WholeNumber = Field(default=2, ge=0, le=10)
     on_exhausted: Literal["auto", "message", "error", "pass"] = "auto"
-    usage: Literal["sum", "last"] = "sum"
+    usage: Literal["auto", "sum", "last"] = "auto"
     lift: bool = True
     heal: bool = True
 
@@ -176,14 +181,17 @@ class Policy(Section):
     defaults: ToolRules = ToolRules()
     tools: dict[str, ToolRules] = {}
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _tools_over_defaults(cls, written: Any) -> Any:
+    def _tools_over_defaults(cls, written: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(written, dict) or not isinstance(written.get("tools"), dict):
-            return written
-        defaults = written.get("defaults")
+            return validate(written)
+        defaults, entries = written.get("defaults"), written["tools"]
         defaults = defaults if isinstance(defaults, dict) else {}
-        return written | {"tools": {name: _merged(defaults, own) for name, own in written["tools"].items()}}
+        policy = validate(written | {"tools": {name: _merged(defaults, own) for name, own in entries.items()}})
+        for rules, own in zip(policy.tools.values(), entries.values(), strict=True):
+            rules._own_keys = frozenset(_keys_in(own))
+        return policy
 
     @field_validator("store")
     @classmethod
@@ -228,7 +236,7 @@ class Policy(Section):
                 return find(parts[1]) if parts[1] else self._for_mcp_server()
             globs = (rules for glob, rules in ranked if fnmatchcase(name, glob))
             rules = self.tools.get(name) or next(globs, self.defaults)
-            if name in FINAL_NAMES and "final" not in rules.model_fields_set:
+            if name in FINAL_NAMES and not rules.states("final"):
                 return rules.model_copy(update={"final": True})
             return rules
 
@@ -247,6 +255,12 @@ class Policy(Section):
         )
         results = results.model_copy(update={"paging": all(one.results.paging for one in every)})
         return ToolRules(results=results, classify=all(one.classify and not one.patterns for one in every))
+
+
+def _keys_in(written: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in written.items() if isinstance(written, dict) else ():
+        yield prefix + key
+        yield from _keys_in(value, f"{prefix}{key}.")
 
 
 def _merged(base: Any, over: Any) -> Any:

@@ -17,23 +17,15 @@ class Mask(Value, frozen=True):
     unsaid: bool = False  # leave the whole request alone, and only reject calls to them
 
 
-class ForcedToolMasked(Value, frozen=True):
-    tool: str
-
-
-def mask(
-    toolset: ToolSet, unavailable: Mapping[str, str], policy: Policy, signed: bool = False
-) -> Mask | ForcedToolMasked:
+def mask(toolset: ToolSet, unavailable: Mapping[str, str], policy: Policy, signed: bool = False) -> Mask:
     """`unavailable` has the reason for each tool: its breaker, or its budget. `signed` thinking allows no edit."""
     callable_ = [name for name in toolset.tools if toolset.allowed is None or name in toolset.allowed]
     asked = {name: policy.rules(name) for name in callable_ if name in unavailable}
     names = sorted(
         name for name, rules in asked.items() if not rules.final and _APPLIES[unavailable[name]](name, rules, toolset)
     )
-    if not names:
+    if not names or toolset.forced:
         return Mask()
-    if toolset.forced in names:
-        return ForcedToolMasked(names[0])
     hints = dict.fromkeys(policy.rules(name).hint for name in names)
     narrow = policy.upstream.mask == "allowed_tools"
     # That notice is a message, which a provider may store and show again in later turns.

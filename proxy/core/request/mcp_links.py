@@ -28,10 +28,11 @@ class McpLinks(Value, frozen=True):
         return found
 
 
-def annotated(rules: ToolRules, effect: Effect | None, policy: Policy) -> ToolRules:
+def annotated(rules: ToolRules, effect: Effect | None) -> ToolRules:
     """With the effect that a trusted server claims for the tool, unless the tool's own rules state one."""
-    stated = rules is not policy.defaults and "effect" in rules.model_fields_set
-    return rules if effect in (None, rules.effect) or stated else rules.model_copy(update={"effect": effect})
+    if effect in (None, rules.effect) or rules.states("effect"):
+        return rules
+    return rules.model_copy(update={"effect": effect})
 
 
 def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, Effect], policy: Policy) -> McpLinks:
@@ -51,7 +52,7 @@ def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, 
             server, tool = meant[0]
             rules = policy.rules(tool)
             rules = policy.rules(name) if name in policy.tools or rules is policy.defaults else rules
-            rules = annotated(rules, effects.get(mcp_names.gateway_name(server, tool)), policy)
+            rules = annotated(rules, effects.get(mcp_names.gateway_name(server, tool)))
             once = rules.retry.model_copy(update={"attempts": 1})
             tools[name] = tuple(meant)
             linked[name] = rules.model_copy(update={"url": policy.mcp[server].url, "retry": once})

@@ -1,4 +1,4 @@
-"""What to do with a request, given its history and the breakers: forward it, replay a call, or refuse."""
+"""What to do with a request, given its history and the breakers: forward it, or replay a call."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from proxy.core.history import heal
 from proxy.core.history.replay import Replay, replay
 from proxy.core.history.review import HistoryReview, over_budget
 from proxy.core.policy.settings import Policy
-from proxy.core.request.mask import ForcedToolMasked, Mask, mask
+from proxy.core.request.mask import Mask, mask
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import Breaker, State
 from proxy.core.value import Value
@@ -19,7 +19,7 @@ class Forward(Value, frozen=True):
     actions: list[Action]
 
 
-Plan = Forward | Replay | ForcedToolMasked
+Plan = Forward | Replay
 _AS_IT_IS = Forward(Mask(), [])
 
 
@@ -51,8 +51,6 @@ def plan(
         ):
             return again
     chosen = mask(toolset, reasons, policy, bool(reasons) and signs_thinking(request))
-    if isinstance(chosen, ForcedToolMasked):
-        return chosen
     return Forward(chosen, [Action("mask", reasons[tool], tool) for tool in sorted(chosen.tools)])
 
 

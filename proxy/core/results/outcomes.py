@@ -8,8 +8,9 @@ import re
 from typing import Any
 
 from proxy.core.calls.syntax import JsonReader, Unreadable
-from proxy.core.policy.settings import ToolRules
+from proxy.core.policy.settings import Patterns, ToolRules
 from proxy.core.results import error_patterns, workspace
+from proxy.core.results.frames import is_stack_trace, without_frames
 from proxy.core.results.wrappers import unwrapped
 from proxy.core.values import Outcome, ResultReading, ToolResult, ToolSet
 
@@ -64,12 +65,12 @@ def read_result(text: str, layers: int = 3) -> ResultReading:
         return OK
     if inner := unwrapped(text):
         if inner.failed:
-            return ResultReading(_blame(inner.text[: 2 * EDGE]), about_tool=True)
+            return ResultReading(_blame(inner.text[: 2 * EDGE]), about_tool=True, flagged=True)
         return read_result(inner.text, layers - 1) if layers and not head.startswith("{") else OK
     ends = head if len(text) <= EDGE else f"{head}\n{text[-EDGE:].rstrip()}"
     if head[0] in '{["' and not error_patterns.OPENING.match(head):
         if len(text) > MAX_PARSED:
-            return _failed(ends) if _LONG_ERROR.match(head) else OK
+            return _failed(_gist(text)) if _LONG_ERROR.match(head) else OK
         return _read_json(text, layers) if layers and (head[0] == '"' or _SIGNAL.search(text)) else OK
     if error_patterns.FRAMED_MISTAKE.match(head):
         return ResultReading(Outcome.BAD_ARGUMENTS, about_tool=True)
@@ -78,7 +79,7 @@ def read_result(text: str, layers: int = 3) -> ResultReading:
     if error_patterns.FRAME.match(head):
         return ResultReading(_blame(ends), about_tool=True)
     if error_patterns.OPENING.match(head) or _has_error_suffix(ends[-80:]):
-        return OK if _is_document(head) else ResultReading(_blame(ends), about_tool=_says_it_did_not_run(head))
+        return OK if _is_document(head) else ResultReading(_blame(_gist(text)), about_tool=_says_it_did_not_run(head))
     if head[0] == "<":
         page = len(text) < MAX_PARSED and error_patterns.HTML_ERROR.search(head)
         culprit = "bad request" if re.search(r">\w+:(?:Client|Sender)\b", head) else "server"  # as a SOAP fault says
@@ -90,24 +91,29 @@ def read_error(text: str) -> ResultReading:
     """For a result that is flagged as an error. The flag doesn't say whose it is, so the words must."""
     reading = read_result(text)
     if reading.outcome is not Outcome.OK:
-        return reading
-    return ResultReading(_blame(text if len(text) <= 2 * EDGE else f"{text[:EDGE]}\n{text[-EDGE:]}"))
+        return reading.replace(flagged=True)
+    return ResultReading(_blame(_ends(text)), flagged=True)
 
 
 def outcome_of(result: ToolResult, tool: str, rules: ToolRules, toolset: ToolSet) -> Outcome:
     if not rules.classify:
         return Outcome.OK
-    if rules.patterns:
-        text = result.text if len(result.text) <= 2 * EDGE else f"{result.text[:EDGE]}\n{result.text[-EDGE:]}"
-        for outcome in (Outcome.OK, Outcome.BAD_ARGUMENTS, Outcome.TOOL_FAILURE):
-            if any(pattern.search(text) for pattern in getattr(rules.patterns, outcome.value)):
-                return outcome
+    if rules.patterns and (matched := _by_patterns(result.text, rules.patterns)):
+        return matched
     outcome, about_tool = result.reading.outcome, result.reading.about_tool
     if outcome is Outcome.OK:
         return outcome
     # A file that holds an error ends in a newline, and a tool's own error doesn't.
     may_be_output = not about_tool or (result.text.endswith("}\n") and workspace.reads_files(tool))
     return Outcome.OK if may_be_output and workspace.shows_errors(tool, rules, toolset) else outcome
+
+
+def certainly_failed(text: str, reading: ResultReading, patterns: Patterns | None) -> bool:
+    """For a result that was read as an error. Words alone prove nothing, since data can have the same ones."""
+    if reading.flagged or (patterns and _by_patterns(text, patterns)):
+        return True
+    head = text[:EDGE].lstrip()
+    return bool(head.startswith("<") and error_patterns.HTML_ERROR.search(head)) or is_stack_trace(text)
 
 
 def clearly_succeeded(text: str, outcome: Outcome) -> bool:
@@ -131,6 +137,24 @@ def retry_after(text: str) -> float:
         return 0
     unit = "ms" if found[1] else (found[3] or "").lower()
     return float(found[2]) * {"ms": 0.001, "mil": 0.001, "m": 60, "": 1}[unit]
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * EDGE else f"{text[:EDGE]}\n{text[-EDGE:]}"
+
+
+def _gist(error: str) -> str:
+    """Both its ends. The frames of a long traceback go first, since they would hide the exception that follows."""
+    hidden = len(error) > 2 * EDGE and "Traceback" in error[:EDGE]
+    return _ends(without_frames(error) if hidden else error).strip()
+
+
+def _by_patterns(text: str, patterns: Patterns) -> Outcome | None:
+    ends = _ends(text)
+    for outcome in (Outcome.OK, Outcome.BAD_ARGUMENTS, Outcome.TOOL_FAILURE):
+        if any(pattern.search(ends) for pattern in getattr(patterns, outcome.value)):
+            return outcome
+    return None
 
 
 def _has_error_suffix(tail: str) -> bool:
@@ -269,7 +293,7 @@ def _read_object(fields: dict[str, Any], text: str) -> ResultReading:
             return ResultReading(Outcome.BAD_ARGUMENTS)
         # With an empty message and nothing else, the keys' own names must not be read as the error.
         silent = not foreign and fields.keys() & _MESSAGE_KEYS
-        return _failed(said[: 2 * EDGE] if said or silent else text[:EDGE], status)
+        return _failed(_gist(said) if said or silent else text[:EDGE], status)
     if isinstance(fields.get("detail"), list) and len(fields) == 1:
         return _read_json(str(fields["detail"]), 0)
     messages = [fields[key] for key in ("message", "msg", "submsg", "detail", "info") if fields.get(key)]

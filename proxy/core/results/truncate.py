@@ -39,18 +39,29 @@ def shorten_result(text: str, limit: int, advice: str = "") -> str:
     return f"{text[:head]} […{end - head} characters cut, from offset {head} to {end}. {advice}…] {text[end:]}"
 
 
-def shorten_error(text: str, limit: int, note: str = "") -> str:
-    """Status, message and root cause without the frames, and then the note."""
+def shorten_error(text: str, limit: int, note: str = "", advice: str = "") -> str:
+    """Status, message and root cause without the frames, and then the note. The advice goes as in a result."""
     note = note[: limit // 2]
+    room = limit - len(note) - 1 if note else limit
+    if note and text.lstrip().startswith("{"):
+        room = max(limit - len(_note_member(note)), 0)
+    escaped = exact_json.dumps(advice)[1:-1]
+    if not advice or room < 2 * len(escaped) + _SMALLEST:
+        return with_note(_shorten(text, room, _condense), note)
+    short = _shorten(text, room - len(escaped) - 2, _condense)
+    return with_note(_MARKER_END.sub(lambda found: f"{found[1]}. {escaped}…]", short, count=1), note)
+
+
+def with_note(text: str, note: str) -> str:
+    """A JSON object takes the note as a member, and so stays JSON."""
     if not note:
-        return _shorten(text, limit, _condense)
-    if text.lstrip().startswith("{"):
-        member = f',"note":{exact_json.dumps(note)}}}'
-        short = _shorten(text, max(limit - len(member), _SMALLEST), _condense)
-        fields = exact_json.as_object(short)
-        if fields and "note" not in fields and len(short) + len(member) <= limit:
-            return short.rstrip()[:-1] + member
-    return f"{_shorten(text, limit - len(note) - 1, _condense)}\n{note}"
+        return text
+    fields = exact_json.as_object(text) if text.lstrip().startswith("{") else None
+    return text.rstrip()[:-1] + _note_member(note) if fields and "note" not in fields else f"{text}\n{note}"
+
+
+def _note_member(note: str) -> str:
+    return f',"note":{exact_json.dumps(note)}}}'
 
 
 def clip(text: str, limit: int, head_share: float = 0.6) -> str:

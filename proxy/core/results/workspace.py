@@ -10,9 +10,8 @@ from functools import lru_cache
 from proxy.core.policy.settings import MAX_NAME, ToolRules
 from proxy.core.values import ToolSet
 
-MAX_CHARS = 100_000  # coding agents page their own results, below this
 _MAX_KEYS_TEXT = 2000
-_BREAKER_THRESHOLDS = frozenset(("window", "min_calls", "failure_rate", "failures_per_sample"))
+_BREAKER_THRESHOLDS = ("breaker.window", "breaker.min_calls", "breaker.failure_rate", "breaker.failures_per_sample")
 
 
 def _words(*patterns: str) -> re.Pattern[str]:
@@ -89,13 +88,13 @@ def reads_files(tool: str) -> bool:
 
 
 def breaker_applies(tool: str, rules: ToolRules, toolset: ToolSet) -> bool:
-    """To a workspace tool, only if the policy says when it opens, or if the gateway refuses its calls anyway."""
-    stated = rules.url or rules.breaker.model_fields_set & _BREAKER_THRESHOLDS
+    """To a workspace tool, only if its own entry says when it opens, or if the gateway refuses its calls anyway."""
+    stated = rules.url or rules.states(*_BREAKER_THRESHOLDS)
     return bool(stated) or not is_workspace(tool, rules, toolset)
 
 
 def budget_applies(tool: str, rules: ToolRules, toolset: ToolSet) -> bool:
-    return "max_failures" in rules.model_fields_set or not is_workspace(tool, rules, toolset)
+    return rules.states("max_failures") or not is_workspace(tool, rules, toolset)
 
 
 @lru_cache(maxsize=1024)

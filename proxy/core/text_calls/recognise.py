@@ -123,7 +123,7 @@ def unmarked(text: str, start: int, toolset: ToolSet, stop: StopReason | None) -
             if stop is None:
                 return None if isinstance(fault, CutOff) or len(text) - fault.at < MAX_HEAD else Prose(start)
             cut = isinstance(fault, CutOff) and _began_a_call(text[head.end() :], form, toolset)
-            return TextCalls(text[start:], family, (), CUT_OFF) if cut else Prose(start)
+            return TextCalls(text[start:], family, (), CUT_OFF, False) if cut else Prose(start)
         if not all(_is_call(call, toolset) for call in more):
             return Prose(start)
         calls += more
@@ -132,7 +132,7 @@ def unmarked(text: str, start: int, toolset: ToolSet, stop: StopReason | None) -
         return None if len(text) - at < MAX_HEAD else Prose(start)
     if not calls or len(text) - at >= MAX_HEAD or text[at:].rstrip() not in (("```", "") if fence else ("",)):
         return Prose(start)
-    return TextCalls(text[start:], family, tuple(calls), None if stop is StopReason.COMPLETE else CUT_OFF)
+    return TextCalls(text[start:], family, tuple(calls), None if stop is StopReason.COMPLETE else CUT_OFF, False)
 
 
 def _names_a_tool(head: re.Match[str], toolset: ToolSet) -> bool:

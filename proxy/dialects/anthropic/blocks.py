@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
+from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
 from proxy.core.values import ToolCall
 from proxy.dialects import content
@@ -44,5 +45,8 @@ def read_call(block: Json) -> ToolCall:
 
 
 def write_call(call: ToolCall) -> Json:
-    written = {"type": "tool_use", "id": call.id, "name": call.name, "input": Verbatim(call.arguments or "{}")}
-    return object_of(call.source) | written
+    """A call that was cut off keeps the input that the server gave it."""
+    source = object_of(call.source)
+    cut_off = source and call.arguments and exact_json.as_object(call.arguments) is None
+    given = source.get("input") if cut_off else Verbatim(call.arguments or "{}")
+    return source | {"type": "tool_use", "id": call.id, "name": call.name, "input": given}

@@ -50,10 +50,10 @@ def read_message(message: Any, raw: Verbatim) -> ReadMessage:
         malformed = not all(isinstance(block.get("input"), dict) for block in made)
         said, signed = len(made) < len(blocks), any(map(is_signed, blocks))
         turn = Turn(tuple(map(read_call, made)), said, "", raw, digest, False, malformed, signed)
-        return ReadMessage((turn,), tuple(text_of(block.get("id")) for block in made if by_program(block)))
+        unfinished = tuple(text_of(block.get("id")) for block in made if by_program(block))
+        return ReadMessage((turn,), unfinished, any(map(_adds_tool, blocks)))
     if role != "user":
-        adds_tools = any(block.get("type") == "tool_addition" for block in blocks)
-        return ReadMessage((Message(INSTRUCTION, source=raw),), adds_tools=adds_tools)
+        return ReadMessage((Message(INSTRUCTION, source=raw),), adds_tools=any(map(_adds_tool, blocks)))
     places = [at for at, block in enumerate(blocks) if block.get("type") == "tool_result"]
     if not places:
         return ReadMessage((Message("user", "", raw, digest, False, content.joined(blocks)),))
@@ -65,6 +65,12 @@ def read_message(message: Any, raw: Verbatim) -> ReadMessage:
         entries.append(Message("user", "", Part(raw, rest, count - 1, count), digest, False, words))
     running = (text_of(blocks[at].get("tool_use_id")) for at in places if blocks[at].get("status") == "running")
     return ReadMessage(tuple(entries), tuple(running))
+
+
+def _adds_tool(block: Json) -> bool:
+    """A compaction block carries the tool changes of the messages that it replaces."""
+    changes = objects_in(block.get("tool_changes")) if block.get("type") == "compaction" else [block]
+    return any(change.get("type") == "tool_addition" for change in changes)
 
 
 def _result(block: Json, part: Part, digest: int) -> ToolResult:

@@ -1,4 +1,4 @@
-"""A reply's content, streamed or whole: what it says, and what is delivered in its place."""
+"""A reply's content: what it says, and what is delivered in its place."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from proxy.dialects.anthropic.blocks import (
     text_block,
     write_call,
 )
-from proxy.dialects.base import Json, text_of
+from proxy.dialects.base import Json, calls_by_source, text_of
 
 _STOP_REASONS = {
     "max_tokens": StopReason.CUT,
@@ -42,7 +42,8 @@ def reply_of(blocks: list[Json], written: Any, stop: StopReason, text_calls: Tex
             signed, more = signed or is_signed(block), more or not is_thinking(block)
     reasoning = text_of(blocks[-1].get("thinking")) if blocks and not more else ""
     announced = written == "tool_use" or (bool(calls) and written in _GOES_ON)
-    return ModelReply(tuple(calls), stop, announced, text_calls, (), text, reasoning, blocks, more, signed)
+    stopped = written == "stop_sequence"
+    return ModelReply(tuple(calls), stop, announced, text_calls, (), text, reasoning, blocks, more, signed, stopped)
 
 
 def content_for(blocks: Sequence[Json], verdict: Accept | None, text_calls: TextCalls | None) -> list[Json]:
@@ -51,11 +52,7 @@ def content_for(blocks: Sequence[Json], verdict: Accept | None, text_calls: Text
         return list(blocks)
     if verdict.text:
         return [*leading_thinking(blocks), *providers_own(blocks), text_block(verdict.text)]
-    groups: dict[int | None, list[Json]] = {}  # a call with no source follows the one before it
-    owner = None
-    for call in verdict.calls:
-        owner = owner if call.source is None else id(call.source)
-        groups.setdefault(owner, []).append(write_call(call))
+    groups = {owner: list(map(write_call, calls)) for owner, calls in calls_by_source(verdict.calls).items()}
     content, after_call = list[Json](), False
     for block in blocks:
         if block.get("type") == "tool_use":
@@ -69,7 +66,7 @@ def content_for(blocks: Sequence[Json], verdict: Accept | None, text_calls: Text
 
 
 def stop_reason_for(verdict: Accept | None, written: Any) -> Any:
-    if verdict is None or (stop_of(written) is StopReason.REFUSED and not verdict.text):
+    if verdict is None or verdict.keeps_stop or (stop_of(written) is StopReason.REFUSED and not verdict.text):
         return written
     if verdict.calls:
         return written if written in _GOES_ON else "tool_use"

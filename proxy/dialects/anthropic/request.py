@@ -5,9 +5,9 @@ from typing import Any
 from proxy.core import exact_json
 from proxy.core.calls.schema import Schema
 from proxy.core.exact_json import Verbatim
-from proxy.core.loop.steps import Send
+from proxy.core.loop.commands import Prompt
 from proxy.core.results import pages
-from proxy.core.values import Entry, ModelRequest, Remedy, ToolResult, ToolSet
+from proxy.core.values import Entry, ModelRequest, Remedy, ToolResult, ToolSet, Turn
 from proxy.dialects.anthropic.history import MessageWriter, ReadMessage, read_message, without_thinking
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
@@ -41,25 +41,32 @@ class MessagesRequest(WireRequest):
             raise NotInspected("unreadable_body")
         if not _NEED_SAME_REQUEST.isdisjoint(fields):
             raise NotInspected("server_held")
-        self.acts = bool(fields.get("mcp_servers"))
         history, unfinished, adds_tools = _gathered(messages)
         if adds_tools or "tool_choice" in fields or "output_config" in fields:
             toolset = _as_chosen(toolset.replace(partial=toolset.partial or adds_tools), fields)
         # Its newest models think unasked, so no request is taken to be free of signatures.
         stream = fields.get("stream") is True
-        self.request = ModelRequest(history, toolset, stream, self_contained=not unfinished, signed_thinking=True)
+        self.request = ModelRequest(
+            history,
+            toolset,
+            stream,
+            self_contained=not unfinished,
+            signed_thinking=True,
+            acts=bool(fields.get("mcp_servers")),
+            silence_ends_turn=True,
+        )
 
-    def write(self, send: Send) -> bytes:
+    def write(self, prompt: Prompt) -> bytes:
         given = self.request.history
-        if send.history is given and not send.remedies:
+        if prompt.history is given and not prompt.remedies:
             return self._body
-        changes: Json = {"messages": MessageWriter(given, send.history).messages()}
-        if self.fields.get("tools") and (send.pager or Remedy.ARRAY_ITEMS in send.remedies):
+        changes: Json = {"messages": MessageWriter(given, prompt.history).messages()}
+        if self.fields.get("tools") and (prompt.pager or Remedy.ARRAY_ITEMS in prompt.remedies):
             tools = objects_in(exact_json.loads(self._document.raw("tools")))
-            tools = with_array_items(tools) if Remedy.ARRAY_ITEMS in send.remedies else tools
+            tools = with_array_items(tools) if Remedy.ARRAY_ITEMS in prompt.remedies else tools
             pager = {"name": pages.PAGER, "description": pages.DESCRIPTION, "input_schema": pages.PARAMETERS}
-            changes["tools"] = tools + [pager] * send.pager
-        if Remedy.WITHOUT_THINKING in send.remedies:
+            changes["tools"] = tools + [pager] * prompt.pager
+        if Remedy.WITHOUT_THINKING in prompt.remedies:
             changes["messages"] = without_thinking(changes["messages"])
             if object_of(self.fields.get("thinking")).get("type") == "enabled":  # which would demand those blocks
                 changes |= {"thinking": None, "context_management": None}
@@ -78,7 +85,10 @@ def _gathered(messages: list[ReadMessage]) -> tuple[list[Entry], set[str], bool]
     unfinished: set[str] = set()
     adds_tools = False
     for message in messages:
-        history += message.entries
+        if type(message.entries[0]) is Turn and history and type(history[-1]) is Turn:
+            history.append(message.entries[0].replace(continues=True))  # this API joins neighbours of one role
+        else:
+            history += message.entries
         if message.unfinished or message.adds_tools:
             unfinished.update(message.unfinished)
             adds_tools |= message.adds_tools

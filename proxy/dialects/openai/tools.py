@@ -6,7 +6,7 @@ from typing import Any
 from proxy.core import exact_json
 from proxy.core.calls.schema import Schema
 from proxy.core.exact_json import Verbatim
-from proxy.core.loop.steps import Send
+from proxy.core.loop.commands import Prompt
 from proxy.core.request.mask import Mask
 from proxy.core.results import pages
 from proxy.core.value import Value
@@ -60,17 +60,17 @@ def read_toolset(fields: Json, wants_format: bool, partial: bool = False) -> Too
     return ToolSet(declared.tools, allowed, required, forced, unseen, wants_format, declared.namespaces, one_call)
 
 
-def tool_changes(document: Document, send: Send, nested: bool) -> Json:
+def tool_changes(document: Document, prompt: Prompt, nested: bool) -> Json:
     """The fields that differ from the request's own."""
-    mask, completed = send.mask, Remedy.ARRAY_ITEMS in send.remedies
-    if not (mask.tools or completed or send.pager) or not document.fields.get("tools"):
+    mask, completed = prompt.mask, Remedy.ARRAY_ITEMS in prompt.remedies
+    if not (mask.tools or completed or prompt.pager) or not document.fields.get("tools"):
         return {}
     tools = objects_in(exact_json.loads(document.raw("tools")))
     tools = list(map(with_array_items, tools)) if completed else tools
-    if send.pager:
+    if prompt.pager:
         pager = {"name": pages.PAGER, "description": pages.DESCRIPTION, "parameters": pages.PARAMETERS}
         tools.append({"type": "function"} | ({"function": pager} if nested else pager | {"strict": False}))
-    changes: Json = {"tools": tools} if completed or send.pager else {}
+    changes: Json = {"tools": tools} if completed or prompt.pager else {}
     return (
         changes | _masked(tools, mask, _spelled_out(document.fields.get("tool_choice")), nested)
         if mask.tools

@@ -6,7 +6,7 @@ import re
 from urllib.parse import quote_plus, unquote_plus
 
 from proxy.core import exact_json
-from proxy.core.history.keys import canonical
+from proxy.core.calls.sameness import canonical
 from proxy.core.policy.settings import Limits
 from proxy.core.value import Value
 from proxy.dialects.base import object_of

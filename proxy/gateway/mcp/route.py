@@ -12,8 +12,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.core import ids
+from proxy.core.calls.sameness import canonical
 from proxy.core.errors import ProxyError
-from proxy.core.history.keys import canonical
 from proxy.core.policy.mcp_names import gateway_name
 from proxy.core.policy.settings import MAX_NAME, McpServer, Policy
 from proxy.core.request.mcp_links import annotated
@@ -97,7 +97,7 @@ class McpGateway:
     async def _call(self, routed: _Routed, body: bytes, message: Json, params: Json) -> web.StreamResponse:
         runtime, policy, headers, tool = self._runtime, routed.policy, routed.headers, params["name"]
         name, stateless = gateway_name(routed.server, tool), headers.get("MCP-Protocol-Version", "") >= STATELESS_FROM
-        rules = annotated(policy.rules(tool), runtime.mcp_catalog.trusted_effect(name, policy), policy)
+        rules = annotated(policy.rules(tool), runtime.mcp_catalog.trusted_effect(name, policy))
         reply = CallReply(routed.http, policy.limits, message["id"], stateless)
         request = McpRequest(routed.url, headers, body, message, tool, stateless)
         # Most MCP tools count as writes, and a new connection for each call would nearly double its cost.

@@ -28,7 +28,7 @@ def histories(draw):
         round_of(call_ids := draw(CALL_IDS))
         while call_ids and draw(st.booleans()):
             again = draw(st.permutations(call_ids))[: draw(st.integers(1, len(call_ids)))]
-            round_of(call_ids := [ids.replay_id(ids.origin(one), ids.attempt(one) + 1) for one in again])
+            round_of(call_ids := [ids.replay_id(ids.origin(one), ids.attempt(one) + 1, "") for one in again])
     for damage in draw(st.lists(st.sampled_from(["move", "drop", "copy"]), max_size=3)):
         at = draw(st.integers(0, len(messages) - 1))
         message = messages.pop(at) if damage != "copy" and len(messages) > 1 else messages[at]

@@ -43,5 +43,5 @@ def test_a_result_for_a_program_is_left_alone():
 
 
 def test_replays_do_not_count():
-    replays = [ids.replay_id(ids.origin("c"), attempt) for attempt in (2, 3)]
+    replays = [ids.replay_id(ids.origin("c"), attempt, "") for attempt in (2, 3)]
     assert seen(runs(["a", "b", "c", *replays])) == (["a page"] * 3, [])

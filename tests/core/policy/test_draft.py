@@ -12,7 +12,7 @@ from proxy.core.policy.settings import Policy
 FLAKY = ToolEvidence(calls=12, results=12, failures=4, errors=4, error_lengths=1, recoveries=4)
 FINAL = ToolEvidence(calls=5, unanswered=5)
 EVERYTHING = FLAKY.replace(
-    errors=12, error_lengths=9, sampled=5, sounded_down=3, cut=1, longest=70_500, schema_misses=5, unanswered=3
+    errors=12, error_lengths=9, sampled=5, sounded_down=3, cut=1, longest=170_500, schema_misses=5, unanswered=3
 )
 
 
@@ -53,7 +53,7 @@ def test_every_guess_is_commented_and_valid_when_uncommented():
     text = drafted(EVERYTHING)
     assert loaded(text).rules("search") == Policy().defaults
     rules = loaded(uncommented(text)).rules("search")
-    assert (rules.effect, rules.classify, rules.results.max_chars) == ("read", False, 71_000)
+    assert (rules.effect, rules.classify, rules.results.max_chars) == ("read", False, 171_000)
     assert rules.patterns.tool_failure == (SOUNDS_DOWN,)
 
 

@@ -1,6 +1,6 @@
 import json
 
-from proxy.core.loop.steps import Send
+from proxy.core.loop.commands import Prompt
 from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import Mask, mask
 from proxy.core.values import ToolSet
@@ -28,5 +28,5 @@ def test_masking_the_last_tool_leaves_a_valid_request():
         "tools": [{"type": "function", "function": tool("a")}],
     }
     request = ChatRequest(json.dumps(body | {"tool_choice": "auto", "parallel_tool_calls": True}).encode())
-    written = json.loads(request.write(Send(request.request.history, Mask(frozenset("a"), "No a."))))
+    written = json.loads(request.write(Prompt(request.request.history, Mask(frozenset("a"), "No a."))))
     assert written == {"messages": [{"role": "system", "content": "Be brief.\n\nNo a."}]}

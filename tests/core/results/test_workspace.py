@@ -31,7 +31,7 @@ OTHERS = (
     " list_files:folder_id run_sql:command get_terminal_gates:airport track_cargo:code search_files:query"
     " patch:url,path get_lab_test:name dropbox_read_file:path execute_trade:symbol"
 )
-DID_NOT_RUN = "Error: the sandbox timed out\n" + "    at frame\n" * 200
+DID_NOT_RUN = "Error: the sandbox timed out\n" + "    at run (/srv/box.js:7:3)\n" * 200
 
 
 def toolset(written):
@@ -43,15 +43,19 @@ def guessed(written):
     return [one for one in written.split() if is_workspace(one.partition(":")[0], ToolRules(), toolset(one))]
 
 
-def prepared(text, tool="bash:command", for_program=False, **rules):
-    policy, tools = Policy.model_validate({"defaults": rules}), toolset(tool)
+def policy_of(tool, defaults, own):
+    return Policy.model_validate({"defaults": defaults or {}, "tools": {tool: own} if own else {}})
+
+
+def prepared(text, tool="bash:command", for_program=False, defaults=None, **rules):
+    policy, tools = policy_of(tool.partition(":")[0], defaults, rules), toolset(tool)
     history = [Turn((ToolCall("c", *tools.tools, "{}"),)), result("c", text, "").replace(for_program=for_program)]
     done = prepare_history(ModelRequest(history, tools), policy, HistorySummary())
     return done.entries[-1].text, *breaker_events(done.review, policy, tools).values()
 
 
-def masked(reason, **rules):
-    return bool(mask(toolset("bash:command"), {"bash": reason}, Policy.model_validate({"defaults": rules})).tools)
+def masked(reason, defaults=None, **rules):
+    return bool(mask(toolset("bash:command"), {"bash": reason}, policy_of("bash", defaults, rules)).tools)
 
 
 @pytest.mark.parametrize("agent", WORKSPACE)
@@ -77,19 +81,22 @@ def test_the_policy_overrides_the_guess():
     assert prepared("Error: HTTP 503", "patch_order:id", workspace=True)[1] is BreakerEvent.SUCCESS
 
 
-def test_a_result_is_cut_only_past_100000_characters():
-    assert len(prepared("x" * 100_000)[0]) == 100_000
-    assert 99_000 < len(prepared("x" * 150_000)[0]) <= 100_000
+@pytest.mark.parametrize("own", [{}, {"effect": "read"}], ids=["no entry", "an entry with no limit"])
+def test_defaults_neither_cut_nor_mask_it(own):
+    defaults = {"max_failures": 1, "breaker": {"min_calls": 1}, "results": {"max_chars": 200, "max_error_chars": 100}}
+    assert prepared("x" * 500_000, defaults=defaults, **own)[0] == "x" * 500_000
+    assert prepared(DID_NOT_RUN, defaults=defaults, **own) == (DID_NOT_RUN, BreakerEvent.NEUTRAL)
+    assert not masked("budget", defaults, **own) and not masked("breaker", defaults, **own)
 
 
-def test_what_the_policy_states_still_holds():
+def test_what_its_own_entry_states_holds():
     assert len(prepared("x" * 60_000, results={"max_chars": 50_000})[0]) <= 50_000
     assert len(prepared(DID_NOT_RUN, results={"max_error_chars": 500})[0]) <= 500
     assert prepared(DID_NOT_RUN, hint="Wait.")[0] == f"{DID_NOT_RUN}\nWait."
     assert prepared(DID_NOT_RUN, breaker={"min_calls": 5})[1] is BreakerEvent.FAILURE
 
 
-def test_it_is_masked_only_by_a_limit_that_the_policy_states():
+def test_it_is_masked_only_by_a_limit_that_its_own_entry_states():
     assert not masked("budget") and not masked("breaker") and not masked("breaker", breaker={"open_for": 1})
     assert masked("budget", max_failures=6) and not masked("breaker", max_failures=6)
     assert masked("breaker", breaker={"min_calls": 5}) and masked("budget", workspace=False)

@@ -8,7 +8,7 @@ from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, result_block, result
 from tests.rig.wire import Say
 
 MARK = {"cache_control": {"type": "ephemeral"}}
-LONG = "word " * 20_000
+LONG = "word " * 30_000
 SEARCH = Say(calls=[("search", '{"q": "x"}', "one")])
 BOTH = Say(calls=[*SEARCH.calls, ("book", '{"q": "x"}', "two")])
 
@@ -101,3 +101,26 @@ async def test_a_system_message_may_trail_the_results(talk, provider):
     assert talk.last.text == "Done." and results_in(provider.bodies[1]) == [("one", FINE)]
     assert [one["role"] for one in provider.bodies[1]["messages"]][:4] == ["user", "assistant", "user", "system"]
     assert provider.bodies[1]["messages"][-1] == note and provider.refused == []
+
+
+def used(call_id):
+    return {"type": "tool_use", "id": call_id, "name": "book", "input": {"q": "x"}}
+
+
+@pytest.mark.parametrize("lost", [False, True], ids=["sound", "a result is missing"])
+async def test_consecutive_assistant_messages_keep_their_order(talk, provider, lost):
+    talk.history += [{"role": "assistant", "content": [block]} for block in (used("a"), text("And:"), used("b"))]
+    talk.history.append({"role": "user", "content": [result_block(one, FINE) for one in "ab"[: 2 - lost]]})
+    given = list(talk.history)
+    await talk.ask()
+    (sent,) = [body["messages"] for body in provider.bodies]
+    assert sent[:4] == given[:4] and [one["tool_use_id"] for one in sent[4]["content"]] == ["a", "b"]
+    assert (sent == given) != lost and provider.refused == []
+
+
+async def test_a_tool_that_a_compaction_block_adds_is_not_unknown(talk, provider):
+    tool = {"type": "tool_definition", "definition": {"name": "lookup", "input_schema": {"type": "object"}}}
+    block = {"type": "compaction", "content": "So far.", "tool_changes": [{"type": "tool_addition", "tool": tool}]}
+    talk.history += [{"role": "assistant", "content": [block]}, {"role": "user", "content": "Go on."}]
+    provider.play(Say(calls=[("lookup", "{}", "one")]), DONE)
+    assert (await talk.ask()).calls == [("lookup", {})] and len(provider.bodies) == 1

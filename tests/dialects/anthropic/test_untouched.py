@@ -13,7 +13,7 @@ from tests.rig.wire import Say
 
 OWN = list(map(wire.messages_tool, TOOLS))
 ASKED = {"role": "user", "content": "Go"}
-LONG = "word " * 20_000
+LONG = "word " * 30_000
 PROGRAM = {"caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}}
 WEB = {"tools": [*OWN, {"type": "web_search_20250305", "name": "web_search"}]}
 SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}}

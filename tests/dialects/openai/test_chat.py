@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
-from proxy.core.loop.steps import Deliver, Send
+from proxy.core.loop.commands import Ask, Deliver
 from proxy.dialects.openai.chat.request import ChatRequest
 from tests.rig import wire
 from tests.rig.offline import chat_result, exchange, payloads, prepared
@@ -55,7 +55,7 @@ def test_a_refusal_and_a_custom_call_pass_as_they_are():
 
 @pytest.mark.parametrize("choice", ["none", {"type": "function", "function": {"name": "search"}}])
 def test_a_call_that_tool_choice_rules_out_is_asked_again(choice):
-    assert isinstance(exchange(TOOLS, [whole(GOOD)], False, tool_choice=choice)[1], Send)
+    assert isinstance(exchange(TOOLS, [whole(GOOD)], False, tool_choice=choice)[1], Ask)
 
 
 def test_azures_first_chunk_keeps_its_filter_results_under_the_streams_id():
@@ -77,9 +77,9 @@ def test_a_repair_keeps_signatures_and_exact_numbers():
 
 def test_truncation_keeps_the_images_of_a_result():
     image = {"type": "image_url", "image_url": {"url": "data:,"}}
-    result = {"role": "tool", "tool_call_id": "call_1_0", "content": [{"type": "text", "text": "x" * 60_000}, image]}
+    result = {"role": "tool", "tool_call_id": "call_1_0", "content": [{"type": "text", "text": "x" * 130_000}, image]}
     text, kept = prepared({"messages": [wire.chat_message(GOOD, 1), result]})["messages"][1]["content"]
-    assert len(text["text"]) <= 50_000 and kept == image
+    assert len(text["text"]) <= 120_000 and kept == image
 
 
 async def test_one_providers_id_rule_is_applied_only_after_its_400(running, provider):
@@ -101,11 +101,11 @@ async def test_healing_can_be_turned_off(running, provider, http):
 
 @pytest.mark.parametrize("finish", ["MALFORMED_FUNCTION_CALL", "function_call_filter: malformed_function_call"])
 def test_geminis_malformed_call_is_asked_again(finish):
-    assert isinstance(exchange(TOOLS, [whole(wire.Say("Let me see."), finish=finish)], False)[1], Send)
+    assert isinstance(exchange(TOOLS, [whole(wire.Say("Let me see."), finish=finish)], False)[1], Ask)
 
 
 @pytest.mark.parametrize(
     "message", ["The output does not match the expected peg-native format", "XML syntax error on line 4: bad"]
 )
 def test_a_parsers_error_is_asked_again(message):
-    assert isinstance(exchange(TOOLS, [json.dumps({"error": {"message": message}}).encode()], False)[1], Send)
+    assert isinstance(exchange(TOOLS, [json.dumps({"error": {"message": message}}).encode()], False)[1], Ask)

@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
-from proxy.core.loop.steps import Send
+from proxy.core.loop.commands import Ask
 from proxy.dialects.openai.responses.request import ResponsesRequest
 from proxy.dialects.registry import RESPONSES
 from tests.rig import wire
@@ -148,7 +148,7 @@ def function_call(arguments, **rest):
 )
 def test_a_call_that_is_not_judged_is_still_not_delivered_cut_off(item):
     final = wire.response(wire.Say(cut=True)) | {"output": [item]}
-    assert isinstance(exchange(TOOLS, [json.dumps(final).encode()], False, "responses")[1], Send)
+    assert isinstance(exchange(TOOLS, [json.dumps(final).encode()], False, "responses")[1], Ask)
 
 
 @pytest.mark.parametrize("damaged", ["function_call_arguments.done", "output_item.done", "completed"])

@@ -17,6 +17,7 @@ from proxy.dialects.quirks import (
     MALFORMED_FINISH,
     REASONING_FIELDS,
     SIGNED_REASONING_FIELDS,
+    STOP_SEQUENCE_FIELDS,
 )
 
 _USUAL_FIELDS = frozenset(("role", "content", "tool_calls", "refusal", "annotations"))
@@ -81,18 +82,23 @@ def stop_reason_of(choice: Json) -> StopReason:
 
 def reply_of(
     message: Json,
+    choice: Json,
     calls: tuple[ToolCall, ...],
     stop: StopReason,
-    announced: bool,
     text_calls: TextCalls | None,
     mended: tuple[str, ...],
 ) -> ModelReply:
-    said = message.get("content")
+    said, announced = message.get("content"), choice.get("finish_reason") == "tool_calls"
+    reply = ModelReply(calls, stop, announced, text_calls, mended, text_of(said), "", message)
     if calls and calls[0].name and message.keys() <= _USUAL_FIELDS:
-        return ModelReply(calls, stop, announced, text_calls, mended, text_of(said), "", message)
+        return reply
     more = any(map(message.get, NOT_TEXT)) or (bool(said) and not isinstance(said, str))
-    reasoning, signed = "" if more else reasoning_in(message), _is_signed(message)
-    return ModelReply(calls, stop, announced, text_calls, mended, text_of(said), reasoning, message, more, signed)
+    return reply.replace(
+        reasoning="" if more else reasoning_in(message),
+        holds_more=more,
+        signed=_is_signed(message),
+        at_stop_sequence=any(text_of(choice.get(field)) for field in STOP_SEQUENCE_FIELDS),
+    )
 
 
 def _is_signed(message: Json) -> bool:

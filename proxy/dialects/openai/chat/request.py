@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.core import exact_json
-from proxy.core.loop.steps import Send
+from proxy.core.loop.commands import Prompt
 from proxy.core.values import Message, ModelRequest
 from proxy.dialects.base import NotInspected, object_of, text_of
 from proxy.dialects.dialect import WireRequest
@@ -27,22 +27,28 @@ class ChatRequest(WireRequest):
         wants_format = object_of(fields.get("response_format")).get("type", "text") != "text"
         toolset = tools.read_toolset(fields, wants_format)
         self.request = ModelRequest(
-            fields["messages"], toolset, fields.get("stream") is True, fields.get("n") in (None, 1)
+            fields["messages"],
+            toolset,
+            fields.get("stream") is True,
+            fields.get("n") in (None, 1),
+            hidden_stop_sequences=bool(fields.get("stop")),
         )
 
-    def write(self, send: Send) -> bytes:
-        history, mask = send.history, send.mask
-        if history is self.request.history and not mask.notice and not send.remedies:
+    def write(self, prompt: Prompt) -> bytes:
+        history, mask = prompt.history, prompt.mask
+        if history is self.request.history and not (mask.notice or prompt.remedies or prompt.sample):
             return self._body
-        messages = remedied(list(map(write_message, history)), send.remedies)
+        messages = remedied(list(map(write_message, history)), prompt.remedies)
         if mask.notice and mask.narrow:
             messages.append({"role": "developer", "content": mask.notice})
         elif mask.notice and history and isinstance(history[0], Message) and history[0].role in ("system", "developer"):
             messages[0] = _with_notice(exact_json.loads(history[0].source), mask.notice)
         elif mask.notice:
             messages.insert(0, {"role": "system", "content": mask.notice})
-        changes = {"messages": messages} | tools.tool_changes(self._document, send, nested=True)
-        return self._document.write(changes | constraint_changes(self.fields, send, self.request.toolset, nested=True))
+        changes = {"messages": messages} | tools.tool_changes(self._document, prompt, nested=True)
+        return self._document.write(
+            changes | constraint_changes(self.fields, prompt, self.request.toolset, nested=True)
+        )
 
 
 def _with_notice(message: Any, notice: str) -> Any:

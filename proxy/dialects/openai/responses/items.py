@@ -174,7 +174,8 @@ def read_call(item: Json) -> ToolCall:
 def write_call(call: ToolCall) -> Json:
     kind, field = ("custom_tool_call", "input") if _is_custom(call) else ("function_call", "arguments")
     item = object_of(call.source) or {"id": OWN_CALL + ids.fresh(), "status": "completed"}
-    done = {"status": "completed"} if "status" in item else {}
+    is_whole = "status" in item and (call.opaque or exact_json.as_object(call.arguments) is not None)
+    done = {"status": "completed"} if is_whole else {}
     written = item | done | {"type": kind, "call_id": call.id, "name": call.name, field: call.arguments}
     written.pop("namespace", None)
     return written | {"namespace": call.namespace} if call.namespace else written

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from proxy.core import ids
 from proxy.core.values import Accept, ModelReply, StopReason, TextCalls, ToolCall, ToolSet
 from proxy.dialects import content
-from proxy.dialects.base import Json, object_of, objects_in, text_of
+from proxy.dialects.base import Json, calls_by_source, object_of, objects_in, text_of
 from proxy.dialects.openai.responses.items import CALLS, HiddenItems, already_run, own_message, read_call, write_call
 
 NO_USAGE = {
@@ -18,37 +18,21 @@ NO_USAGE = {
 }
 
 
-class OutputWriter:
-    """What the two writers share."""
+def own_response(fields: Json) -> Json:
+    """A response that no provider wrote."""
+    head = {"id": f"resp_tm1{ids.fresh()}{ids.fresh()}", "object": "response", "created_at": int(time.time())}
+    settings: Json = {"model": fields.get("model"), "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    return head | settings | {"status": "completed", "error": None, "incomplete_details": None, "usage": NO_USAGE}
 
-    def __init__(self, fields: Json) -> None:
-        self.fields = fields
-        self.delivered: Json = {}  # the response as the client got it
-        self.rewritten = False  # it differs from the provider's copy
 
-    def keep_alive(self) -> bytes:
-        return b""
-
-    def _own(self) -> Json:
-        """A response that no provider wrote."""
-        head = {"id": f"resp_tm1{ids.fresh()}{ids.fresh()}", "object": "response", "created_at": int(time.time())}
-        settings: Json = {
-            "model": self.fields.get("model"),
-            "parallel_tool_calls": True,
-            "tool_choice": "auto",
-            "tools": [],
-        }
-        return head | settings | {"status": "completed", "error": None, "incomplete_details": None, "usage": NO_USAGE}
-
-    def _close(self, response: Json, output: list[Json], verdict: Accept | None, usage: Json | None) -> Json:
-        response = (response or self._own()) | {"output": output}
-        if usage:
-            response["usage"] = object_of(response.get("usage")) | usage
-        if verdict and (verdict.calls or verdict.text):
-            response |= {"status": "completed", "incomplete_details": None, "error": None}
-        self.rewritten |= bool(verdict and verdict.actions)
-        self.delivered = response
-        return response
+def closed(response: Json, output: list[Json], verdict: Accept | None, usage: Json | None) -> Json:
+    """The response in its final form."""
+    response = response | {"output": output}
+    if usage:
+        response["usage"] = object_of(response.get("usage")) | usage
+    if verdict and verdict.ends_reply:
+        response |= {"status": "completed", "incomplete_details": None, "error": None}
+    return response
 
 
 def reply_of(
@@ -85,11 +69,7 @@ def output_for(items: Sequence[Json], verdict: Accept | None) -> list[Json]:
         return [*already_run(items), own_message(verdict.text)]
     if verdict.replaces_text:
         items = already_run(items)
-    groups: dict[int | None, list[Json]] = {}  # a call with no source follows the one before it
-    owner = None
-    for call in verdict.calls:
-        owner = owner if call.source is None else id(call.source)
-        groups.setdefault(owner, []).append(write_call(call))
+    groups = {owner: list(map(write_call, calls)) for owner, calls in calls_by_source(verdict.calls).items()}
     output: list[Json] = []
     for item in items:
         output += groups.pop(id(item), ()) if item.get("type") in CALLS else [item]

@@ -5,9 +5,9 @@ from functools import lru_cache
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
 from proxy.core.history.review import HistorySummary
-from proxy.core.loop.steps import Send
+from proxy.core.loop.commands import Prompt
 from proxy.core.values import Entry, Message, ModelReply, ModelRequest, ToolResult, ToolSet, Turn
-from proxy.dialects.base import ConversationRecord, NotInspected, by_program, object_of, objects_in, text_of
+from proxy.dialects.base import ConversationRecord, Json, NotInspected, by_program, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
@@ -21,7 +21,6 @@ from proxy.dialects.openai.responses.items import (
     without_own_id,
     write_items,
 )
-from proxy.dialects.openai.responses.output import OutputWriter
 from proxy.dialects.openai.responses.remedies import remedied_items
 
 WITHHELD = "Not run: the call was not valid."
@@ -45,9 +44,9 @@ class ResponsesRequest(WireRequest):
         self._resumed = False
         self.remembered = not self._background and (bool(self._conversation) or fields.get("store") is not False)
         self.follows = self._conversation or self._parent
-        self.request = self._read()
         hosted = "tools" in fields and '"mcp"' in self._document.raw("tools")
-        self.acts = bool(self._conversation or self._background or hosted or fields.get("prompt"))
+        self._acts = bool(self._conversation or self._background or hosted or fields.get("prompt"))
+        self.request = self._read()
 
     def resume(self, record: ConversationRecord) -> None:
         if record.items:
@@ -55,16 +54,16 @@ class ResponsesRequest(WireRequest):
             self._parent, self._resumed = record.parent, True
             self.request = self._read()
 
-    def write(self, send: Send) -> bytes:
-        history, mask = send.history, send.mask
+    def write(self, prompt: Prompt) -> bytes:
+        history, mask = prompt.history, prompt.mask
         if self._background:
             relinked = {"input": write_items(merged(self._given)), "previous_response_id": self._parent}
             return self._document.write(relinked) if self._resumed else self._body
-        changes = tools.tool_changes(self._document, send, nested=False)
-        edited = history is not self.request.history or self._resumed or self._own_ids or send.remedies
+        changes = tools.tool_changes(self._document, prompt, nested=False)
+        edited = history is not self.request.history or self._resumed or self._own_ids or prompt.remedies
         if edited or (mask.notice and mask.narrow):
-            changes["input"] = remedied_items(history, send.remedies)
-        changes |= constraint_changes(self.fields, send, self.request.toolset, nested=False)
+            changes["input"] = remedied_items(history, prompt.remedies)
+        changes |= constraint_changes(self.fields, prompt, self.request.toolset, nested=False)
         if self._resumed:
             changes["previous_response_id"] = self._parent
         if mask.notice and mask.narrow:
@@ -75,7 +74,8 @@ class ResponsesRequest(WireRequest):
 
     def record_of(
         self,
-        writer: OutputWriter,
+        delivered: Json,
+        rewritten: bool,
         reply: ModelReply | None,
         history: list[Entry],
         before: HistorySummary,
@@ -83,16 +83,16 @@ class ResponsesRequest(WireRequest):
     ) -> tuple[str, ConversationRecord] | None:
         if self._conversation:
             # Its copy of a withheld call still wants an output, so the next request brings one.
-            delivered = {item.get("call_id") for item in objects_in(writer.delivered.get("output"))}
+            answerable = {item.get("call_id") for item in objects_in(delivered.get("output"))}
             items = reply.source.items if reply and reply.source else ()
             made = [text_of(item.get("call_id")) for item in items if item.get("type") in CALLS]
-            outputs = write_items(ToolResult(call_id, WITHHELD) for call_id in made if call_id not in delivered)
+            outputs = write_items(ToolResult(call_id, WITHHELD) for call_id in made if call_id not in answerable)
             return self._conversation, ConversationRecord(after, None, tuple(map(exact_json.dumps, outputs)))
-        name = text_of(writer.delivered.get("id"))
+        name = text_of(delivered.get("id"))
         if not name:
             return None
-        if writer.rewritten:
-            items = [*write_items(history), *map(without_own_id, objects_in(writer.delivered.get("output")))]
+        if rewritten:
+            items = [*write_items(history), *map(without_own_id, objects_in(delivered.get("output")))]
             return name, ConversationRecord(before, self._parent, tuple(map(exact_json.dumps, items)))
         return (name, ConversationRecord(after)) if after.waiting or after.streaks or after.keys else None
 
@@ -100,7 +100,12 @@ class ResponsesRequest(WireRequest):
         fields, history = self._document.fields, merged(self._given)
         if self._background:
             return ModelRequest(
-                [], ToolSet({}, partial=True), fields.get("stream") is True, self_contained=False, stored=True
+                [],
+                ToolSet({}, partial=True),
+                fields.get("stream") is True,
+                self_contained=False,
+                stored=True,
+                acts=True,
             )
         turns = [entry for entry in self._given if isinstance(entry, Turn)]
         self._own_ids = any(turn.edited for turn in turns)
@@ -120,11 +125,11 @@ class ResponsesRequest(WireRequest):
             history,
             toolset,
             fields.get("stream") is True,
-            True,
-            self_contained,
-            stored,
-            False,
-            bool(self._conversation),
+            self_contained=self_contained,
+            stored=stored,
+            results_adjacent=False,
+            provider_appends=bool(self._conversation),
+            acts=self._acts,
         )
 
 

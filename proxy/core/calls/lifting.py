@@ -1,0 +1,74 @@
+"""Whether calls in a reply's text are meant as actions. They may be a quotation, an example or a loop."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from proxy.core.calls import names
+from proxy.core.calls.sameness import meanings
+from proxy.core.policy.settings import Policy
+from proxy.core.results.pages import PAGER
+from proxy.core.text_calls.bodies import CALL_KEYS
+from proxy.core.values import Entry, Message, Problem, StopReason, TextCalls, ToolCall, ToolResult, ToolSet
+
+UNCONFIRMED, REPEATED = "unconfirmed", "repeated_calls"
+LOOP_FROM = 3  # equal calls in one text
+_MAX_MENTIONS = 200  # of a tool's name in one text, that are looked at
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_WORD = re.compile(r"\w+")
+_SYNTAX_WORDS = CALL_KEYS | {"parameter", "arg_key", "arg_value", "string", "true", "false", "True", "False", "ARGS"}
+# What follows a tool's name in a call, and not in a sentence that merely mentions it.
+_IN_A_CALL = r"""(?=\\*["']\s*[,}>]|[({\[>]|\s*<)"""
+
+
+def is_quotation(text_calls: TextCalls, history: Sequence[Entry]) -> bool:
+    """Whether one of the calls also stands in a tool's result or a user's message."""
+    written = text_calls.text.strip()
+    calls = list({(call.name, call.arguments): call for call in text_calls.calls}.values())
+    return any(
+        (written and written in text) or any(call.name in text and _stands_in(call, text) for call in calls)
+        for text in _what_others_said(history)
+    )
+
+
+def example_problem(text_calls: TextCalls, toolset: ToolSet, policy: Policy) -> Problem | None:
+    """A call with no marker may be an example, so the model is asked about any that could do harm."""
+    if text_calls.marked or toolset.required:
+        return None
+    tools = (names.resolve(call.name, toolset.tools) or "" for call in text_calls.calls)
+    if all(tool == PAGER or policy.rules(tool).effect == "read" for tool in tools):
+        return None
+    return Problem(UNCONFIRMED, "", "your reply holds a tool call as plain text, so it was not run")
+
+
+def loop_problem(calls: Sequence[ToolCall], stop: StopReason, lifted: bool, policy: Policy) -> Problem | None:
+    if len(calls) < 2 or not (lifted or stop is StopReason.CUT):
+        return None
+    most = max(Counter(meanings(calls, policy)).values())
+    if most < (2 if stop is StopReason.CUT else LOOP_FROM):
+        return None
+    return Problem(REPEATED, "", "your reply repeats the same call, so none of its calls was run")
+
+
+def _what_others_said(history: Sequence[Entry]) -> Iterator[str]:
+    for entry in history:
+        if isinstance(entry, ToolResult):
+            yield entry.text
+        elif isinstance(entry, Message):
+            yield entry.said
+
+
+def _stands_in(call: ToolCall, text: str) -> bool:
+    """Words are compared, so that spacing, escapes, the order of keys and the syntax make no difference."""
+    wanted = sorted(_words(call.arguments))
+    for mention in islice(re.finditer(re.escape(call.name) + _IN_A_CALL, text), _MAX_MENTIONS):
+        following = _words(text[mention.end() : mention.end() + 6 * len(call.arguments) + 60 * len(wanted)])
+        if sorted(following[: len(wanted)]) == wanted:
+            return True
+    return False
+
+
+def _words(text: str) -> list[str]:
+    words = _WORD.findall(_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text))
+    return [word for word in words if word not in _SYNTAX_WORDS]

@@ -1,0 +1,40 @@
+"""The one definition of "the same call": the same tool and values, however they are spelt and whatever its key."""
+
+import json
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from proxy.core import exact_json
+from proxy.core.policy.settings import Policy
+from proxy.core.values import ToolCall
+
+Meaning = tuple[str, str]
+
+
+def canonical(arguments: dict[str, Any]) -> str:
+    """The same text for arguments that mean the same. Stored digests depend on it, so its form must not change."""
+    return json.dumps(_plain(arguments), sort_keys=True)
+
+
+def meaning(call: ToolCall, policy: Policy) -> Meaning:
+    arguments = exact_json.as_object(call.arguments)
+    if arguments is None:
+        return call.name, call.arguments
+    arguments.pop(policy.rules(call.name).idempotency_arg or "", None)
+    return call.name, canonical(arguments)
+
+
+def meanings(calls: Iterable[ToolCall], policy: Policy) -> list[Meaning]:
+    return [meaning(call, policy) for call in calls]
+
+
+def _plain(value: Any) -> Any:
+    """5 and 5.0 are one amount, and a null is a field left out."""
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, Decimal) and abs(value.adjusted()) < 1000:
+        return int(value) if value == value.to_integral_value() else {"": f"{value:f}".rstrip("0")}
+    return str(value) if isinstance(value, Decimal) else value

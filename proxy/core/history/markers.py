@@ -1,0 +1,50 @@
+"""Calls that copy one of the proxy's cut markers. Such a call would overwrite data with an excerpt of it."""
+
+import re
+from collections.abc import Sequence
+
+from proxy.core.results.pages import PAGER
+from proxy.core.values import Entry, ModelRequest, Problem, ToolCall, ToolResult
+
+CUT_MARKER = "cut_marker"
+# Only the words are matched, since a model may escape or drop the brackets and ellipses around them.
+_CUT = re.compile(r"(?<!\d)\d{1,12} (?:of \d{1,12} )?(?:items|characters) cut")
+_PAGE = re.compile(r"\[(?:Characters \d{1,12} to|Match at offset) \d{1,12} of (\d{1,12})\]")
+_EXPLANATION = "the arguments hold a marker that stands for text which was cut from a result, so data would be lost"
+
+
+def marker_problem(call: ToolCall, request: ModelRequest, shown: Sequence[Entry]) -> Problem | None:
+    """`shown` is the history as the model saw it."""
+    if call.name == PAGER or not _markers_in([call]):
+        return None
+    # The earlier turns of a stored conversation are out of sight, so there any marker may be ours.
+    ours = request.stored or _cut_results(shown, request.history, [call])
+    return Problem(CUT_MARKER, call.name, _EXPLANATION) if ours else None
+
+
+def with_whole_results(shown: list[Entry], given: Sequence[Entry], calls: Sequence[ToolCall]) -> list[Entry]:
+    """The history with those results whole again whose markers the calls hold. The same list if there is none."""
+    whole = _cut_results(shown, given, calls)
+    return (
+        [entry.replace(text=whole[at]) if at in whole else entry for at, entry in enumerate(shown)] if whole else shown
+    )
+
+
+def _markers_in(calls: Sequence[ToolCall]) -> set[str]:
+    """The words of each cut marker, and the length that each page's heading gives for its result."""
+    texts = [call.arguments.replace("\\u2026", "…") for call in calls]  # or its digits would join the count
+    cuts = {found for text in texts if " cut" in text for found in _CUT.findall(text)}
+    return cuts | {length for text in texts if " of " in text for length in _PAGE.findall(text)}
+
+
+def _cut_results(shown: Sequence[Entry], given: Sequence[Entry], calls: Sequence[ToolCall]) -> dict[int, str]:
+    """The whole text of each result that has one of the calls' markers, by its place in `shown`."""
+    markers = _markers_in(calls)
+    originals = {id(entry.source): entry.text for entry in given if isinstance(entry, ToolResult)}
+    found = {}
+    for at, entry in enumerate(shown):
+        if isinstance(entry, ToolResult) and entry.edited and (whole := originals.get(id(entry.source), "")):
+            own = {marker for marker in _CUT.findall(entry.text) if marker not in whole}
+            if own and not markers.isdisjoint((*own, str(len(whole)))):
+                found[at] = whole
+    return found

@@ -1,0 +1,121 @@
+"""What the loop asks its driver to do, what it is told in return, and the ways in which it can end."""
+
+from collections.abc import Callable, Generator, Sequence
+from enum import Enum, StrEnum
+from typing import Any, TypeVar
+
+from proxy.core.errors import ProxyError
+from proxy.core.history.key_choice import KeyUse
+from proxy.core.request.mask import Mask
+from proxy.core.value import Value
+from proxy.core.values import Accept, Action, Entry, ModelReply, ProviderError, Remedy, ToolCall
+
+
+class ConstraintMethod(StrEnum):
+    """How a reply is held to a schema."""
+
+    TOOL_CHOICE = "tool_choice"
+    JSON_SCHEMA = "json_schema"  # the reply's text is then the call, or an answer, in JSON
+
+
+class ProviderSupport(Enum):
+    """What a provider does with a constraint."""
+
+    OBEYED = "obeyed"
+    IGNORED = "ignored"
+    REFUSED = "refused"
+
+
+class Constraint(Value, frozen=True):
+    method: ConstraintMethod
+    tools: tuple[str, ...]  # that the model may call
+    chooses: bool = False  # the model had named none of them
+    second_sample: bool = False  # it has chosen once, and must now choose the same again
+
+
+class Prompt(Value, frozen=True):
+    """With the agent's own body this says all that is sent, so no attempt sees another's edits."""
+
+    history: list[Entry]  # hidden turns included
+    mask: Mask = Mask()
+    pager: bool = False  # is offered beside the agent's tools
+    remedies: frozenset[Remedy] = frozenset()
+    constraint: Constraint | None = None
+    sample: int = 0  # changes the request's seed, if it has one
+
+    @property
+    def in_json(self) -> bool:
+        return self.constraint is not None and self.constraint.method is ConstraintMethod.JSON_SCHEMA
+
+
+class Attempt(Value, frozen=True):
+    """One request to the model, and what came of it."""
+
+    prompt: Prompt
+    replies: tuple[ModelReply, ...]  # one for each choice; with an error, the malformed reply that it stands for
+    error: ProviderError | None = None
+    usage: Any = None
+    source: Any = None
+
+
+class Ask(Value, frozen=True):
+    """Send the prompt to the model. The answer is an Attempt."""
+
+    prompt: Prompt
+    actions: tuple[Action, ...] = ()
+    live: bool = True  # its text may stream to the client before it is judged
+    wait: float = 0  # seconds, before it is sent
+
+
+class NoteSupport(Value, frozen=True):
+    """Remember what the provider did with a constraint."""
+
+    constraint: Constraint
+    support: ProviderSupport
+
+
+class UseKey(Value, frozen=True):
+    """Choose a UUID for a key of the model's, in the light of its earlier uses. The answer is the chosen use, and
+    whether it is one of those."""
+
+    name: str
+    choose: Callable[[Sequence[KeyUse]], KeyUse]
+
+
+class AnswerLocally(Value, frozen=True):
+    """After a wait, give the agent these calls without asking the model."""
+
+    calls: tuple[ToolCall, ...]
+    wait: float
+    actions: tuple[Action, ...]
+
+
+class Deliver(Value, frozen=True):
+    """Give the agent an attempt's reply."""
+
+    attempt: Attempt
+    verdicts: tuple[Accept | None, ...]  # one for each choice; None leaves it as the model gave it
+    actions: tuple[Action, ...] = ()
+
+
+class Fail(Value, frozen=True):
+    """Give the agent the proxy's own error, or else the provider's from the attempt."""
+
+    attempt: Attempt
+    error: ProxyError | None = None
+    actions: tuple[Action, ...] = ()
+
+
+Command = Ask | NoteSupport | UseKey
+Answer = AnswerLocally | Deliver | Fail
+T = TypeVar("T")
+Steps = Generator[Command, Any, T]
+
+
+def advance(loop: Steps[Answer], told: object = None) -> Command | Answer:
+    """Tell the loop what came of its last command, and get its next one, or its answer."""
+    try:
+        return loop.send(told)
+    except StopIteration as stop:
+        answer: Answer = stop.value
+        return answer

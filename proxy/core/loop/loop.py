@@ -1,0 +1,65 @@
+"""From a request to its one answer.
+
+This is a generator with no I/O. It yields commands, such as `Ask`, and is sent what came of them. The exchange
+drives it with sockets, and shadow mode, `toolmend explain` and the tests drive it with replies that they have.
+"""
+
+from proxy.core import ids
+from proxy.core.history.replay import Replay
+from proxy.core.loop import giving_up, paging
+from proxy.core.loop.commands import Answer, AnswerLocally, Deliver, Fail, Steps
+from proxy.core.loop.context import LoopContext
+from proxy.core.loop.keys import with_settled_keys
+from proxy.core.loop.model import Model
+from proxy.core.loop.reprompts import Reprompts
+from proxy.core.loop.verdicts import JudgedReply, judge_attempt
+from proxy.core.values import Accept, Action
+
+
+def loop(context: LoopContext) -> Steps[Answer]:
+    if isinstance(plan := context.plan, Replay):
+        actions = tuple(Action("replay", f"attempt_{ids.attempt(call.id)}", call.name) for call in plan.calls)
+        return AnswerLocally(plan.calls, plan.wait, actions)
+    answer = yield from _until_answered(context)
+    if context.policy.has_keys and isinstance(answer, Deliver):
+        return (yield from with_settled_keys(answer, context))
+    return answer
+
+
+def _until_answered(context: LoopContext) -> Steps[Answer]:
+    model = Model(context)
+    attempt = yield from model.ask()
+    if attempt.replies and not context.request.can_be_asked_again:
+        return giving_up.without_asking_again(attempt, context)
+    reprompts = Reprompts(model, context)
+    pages = 0
+    while attempt.replies:
+        judged = judge_attempt(attempt, context, reprompts.rejected)
+        if not isinstance(judged.verdict, Accept):
+            # A bad reply. The model is told what was wrong and asked again, while there are re-prompts left.
+            next_attempt = yield from reprompts.ask_again(judged)
+            if next_attempt is None:
+                return giving_up.give_up(reprompts.rejected, context)
+        elif context.pages and paging.only_asks_for_pages(judged.verdict):
+            # The model wants to read what was cut. It gets that in a hidden turn, and the agent hears nothing of it.
+            if pages > paging.MAX_PAGES or not model.may_ask:
+                return paging.stop_reading(judged)
+            turns, actions = paging.serve(judged, context.pages, pages)
+            pages += len(judged.verdict.calls)
+            reprompts.rejected.clear()
+            next_attempt = yield from model.ask(turns, actions)
+        else:
+            # A sound reply, perhaps mended. If it came only on asking again, the model must have chosen it freely.
+            chosen = (yield from reprompts.confirm(judged)) if reprompts.rejected else judged
+            return _deliver(chosen, context) if chosen else giving_up.give_up(reprompts.rejected, context)
+        attempt = next_attempt
+    # The provider gave an error that no change to the request has cured.
+    if reprompts.rejected:
+        return giving_up.give_up(reprompts.rejected, context, failed=attempt)
+    return Fail(attempt, attempt.error.unanswered if attempt.error else None)
+
+
+def _deliver(judged: JudgedReply, context: LoopContext) -> Deliver:
+    assert isinstance(judged.verdict, Accept)
+    verdict = paging.without_pager_calls(judged.verdict) if context.pages else judged.verdict
+    return Deliver(judged.attempt, (verdict,), verdict.actions)

@@ -1,0 +1,117 @@
+"""Asking the model again after a bad reply, and checking that what it then gives is its own choice.
+
+A retry's text is not streamed. If asking again fails, the agent can then still get the first reply as it came.
+"""
+
+from proxy.core.calls.feedback import feedback
+from proxy.core.calls.grammar import read_grammar
+from proxy.core.calls.lifting import UNCONFIRMED
+from proxy.core.calls.sameness import meanings
+from proxy.core.history.markers import CUT_MARKER, with_whole_results
+from proxy.core.loop import constraints, stalls
+from proxy.core.loop.commands import Attempt, Constraint, ConstraintMethod, NoteSupport, ProviderSupport, Steps
+from proxy.core.loop.context import LoopContext
+from proxy.core.loop.model import Model
+from proxy.core.loop.verdicts import JudgedReply, faults, judge_attempt
+from proxy.core.values import Accept, Action, Entry, Reject, StopReason
+
+
+class Reprompts:
+    def __init__(self, model: Model, context: LoopContext) -> None:
+        self._model, self._context = model, context
+        self.rejected: list[JudgedReply] = []  # oldest first
+        self._used = 0
+        self._failed_methods: frozenset[ConstraintMethod] = frozenset()
+
+    def ask_again(self, judged: JudgedReply) -> Steps[Attempt | None]:
+        """None if the model is not to be asked again."""
+        yield from self._note_support(judged)
+        self.rejected.append(judged)
+        if not self._may_ask_again(judged):
+            return None
+        # A grammar's reply adds nothing to what the model has been told, and a second grammar would do no better.
+        wrote_json = _wrote_json(judged)
+        basis = next(one for one in reversed(self.rejected) if not _wrote_json(one))
+        assert isinstance(basis.verdict, Reject)
+        # Asking whether a call was meant is no correction, so it leaves the re-prompts for that call.
+        self._used += judged.rules != {UNCONFIRMED}
+        constraint = None if wrote_json else self._constraint_for(basis)
+        hidden = () if wrote_json else self._turns_for(basis, constraint)
+        refused: list[Constraint] = []
+        while True:
+            actions = faults("reprompt", basis.verdict)
+            actions += (Action("constrain", constraint.method.value, actions[0].tool),) if constraint else ()
+            attempt = yield from self._model.ask(hidden, actions, constraint, live=False)
+            error = None if attempt.replies else attempt.error
+            if not (constraint and error and error.is_refusal and self._model.may_ask):
+                break
+            refused += [constraint] * (error.status not in (200, 500))  # those may be passing errors
+            self._failed_methods |= {constraint.method}
+            hidden, constraint = (), self._constraint_for(basis)
+        # Only a reply to the same request without it shows that the constraint was what the provider refused.
+        for one in refused if attempt.replies else ():
+            yield NoteSupport(one, ProviderSupport.REFUSED)
+        return attempt
+
+    def confirm(self, judged: JudgedReply) -> Steps[JudgedReply | None]:
+        """A sound reply that came on asking again, or None if an earlier reply serves the agent better."""
+        yield from self._note_support(judged)
+        first_fault, calls = self.rejected[0].rules, judged.verdict.calls
+        if not calls:
+            no_answer = judged.reply.stop is StopReason.CUT or not first_fault.isdisjoint((stalls.SEVERAL, UNCONFIRMED))
+            return None if no_answer else judged
+        if first_fault == {stalls.SILENCE} and stalls.repeats_a_write(calls, self._context):
+            return None
+        constraint = judged.attempt.prompt.constraint
+        if not (constraint and constraint.chooses):
+            return judged
+        # A grammar that may choose a tool chooses one even when none fits, so two samples must agree.
+        if any(call.name not in constraint.tools for call in calls) or not self._model.may_ask:
+            return None
+        actions, again = [Action("constrain", "second_sample")], constraint.replace(second_sample=True)
+        attempt = yield from self._model.ask((), actions, again, live=False)
+        second = judge_attempt(attempt, self._context, self.rejected) if attempt.replies else None
+        if not second or not isinstance(second.verdict, Accept):
+            return None
+        policy = self._context.policy
+        return second if meanings(second.verdict.calls, policy) == meanings(calls, policy) else None
+
+    def _may_ask_again(self, judged: JudgedReply) -> bool:
+        request, limit = self._context.request, self._context.policy.repair.reprompts
+        if self.rejected[0].rules == {stalls.SILENCE}:
+            limit = min(limit, 1)
+        elif self.rejected[0].rules == {UNCONFIRMED} and len(self.rejected) > 1 and judged.rules <= stalls.HARMLESS:
+            return False
+        # Text that has streamed and the text of another attempt, run together, would be in no format.
+        spoilt = request.stream and request.toolset.wants_format and judged.reply.text.strip() and judged.reply.calls
+        return self._used < limit and self._model.may_ask and not spoilt
+
+    def _constraint_for(self, judged: JudgedReply) -> Constraint | None:
+        if self.rejected[0].rules == {stalls.SILENCE}:
+            return None
+        is_last = self._used == self._context.policy.repair.reprompts
+        return constraints.constraint_for(judged, self._context, self._failed_methods, is_last)
+
+    def _turns_for(self, judged: JudgedReply, constraint: Constraint | None) -> tuple[Entry, ...]:
+        assert isinstance(judged.verdict, Reject)
+        if judged.rules == {stalls.EMPTY}:
+            return ()  # told that its reply was empty, a small model calls some tool, even when none fits
+        if CUT_MARKER in judged.rules:
+            before = self._model.history
+            self._model.history = with_whole_results(before, self._context.request.history, judged.verdict.calls)
+            if self._model.history is not before:
+                return ()
+        return feedback(judged.reply, judged.verdict, constrained=bool(constraint and not constraint.chooses))
+
+    def _note_support(self, judged: JudgedReply) -> Steps[None]:
+        constraint = judged.attempt.prompt.constraint
+        if constraint and (support := constraints.support_shown_by(judged)):
+            if support is ProviderSupport.IGNORED:  # so that attempt uses up no re-prompt
+                self._failed_methods |= {constraint.method}
+                self._used -= 1
+            yield NoteSupport(constraint, support)
+
+
+def _wrote_json(judged: JudgedReply) -> bool:
+    written = judged.attempt.replies[0]
+    return judged.attempt.prompt.in_json and read_grammar(written)[0] != written

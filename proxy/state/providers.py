@@ -1,0 +1,30 @@
+"""What each provider did lately with a constraint. Each replica finds that out for itself."""
+
+from cachetools import TTLCache
+
+from proxy.core.loop.commands import NoteSupport, ProviderSupport
+from proxy.core.loop.context import KnownSupport
+
+REMEMBERED_FOR = 1800  # seconds
+MAX_PROVIDERS = 1024
+MAX_FACTS = 256  # about one
+
+ProviderName = tuple[str, str, str, str]  # the upstream, the API, the model and a digest of the credential
+
+
+class Providers:
+    def __init__(self) -> None:
+        self._support: TTLCache[ProviderName, KnownSupport] = TTLCache(MAX_PROVIDERS, REMEMBERED_FOR)
+        self._knows_any = False  # spares most requests the lookup
+
+    def support_of(self, provider: ProviderName) -> KnownSupport:
+        return self._support.get(provider, {}) if self._knows_any else {}
+
+    def note(self, provider: ProviderName, noted: NoteSupport) -> None:
+        known, method = self.support_of(provider), noted.constraint.method
+        # A method that has worked is not given up for one schema that the server can't compile.
+        proven = known.get((method, "")) is ProviderSupport.OBEYED and noted.support is ProviderSupport.REFUSED
+        about = method, noted.constraint.tools[0] if proven else ""
+        if known.get(about) is not noted.support and len(known) < MAX_FACTS:
+            self._knows_any = True
+            self._support[provider] = {**known, about: noted.support}

@@ -1,0 +1,132 @@
+"""The loop, driven with values alone."""
+
+import itertools
+
+import pytest
+
+from proxy.core.calls.judge import JudgeContext
+from proxy.core.calls.schema import Schema
+from proxy.core.loop import verdicts
+from proxy.core.loop.commands import Ask, Attempt, Deliver, Fail, NoteSupport, ProviderSupport, advance
+from proxy.core.loop.context import LoopContext
+from proxy.core.loop.loop import loop
+from proxy.core.loop.model import MAX_REQUESTS
+from proxy.core.policy.settings import Policy
+from proxy.core.request.mask import Mask
+from proxy.core.request.plan import Forward
+from proxy.core.results.pages import PAGER, WholeResult
+from proxy.core.values import Message, ModelReply, ModelRequest, ProviderError, Remedy, ToolCall, ToolSet
+
+TOOLSET = ToolSet({"add": Schema({"properties": {"n": {"type": "integer"}}, "required": ["n"]})})
+QUESTION = [Message("user", "Add one.")]
+LATE_SYSTEM = [*QUESTION, Message("system", "Be brief.")]
+REFUSED = ProviderError(400, frozenset({Remedy.PORTABLE_HISTORY}))
+OUTAGE, OVERFLOW = ProviderError(500), ProviderError(400, is_overflow=True)
+
+
+def calling(arguments, name="add"):
+    return ModelReply((ToolCall("id", name, arguments, source={}),), announced=True)
+
+
+GOOD, BROKEN, MISTYPED, UNKNOWN = calling('{"n": 1}'), calling('{"n": '), calling('{"n": "x"}'), calling("{}", "nope")
+PAGE, EMPTY, IN_JSON = calling("{}", PAGER), ModelReply(), ModelReply(text='{"name": "add", "arguments": {"n": 1}}')
+
+
+def context_for(history=QUESTION, stream=False, paged=False, seed="seed", **written):
+    policy, pages = Policy.model_validate(written), {"one": WholeResult("text", 100)} if paged else {}
+    offered = TOOLSET.replace(tools={**TOOLSET.tools, PAGER: Schema({})}) if paged else TOOLSET
+    judging = JudgeContext(offered, policy, seed=seed)
+    return LoopContext(ModelRequest(history, TOOLSET, stream), policy, history, Forward(Mask(), []), judging, pages)
+
+
+def run(outcomes, context):
+    """The loop's commands and then its answer, or its next Ask if the outcomes run out."""
+    steps, outcomes, taken, told = loop(context), iter(outcomes), [], None
+    while True:
+        taken.append(step := advance(steps, told))
+        told = None
+        if isinstance(step, Deliver | Fail):
+            return taken
+        if isinstance(step, Ask):
+            if (outcome := next(outcomes, None)) is None:
+                return taken
+            failed = isinstance(outcome, ProviderError)
+            told = Attempt(step.prompt, () if failed else (outcome,), outcome if failed else None)
+
+
+def asks(taken):
+    return [step for step in taken if isinstance(step, Ask)]
+
+
+def test_a_sound_reply_takes_one_attempt_and_changes_nothing():
+    first, last = run([GOOD], context_for())
+    assert first.prompt.history is QUESTION and first.live and isinstance(last, Deliver) and not last.actions
+
+
+def test_each_reprompt_adds_to_the_hidden_turns_and_is_not_streamed():
+    *sent, last = run([BROKEN, BROKEN, GOOD], context_for())
+    assert [(len(ask.prompt.history), ask.live) for ask in sent] == [(1, True), (3, False), (5, False)]
+    assert last.verdicts[0].calls == GOOD.calls
+
+
+def test_a_400_is_healed_once_and_uses_up_no_reprompt():
+    *sent, last = run([REFUSED, BROKEN, BROKEN, REFUSED], context_for(LATE_SYSTEM))
+    assert [ask.prompt.history[1].role for ask in sent] == ["system", "user", "user", "user"]
+    assert last.attempt.prompt is sent[1].prompt and last.verdicts[0].keeps_stop
+
+
+def test_a_400_that_healing_cannot_change_is_the_answer():
+    last = run([REFUSED], context_for())[-1]
+    assert isinstance(last, Fail) and last.attempt.error is REFUSED
+
+
+@pytest.mark.parametrize(("error", "noted"), [(REFUSED, [ProviderSupport.REFUSED]), (OUTAGE, []), (OVERFLOW, [])])
+def test_only_a_refusal_says_that_a_constraint_is_not_supported(error, noted):
+    taken = run([MISTYPED, error, GOOD], context_for())
+    assert [step.support for step in taken if isinstance(step, NoteSupport)] == noted
+
+
+def test_a_refusal_that_stays_without_the_constraint_says_nothing_of_it():
+    assert not any(isinstance(step, NoteSupport) for step in run([MISTYPED, *[REFUSED] * 3], context_for()))
+
+
+def test_the_same_seed_gives_the_same_ids():
+    nameless = GOOD.replace(calls=(GOOD.calls[0].replace(id=""),))
+    ids = [run([nameless], context_for(seed=seed))[-1].verdicts[0].calls[0].id for seed in "aab"]
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_each_attempt_is_judged_once(monkeypatch):
+    judged, judge = [], verdicts.judge
+    monkeypatch.setattr(verdicts, "judge", lambda reply, context: judged.append(reply) or judge(reply, context))
+    run([BROKEN, BROKEN, GOOD], context_for())
+    assert judged == [BROKEN, BROKEN, GOOD]
+
+
+@pytest.mark.parametrize(
+    ("written", "outcomes"),
+    [
+        ({"defaults": {"effect": "read"}}, (GOOD, BROKEN, MISTYPED, UNKNOWN, EMPTY, IN_JSON, REFUSED, OUTAGE)),
+        ({"repair": {"on_exhausted": "error"}, "stream": True}, (GOOD, BROKEN, MISTYPED, OUTAGE, OVERFLOW)),
+        ({"stream": True, "paged": True}, (GOOD, BROKEN, PAGE, OUTAGE, OVERFLOW)),
+    ],
+    ids=["reads", "writes", "pages"],
+)
+def test_every_sequence_of_six_outcomes_ends_within_the_cap(written, outcomes):
+    """After the sixth, the last two outcomes repeat for as long as the loop asks."""
+    context, pending, ended = context_for(LATE_SYSTEM, **written), [()], 0
+    while pending:
+        sequence = pending.pop()
+        taken = run(itertools.chain(sequence, itertools.cycle(sequence[-2:] if len(sequence) == 6 else ())), context)
+        if isinstance(taken[-1], Ask):
+            pending += [(*sequence, outcome) for outcome in outcomes]
+            continue
+        ended += 1
+        delivered = [call for verdict in getattr(taken[-1], "verdicts", ()) for call in verdict.calls]
+        assert len(asks(taken)) <= MAX_REQUESTS and all(call.name != PAGER for call in delivered)
+    assert ended > 500
+
+
+def test_pages_reprompts_and_resends_share_the_one_cap():
+    context = context_for(stream=True, paged=True, repair={"reprompts": 10})
+    assert len(asks(run(itertools.cycle([PAGE, BROKEN]), context))) == MAX_REQUESTS
