@@ -22,6 +22,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.bench $(ARGS)
 	$(BIN)/python -m tests.trials.bench_mcp
+	$(BIN)/python -m tests.trials.bench_writes
 	$(BIN)/python -m tests.trials.bench_status
 
 soak bursts accuracy chaos: $(VENV)/.dev

@@ -12,7 +12,7 @@ upstream:
 #   anthropic: {base_url: "https://api.anthropic.com/v1"}
 
 mode: enforce                          # shadow: change nothing, and report what would have been done
-store: memory                          # a redis://, redis+sentinel:// or redis+cluster:// URL lets replicas share state
+# store: redis://redis:6379            # lets replicas share state; without it, locks are in a SQLite file
 scope: api_key                         # who shares a breaker: api_key, global or header:NAME
 
 repair:

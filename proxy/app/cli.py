@@ -14,7 +14,10 @@ from proxy.app import policy_file
 # Flags that stand in for a key of the policy.
 _OVERRIDES: dict[str, tuple[policy_file.Where, str]] = {
     "upstream": (("upstream", "base_url"), "the provider: what OPENAI_BASE_URL used to be"),
-    "store": (("store",), "memory, or a redis://, redis+sentinel:// or redis+cluster:// URL (rediss for TLS)"),
+    "store": (
+        ("store",),
+        "sqlite:PATH, memory, or a redis://, redis+sentinel:// or redis+cluster:// URL (rediss for TLS)",
+    ),
     "mode": (("mode",), "enforce, or shadow to change nothing and only report"),
     "log-format": (("log", "format"), "text or json"),
 }

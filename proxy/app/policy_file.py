@@ -88,6 +88,8 @@ def doubts(policy: Policy) -> Iterator[str]:
     """Settings that are valid, but seldom what was meant."""
     if policy.upstream.base_url.rstrip("/").endswith(("/chat/completions", "/responses")):
         yield "upstream.base_url: it names one route, but should end where OPENAI_BASE_URL did, as in /v1"
+    if policy.store == "memory" and policy.can_lock_writes:
+        yield "store: memory forgets its locks at a restart, so a write could run twice; remove it, or name a Redis"
     for name, server in policy.mcp.items():
         unset = [
             one

@@ -24,8 +24,10 @@ from proxy.http.connections import Connections
 from proxy.http.hosts import is_loopback
 from proxy.http.tool_clients import ToolClients
 from proxy.state.runtime import Runtime
+from proxy.state.stores.base import StoreUnavailable
 
 TICK = 0.5
+SWEEP_EVERY = 30
 LAST_CALL = 1.0  # while draining, a connection that was just made or used has this long for one more request
 
 
@@ -51,6 +53,7 @@ async def serve(options: Options) -> None:
     runtime.telemetry.log.take_over_logging()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(runtime.close)
+        await _open_store(runtime)
         clients = ToolClients()
         stack.push_async_callback(clients.close)
         routes = Routes(runtime, clients, Door(options.token, options.host, options.allowed_hosts))
@@ -63,6 +66,7 @@ async def serve(options: Options) -> None:
         stop = _signals(runtime, reloader)
         status = await _listen(stack, watchers, options.ops_host, options.ops_port, "--ops-port")
         data = await _listen(stack, agents, options.host, options.port, "--port")
+        stack.callback(asyncio.create_task(_sweep_store(runtime)).cancel)
         ops.ready, ops.base_url = True, f"{_address(data)}/v1"
         _announce(runtime, ops.base_url, _address(status))
         if not options.token and not all(is_loopback(address[0]) for address in data.addresses):
@@ -87,6 +91,23 @@ async def serve(options: Options) -> None:
                 await reloader.poll()
         ops.ready = False
         await _drain(runtime, agents, data)
+
+
+async def _open_store(runtime: Runtime) -> None:
+    if runtime.store.remote:  # the proxy starts without it
+        runtime.spawn(runtime.store.open())
+        return
+    try:
+        await runtime.store.open()
+    except StoreUnavailable as why:
+        advice = "set `store` to sqlite:PATH in a writable folder or to a Redis URL, or set XDG_STATE_HOME"
+        raise CannotStart(f"{why}. The policy can lock a write, so {advice}") from None
+
+
+async def _sweep_store(runtime: Runtime) -> None:
+    while True:
+        await asyncio.sleep(SWEEP_EVERY)
+        await runtime.store.sweep()
 
 
 def _signals(runtime: Runtime, reloader: Reloader | None) -> asyncio.Event:

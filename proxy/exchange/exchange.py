@@ -14,7 +14,7 @@ import asyncio
 from aiohttp import web
 
 from proxy.core.errors import ProxyError
-from proxy.core.loop.commands import AnswerLocally, Ask, Attempt, Deliver, Fail, NoteSupport, UseKey, advance
+from proxy.core.loop.commands import AnswerLocally, Ask, Attempt, Deliver, Fail, advance
 from proxy.core.loop.loop import loop
 from proxy.core.policy.settings import Policy
 from proxy.core.values import ProviderError
@@ -25,6 +25,7 @@ from proxy.exchange.inbound import Inbound
 from proxy.exchange.prepare import PreparedRequest, prepare
 from proxy.exchange.receive import UpstreamReply, send
 from proxy.exchange.shadow import shadow
+from proxy.exchange.state_commands import carry_out
 from proxy.http.relay import relay
 from proxy.ops.request_trace import RequestTrace
 from proxy.state.runtime import Runtime
@@ -56,10 +57,10 @@ async def inspect(
 
 
 async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamResponse:
-    runtime, trace, steps = prepared.inbound.runtime, prepared.inbound.trace, loop(prepared.context)
+    trace, steps = prepared.inbound.trace, loop(prepared.context)
     step = advance(steps)
     while True:
-        told: object = None
+        told: object
         match step:
             case Ask():
                 trace.report(step.actions)
@@ -72,10 +73,8 @@ async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamRe
                 return await client.fail(step)
             case AnswerLocally():
                 return await client.answer_locally(step)
-            case NoteSupport():
-                runtime.providers.note(prepared.provider, step)
-            case UseKey():
-                told = await runtime.state.use_key(step.name, step.choose)
+            case _:
+                told = await carry_out(step, prepared)
         step = await trace.in_thread_if_large(client.work_size, advance, steps, told)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from proxy.core import ids
 from proxy.core.history.prepare import PreparedHistory, prepare_history
 from proxy.core.history.review import HistorySummary
-from proxy.core.loop.commands import Answer, Ask, Attempt, NoteSupport, Prompt, Steps, UseKey, advance
+from proxy.core.loop.commands import Answer, Ask, Attempt, Prompt, StateCommand, Steps, UseKey, advance
 from proxy.core.loop.context import LoopContext, loop_context
 from proxy.core.loop.loop import loop
 from proxy.core.policy.settings import Policy
@@ -58,6 +58,6 @@ def judge_offline(
 
 
 def _next_step(steps: Steps[Answer], told: object) -> Ask | Answer:
-    while isinstance(step := advance(steps, told), NoteSupport | UseKey):
+    while isinstance(step := advance(steps, told), StateCommand):
         told = (step.choose(()), False) if isinstance(step, UseKey) else None
     return step

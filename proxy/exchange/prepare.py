@@ -7,7 +7,7 @@ import time
 
 from proxy.core import ids
 from proxy.core.history.evidence import breaker_events, fingerprint
-from proxy.core.history.keys import OpenKeys
+from proxy.core.history.keys import opening_of
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistoryReview, HistorySummary
 from proxy.core.loop.context import LoopContext, loop_context
@@ -102,9 +102,7 @@ def _note_blind_spots(runtime: Runtime, request: ModelRequest, review: HistoryRe
 
 def _with_opening(before: HistorySummary, wire: WireRequest) -> HistorySummary:
     """A later user text must not pass for the first. If that is not on record, a conversation's id stands in."""
-    keys = OpenKeys(before.keys)
-    keys.note_user((wire.request.provider_appends and wire.follows) or "")
-    return before.replace(keys=keys.open)
+    return before.replace(opening=before.opening or opening_of((wire.request.provider_appends and wire.follows) or ""))
 
 
 async def _count_results(

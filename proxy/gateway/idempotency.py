@@ -25,8 +25,6 @@ _CONFLICTS = {
 
 
 def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
-    store = runtime.store
-
     async def layer(call: GatewayCall) -> CallResult:
         if call.key is None:
             return await inner(call)
@@ -59,7 +57,7 @@ def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
                     KeyStage.RUNNING, call.payload, call.credential, secrets.token_hex(8), time.time() + _longest(call)
                 )
                 try:
-                    if await store.swap(name, found, write_record(claim), KEEP):
+                    if await runtime.store.lock(name, found, write_record(claim), KEEP):
                         return claim
                 except StoreUnavailable as why:
                     if why.unsure:
@@ -72,13 +70,13 @@ def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
                 return KeyConflict(*_CONFLICTS[repeat])
             else:
                 await asyncio.sleep(pause := min(pause * 2, 0.25))
-            (found,) = await store.get([name])
+            (found,) = await runtime.store.get([name])
 
     async def settled(name: str, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> bool:
         # A store with no room for the answer may still have room for the fact that the call ran.
-        for record in (after, _without_body(after)) if after and not store.remote else (after,):
+        for record in (after, _without_body(after)) if after else (after,):
             with contextlib.suppress(StoreUnavailable):
-                await store.swap(name, write_record(claim), write_record(record) if record else None, KEEP)
+                await runtime.store.swap(name, write_record(claim), write_record(record) if record else None, KEEP)
                 return True
         return False
 

@@ -39,7 +39,7 @@ COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "error": ("errors", "The proxy's own error responses", ("code",)),
     "request": ("requests", "Requests to an inspected route", ()),
     "cut": ("characters_cut", "Characters of results kept out of prompts, in every turn", ()),
-    "store_failure": ("store_failures", "Times that the store stopped answering", ()),
+    "store_failure": ("store_failures", "Times that the store stopped answering or began to refuse", ()),
 }
 _WHEN_ENFORCING = ("fate", "tokens")  # what would have happened is never added to these
 

@@ -61,7 +61,7 @@ def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
         "mode": policy.mode,
         "now": now,
         "started": telemetry.started,
-        "store": {"kind": "memory" if policy.store == "memory" else "redis", "up": telemetry.store_up},
+        "store": {"kind": policy.store_kind, "up": telemetry.store_up, "trouble": telemetry.store_trouble},
         "policy_valid": telemetry.policy_valid,
         "totals": totals,
         "summary": {mode: _summary(of_mode) for mode, of_mode in telemetry.by_mode.items()},

@@ -35,6 +35,7 @@ class Telemetry:
         self.tracer = tracing.start(policy.tracing)
         self.started = time.time()
         self.store_up = self.policy_valid = True
+        self.store_trouble = ""
         self.by_mode: dict[str, Counts] = {"enforce": defaultdict(int), "shadow": defaultdict(int)}
         self.added, self.added_sum = [0] * (len(BUCKETS) + 1), 0.0
         self.outcomes: defaultdict[str, Outcomes] = defaultdict(Outcomes)
@@ -173,13 +174,13 @@ class Telemetry:
         if error.status in (408, 413, 502, 504):
             self.log.say(str(error), "warning", status=error.status)
 
-    def store_changed(self, up: bool, why: str) -> None:
-        self.store_up = up
+    def store_changed(self, up: bool, words: str) -> None:
+        self.store_up, self.store_trouble = up, "" if up else words
         if up:
-            self.log.say("Redis is back")
+            self.log.say(words)
         else:
             self.counts["store_failure",] += 1
-            self.log.say("Redis is not answering: using local state, and refusing keyed writes", "warning", error=why)
+            self.log.say(f"{words}. Model traffic goes on with local state, and keyed writes are refused", "warning")
 
     def close(self) -> None:
         if self.tracer:

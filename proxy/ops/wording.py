@@ -22,6 +22,7 @@ _FAULTS = {
     "unconfirmed": "a call in the text may have been only an example",
     "repeated_calls": "the reply repeated one call in a loop",
     "cut_marker": "the call held the marker of a cut result",
+    "already_done": "the call had the key of a write that an earlier conversation finished",
     "too_large": "the arguments were too large",
     "not_in_conversation": "the mended call would not be in the stored conversation",
 }

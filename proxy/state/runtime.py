@@ -14,9 +14,10 @@ from proxy.state.mcp_catalog import McpCatalog
 from proxy.state.parse_room import ParseRoom
 from proxy.state.providers import Providers
 from proxy.state.shared import SharedState
-from proxy.state.stores.base import Store
+from proxy.state.stores.choice import lock_store
 from proxy.state.stores.fallback import FallbackStore
 from proxy.state.stores.memory import MemoryStore
+from proxy.state.used_keys import UsedKeys
 
 T = TypeVar("T")
 
@@ -37,16 +38,16 @@ class Runtime:
         self.mcp_catalog = McpCatalog()
         self.parse_room = ParseRoom()
         self.tasks: set[asyncio.Task[Any]] = set()
-        self.store: Store = MemoryStore()
-        if policy.store != "memory":
-            from proxy.state.stores.redis import RedisStore
-
-            self.store = RedisStore(policy.store, self.telemetry.store_changed)
-            self.spawn(self.store.greet())
-        shared = FallbackStore(self.store) if self.store.remote else self.store
-        self.state = SharedState(shared, self.telemetry.report)
+        self.store = lock_store(policy, self.telemetry.store_changed)
+        self.state = SharedState(
+            FallbackStore(self.store) if self.store.remote else MemoryStore(), self.telemetry.report
+        )
+        self.keys = UsedKeys(FallbackStore(self.store))
 
     def adopt(self, policy: Policy) -> None:
+        if policy.store_kind == "sqlite" and policy.can_lock_writes and isinstance(self.store, MemoryStore):
+            self.store = lock_store(policy, self.telemetry.store_changed)  # no earlier policy needed the file
+            self.keys = UsedKeys(FallbackStore(self.store))
         self.policy = policy
         self.telemetry.adopt(policy)
 

@@ -1,17 +1,16 @@
-"""What requests leave for later ones: breakers, marks of results, conversations and keys. It owns their formats."""
+"""What requests leave for later ones: breakers, marks of results and conversations. It owns their formats."""
 
 import asyncio
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Final
 from weakref import WeakValueDictionary
 
 from msgspec.structs import astuple
 
 from proxy.core.fifo import Fifo
-from proxy.core.history.key_choice import KeyUse
-from proxy.core.history.keys import OPENING, OpenKey
+from proxy.core.history.keys import Opening, OpenKey
 from proxy.core.history.loops import call_digest
 from proxy.core.history.review import HistorySummary, Streak
 from proxy.core.policy.settings import MAX_NAME, Policy
@@ -27,8 +26,6 @@ GATEWAY = "gateway"  # the scope of tools that are called through the gateway
 CONVERSATION: Final = "link"  # the kind of a stored conversation's key, as released
 BREAKERS_TTL = 3600
 MARK_TTL = 900
-KEYS_TTL = 24 * 3600
-MAX_KEY_USES = 256  # of one key of the model's; beyond it the oldest goes
 MAX_TOOLS = 256  # in one scope; beyond it the closed breaker that changed longest ago goes
 MAX_CONVERSATION_BYTES = 4_000_000
 MAX_REMEMBERED = 1024  # calls, streaks and keys of one stored conversation
@@ -124,7 +121,9 @@ class SharedState:
             "arguments": {call.id: call_digest(call, policy) for call in waiting},
             "streaks": {tool: (one.failures, one.spent, one.last_turn) for tool, one in streaks},
             "last_calls": {tool: one.calls for tool, one in streaks},
-            "keys": dict(sorted(summary.keys.items(), key=lambda item: item[0] == OPENING)[-MAX_REMEMBERED:]),
+            "keys": dict(list(summary.keys.items())[-MAX_REMEMBERED:]),
+            "opening": summary.opening,
+            "succeeded": summary.succeeded[-MAX_REMEMBERED:],
             "parent": conversation.parent,
             "items": conversation.items,
         }
@@ -133,24 +132,6 @@ class SharedState:
             self._report(Action("relay", "link_too_large"))
         else:
             await self._store.put(key(CONVERSATION, name), written, policy.limits.conversation_ttl)
-
-    async def use_key(self, name: str, choose: Callable[[Sequence[KeyUse]], KeyUse]) -> tuple[KeyUse, bool]:
-        """The use of a model's key, chosen in the light of its earlier ones, and whether it is one of those."""
-        where = key("keys", name)
-        async with self._locks.setdefault(where, asyncio.Lock()):
-            while True:
-                (record,) = await self._store.get([where])
-                uses = [
-                    KeyUse(one[0], tuple(one[1]), one[2], one[3], tuple(one[4])) for one in json.loads(record or b"[]")
-                ]
-                if (use := choose(uses)) in uses:
-                    return use, True
-                written = json.dumps([use, *uses][:MAX_KEY_USES], default=astuple).encode()
-                for old in dict.fromkeys(
-                    (record, None)
-                ):  # the record may be this replica's copy of one that Redis lacks
-                    if await self._store.swap(where, old, written, KEYS_TTL):
-                        return use, False
 
     def _seen(self, scope: str, record: bytes | None) -> ScopeBreakers:
         known = self.last_seen.get(scope) or EMPTY
@@ -188,11 +169,14 @@ def _read_breakers(record: bytes | None) -> ScopeBreakers:
 def _read_conversation(record: bytes) -> ConversationRecord:
     written = json.loads(record)
     digests, last_calls = written.get("arguments", {}), written.get("last_calls", {})
+    opening = written["keys"].pop("opening", None) or written.get("opening")  # its first place was among the keys
     summary = HistorySummary(
         written["turns"],
         written["answered"],
         {one: ToolCall(one, name, "", digest=digests.get(one, "")) for one, name in written["waiting"].items()},
         {tool: Streak(*streak).replace(calls=last_calls.get(tool, "")) for tool, streak in written["streaks"].items()},
         {same: OpenKey(*open_key) for same, open_key in written["keys"].items()},
+        Opening(*opening) if opening else None,
+        tuple(written.get("succeeded", ())),
     )
     return ConversationRecord(summary, written["parent"], tuple(written["items"]))

@@ -40,14 +40,42 @@ class Switched(contextlib.AsyncExitStack):
         await until(lambda: command(self.replica, "INFO")["role"] == "master")
         self.primary, self.replica = self.replica, self.primary
 
-    async def _relay(self, reader, writer):
+    async def _relay(self, reader, writer, is_lost=lambda: False):
         async def pipe(source, sink):
             with contextlib.closing(sink), contextlib.suppress(ConnectionError):
                 while data := await source.read(65536):
-                    sink.write(data)
+                    sink.write(b"" if is_lost() else data)
 
-        far_reader, far = await asyncio.open_connection("127.0.0.1", self.primary.port)
+        try:
+            far_reader, far = await asyncio.open_connection("127.0.0.1", self.primary.port)
+        except ConnectionError:
+            writer.close()
+            return
         await asyncio.gather(pipe(reader, far), pipe(far_reader, writer))
+
+
+class Lagging(Switched):
+    """The primary crashes while its replica lags, and the replica takes over without what it has not received."""
+
+    async def __aenter__(self):
+        await super().__aenter__()
+        self._cut_off = False
+        link = await asyncio.start_server(lambda *near: self._relay(*near, lambda: self._cut_off), "127.0.0.1", 0)
+        self.callback(link.close)
+        self._following = "127.0.0.1", str(link.sockets[0].getsockname()[1])
+        command(self.replica, "REPLICAOF", *self._following)
+        await in_step(self.replica)
+        return self
+
+    async def fail_over(self):
+        await in_step(self.replica)
+        await until(lambda: command(self.primary, "INFO").get("slave0", {}).get("state") == "online")
+        self._cut_off = True
+        await asyncio.sleep(0.5)
+        self.primary.process.kill()
+        command(self.replica, "REPLICAOF", "NO", "ONE")
+        self.primary, self._cut_off = self.replica, False
+        self.replica = await self.enter_async_context(Redis(*QUICK_SYNC, "--replicaof", *self._following))
 
 
 class Watched(contextlib.AsyncExitStack):
@@ -56,7 +84,9 @@ class Watched(contextlib.AsyncExitStack):
     async def __aenter__(self):
         locked = *QUICK_SYNC, "--requirepass", "secret", "--masterauth", "secret"
         self.primary = await self.enter_async_context(Redis(*locked))
-        replica = await self.enter_async_context(Redis(*locked, "--replicaof", "127.0.0.1", str(self.primary.port)))
+        replica = self.replica = await self.enter_async_context(
+            Redis(*locked, "--replicaof", "127.0.0.1", str(self.primary.port))
+        )
         await in_step(replica, "secret")
         sentinel = Redis()
         config = Path(sentinel.folder.name, "sentinel.conf")
@@ -85,6 +115,7 @@ class Clustered(contextlib.AsyncExitStack):
             options = "--cluster-enabled", "yes", "--cluster-node-timeout", "1500", "--cluster-port", bus
             nodes.append(await self.enter_async_context(Redis(*QUICK_SYNC, *options)))
         self.primary, replica = nodes[0], nodes[3]
+        self.replica = replica
         for epoch, slots in enumerate([(0, 5460), (5461, 10922), (10923, 16383)]):
             command(nodes[epoch], "CLUSTER", "SET-CONFIG-EPOCH", epoch + 1)
             command(nodes[epoch], "CLUSTER", "ADDSLOTSRANGE", *slots)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -137,7 +138,7 @@ def answering(status, body, **headers):
 
 
 class Proxy:
-    def __init__(self, upstream, policy=None, *flags, env=None, command=(sys.executable, "-m", "proxy")):
+    def __init__(self, upstream, policy=None, *flags, env=None, state=None, command=(sys.executable, "-m", "proxy")):
         self.folder = tempfile.TemporaryDirectory()
         self.config, self.log = Path(self.folder.name, "policies.yaml"), Path(self.folder.name, "log")
         self.config.write_text(json.dumps(policy or {}))
@@ -145,7 +146,7 @@ class Proxy:
         self.url, self.ops = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.ops_port}"
         self.command = [*command, "serve", "--config", self.config, "--upstream", upstream]
         self.command += ["--port", str(self.port), "--ops-port", str(self.ops_port), *flags]
-        self.env = env
+        self.env = (env or dict(os.environ)) | {"XDG_STATE_HOME": state or self.folder.name}
 
     async def __aenter__(self):
         with self.log.open("ab") as log:

@@ -18,15 +18,19 @@ from proxy.state.stores.base import StoreUnavailable, key
 from proxy.state.stores.fallback import FallbackStore
 from proxy.state.stores.memory import MemoryStore
 from proxy.state.stores.redis import RedisStore
+from proxy.state.stores.sqlite import SqliteStore
 from tests.rig.servers import Redis, free_port, until
 
 KEYS = [key("breakers", "a"), key("write", "a")]
 
 
-@pytest.fixture(params=["memory", "redis", "rediss", "redis down, with fallback"])
-async def store(request):
+@pytest.fixture(params=["memory", "redis", "rediss", "redis down, with fallback", "sqlite"])
+async def store(request, tmp_path):
     if request.param == "memory":
         yield MemoryStore()
+    elif request.param == "sqlite":
+        yield (store := SqliteStore(tmp_path / "state.db", lambda *_: None))
+        await store.close()
     elif request.param in ("redis", "rediss"):
         async with Redis(tls=request.param == "rediss") as server:
             yield (store := RedisStore(server.url, lambda *_: None))
@@ -57,6 +61,12 @@ async def test_one_of_many_claims_wins(store):
     assert sum(await asyncio.gather(*(store.swap(KEYS[1], None, b"%d" % n, 60) for n in range(100)))) == 1
 
 
+async def test_one_of_many_locks_is_taken(store):
+    take = store.swap if isinstance(store, FallbackStore) else store.lock
+    taken = await asyncio.gather(*(take(KEYS[1], None, b"%d" % n, 60) for n in range(20)))
+    assert sum(taken) == 1 and await store.get([KEYS[1]]) == [b"%d" % taken.index(True)]
+
+
 async def test_concurrent_updates_from_several_replicas_lose_nothing(store):
     policy = Policy.model_validate({"defaults": {"breaker": {"failures_per_sample": 1000}}})
     replicas = [SharedState(store, lambda _: None) for _ in range(4)]
@@ -78,7 +88,7 @@ async def test_a_redis_that_cannot_be_used_is_reported_with_the_cause(right, wro
     async with Redis(tls=True) as server:
         heard = []
         store = RedisStore(re.sub(right, wrong, server.url), lambda *change: heard.append(change))
-        await store.greet()
+        await store.open()
         await store.close()
     [(up, said)] = heard
     assert not up and cause in said and "secret" not in said and "guess" not in said

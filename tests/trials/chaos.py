@@ -1,4 +1,4 @@
-"""Keyed writes over HTTP and MCP, each sent several times, while replicas die and Redis freezes or fails over."""
+"""Keyed writes over HTTP and MCP, each sent several times, while replicas die and the store is in trouble."""
 
 import argparse
 import asyncio
@@ -6,20 +6,19 @@ import contextlib
 import json
 import random
 import signal
+import tempfile
 from collections import Counter
 
 import aiohttp
 from aiohttp import web
 
 from tests.rig import wire
-from tests.rig.failover import Switched
+from tests.rig.failover import Lagging, Switched
 from tests.rig.servers import Provider, Proxy, until
 from tests.trials import finish, in_parallel
 
 
 class HttpWrites:
-    name = "HTTP"
-
     def __init__(self, seed):
         self.dice = random.Random(seed)
         self.ledger, self.receipts = Counter(), set()  # the backend's
@@ -64,6 +63,8 @@ class HttpWrites:
             victim.kill()
             self.events["killed replicas"] += 1
             await victim.__aenter__()
+            if redis is None:
+                continue
             await asyncio.sleep(1)
             redis.primary.process.send_signal(signal.SIGSTOP)
             self.events["Redis freezes"] += 1
@@ -82,8 +83,6 @@ class HttpWrites:
 
 class McpWrites(HttpWrites):
     """The key is an argument. Both generations of the protocol take part, and answers come as JSON or as events."""
-
-    name = "MCP"
 
     def policy(self, backend):
         return {"mcp": {"shop": {"url": backend}}, "tools": {"charge": {"idempotency_arg": "key", "timeout": "1s"}}}
@@ -111,19 +110,30 @@ class McpWrites(HttpWrites):
         return "turned away" if text.endswith(("nothing was sent.", "was not sent.")) else "isError", text
 
 
+# Each kind of write, and its store: Redis with planned failovers, Redis whose primary crashes, or the default.
+TRIALS = {
+    "http-redis": (HttpWrites, Switched),
+    "mcp-redis": (McpWrites, Switched),
+    "http-crashing-redis": (HttpWrites, Lagging),
+    "http-sqlite": (HttpWrites, None),
+    "mcp-sqlite": (McpWrites, None),
+}
+
+
 async def main(options):
-    kinds = (HttpWrites, McpWrites)
-    return [f"{kind.name}: {fault}" for kind in kinds for fault in await trial(kind(options.seed), options)]
+    return [f"{name}: {fault}" for name in options.only or TRIALS for fault in await trial(name, options)]
 
 
-async def trial(run, options):
+async def trial(name, options):
+    kind, servers = TRIALS[name]
+    run = kind(options.seed)
     async with contextlib.AsyncExitStack() as stack:
-        provider, redis, http = [
-            await stack.enter_async_context(one) for one in (Provider(), Switched(), aiohttp.ClientSession())
-        ]
+        provider, http = [await stack.enter_async_context(one) for one in (Provider(), aiohttp.ClientSession())]
+        redis = await stack.enter_async_context(servers()) if servers else None
+        state = stack.enter_context(tempfile.TemporaryDirectory())
         provider.backend = run.backend
-        policy = {"store": redis.url} | run.policy(f"{provider.url}/backend")
-        replicas = [await stack.enter_async_context(Proxy(f"{provider.url}/v1", policy)) for _ in range(3)]
+        policy = ({"store": redis.url} if redis else {}) | run.policy(f"{provider.url}/backend")
+        replicas = [await stack.enter_async_context(Proxy(f"{provider.url}/v1", policy, state=state)) for _ in range(3)]
         havoc = asyncio.create_task(run.havoc(replicas, redis))
         stack.callback(havoc.cancel)
 
@@ -134,16 +144,19 @@ async def trial(run, options):
         stopped = havoc.done()
     twice = sum(count > 1 for count in run.ledger.values())
     unbacked = sum(text not in run.receipts or not text.startswith(f"{key} ") for key, text in run.seen)
-    print(f"{run.name}: {options.writes} keys sent {run.statuses.total()} times, with {dict(run.events)}")
+    print(f"{name}: {options.writes} keys sent {run.statuses.total()} times, with {dict(run.events)}")
     print(f"callers saw {dict(run.statuses.most_common())}")
     print(f"{len(run.ledger)} keys ran, {twice} ran twice, and {unbacked} successes are not in the ledger")
     faults = {"a key ran twice": twice, "a success is not in the ledger": unbacked, "the havoc stopped": stopped}
-    faults["too little happened to prove anything"] = len(run.events) < 4 or len(run.ledger) < options.writes / 3
+    faults["too little happened to prove anything"] = (
+        len(run.events) < (4 if redis else 2) or len(run.ledger) < options.writes / 3
+    )
     return [fault for fault, found in faults.items() if found]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--writes", type=int, default=10_000)
+    parser.add_argument("--only", nargs="+", choices=TRIALS)
     parser.add_argument("--seed", type=int, default=1)
     finish(asyncio.wait_for(main(parser.parse_args()), 1800))

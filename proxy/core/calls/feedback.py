@@ -24,6 +24,7 @@ _NEXT_STEP = {
     "not_allowed": "Go on without it.",
     "silence": "Give your answer now.",
     "unconfirmed": "If it should run, make the call again now. If it was only an example, say so in words.",
+    "already_done": "Otherwise tell the user that it was already done.",
     "repeated_calls": "Make each call once, and then stop.",
     "cut_marker": "Leave that text as it is, or change only the part that you have read.",
     "several_calls": "Make the first one alone.",

@@ -17,7 +17,7 @@ from typing import Any
 
 from proxy.core import exact_json, ids
 from proxy.core.calls.sameness import canonical
-from proxy.core.history.keys import OPENING, OpenKey, fingerprint
+from proxy.core.history.keys import Opening, OpenKey, fingerprint
 from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
@@ -32,10 +32,12 @@ class KeyContext(Value, frozen=True):
     credential: str = ""
     open: dict[str, OpenKey] = {}
     delivered: frozenset[str] = frozenset()  # the keys that the history shows
-    opening: str = ""  # the first user text, if the request holds it
+    first_text: str = ""  # of the user's, if the request holds it
+    opening: Opening = Opening()
+    succeeded: tuple[str, ...] = ()  # the keys whose calls have done so since the model last answered
 
 
-class KeyUse(Value, frozen=True):
+class KeyUse(Value, frozen=True, array_like=True):
     """A call for which the model used some key, known by digests of its arguments and of the first user text."""
 
     key: str
@@ -57,7 +59,8 @@ def key_context(request: ModelRequest, summary: HistorySummary, policy: Policy, 
     keys = ((exact_json.as_object(call.arguments) or {}).get(name) for call, name in named)
     said = (entry.said for entry in request.history if isinstance(entry, Message) and entry.role == "user")
     delivered = frozenset(key for key in keys if isinstance(key, str))
-    return KeyContext(credential, dict(summary.keys), delivered, "" if request.stored else next(said, ""))
+    first_text, opening = "" if request.stored else next(said, ""), summary.opening or Opening()
+    return KeyContext(credential, dict(summary.keys), delivered, first_text, opening, summary.succeeded)
 
 
 def placeholder(arguments: dict[str, Any], name: str | None) -> dict[str, Any]:
@@ -82,14 +85,14 @@ def keyed(
     stands_for = "" if written in (None, "") else ids.digest(context.credential, tool, canonical({name: written}))
     if same in keys:
         return ChosenKey(keys[same].key, True, stands_for)
-    seed = ids.digest(stands_for, same, _opening(context).key) if stands_for else ids.digest(random_seed, same)
+    seed = ids.digest(stands_for, same, context.opening.first_line) if stands_for else ids.digest(random_seed, same)
     keys[same] = OpenKey(_uuid(seed, context), "")
     return ChosenKey(keys[same].key, False, stands_for)
 
 
 def settled(key: str, others: dict[str, Any], earlier: Sequence[KeyUse], context: KeyContext) -> KeyUse:
     """This call's use of a key: one of `earlier`, newest first, or else a new one, with `key` if that is free."""
-    text, whole = context.opening, _opening(context).call_id
+    text, whole = context.first_text, context.opening.whole
     own = {ids.digest(canonical({name: value}))[:12] for name, value in others.items() if value is not None}
     # A re-prompt may have added or removed an argument in just one of two calls.
     uses = [use for use in earlier if own.issubset(use.arguments) or own.issuperset(use.arguments)]
@@ -108,8 +111,9 @@ def settled(key: str, others: dict[str, Any], earlier: Sequence[KeyUse], context
     )
 
 
-def _opening(context: KeyContext) -> OpenKey:
-    return context.open.get(OPENING) or OpenKey("", "")
+def successor(key: str, context: KeyContext) -> str:
+    """The UUID for a separate action, where `key` belongs to one that is finished. A restart finds the same one."""
+    return _uuid(ids.digest("after", key), context)
 
 
 def _uuid(seed: str, context: KeyContext) -> str:

@@ -8,9 +8,16 @@ from proxy.core.calls.sameness import canonical
 from proxy.core.value import Value
 from proxy.core.values import ToolCall
 
-# Among the open keys, the digests of the first user text's first line and of all of it. There they last as long as a
-# stored conversation does, even through replicas of an older release.
-OPENING = "opening"
+
+class Opening(Value, frozen=True):
+    """Digests of a conversation's first user text. They are empty if that text is unknown."""
+
+    first_line: str = ""
+    whole: str = ""
+
+
+def opening_of(text: str) -> Opening:
+    return Opening(ids.digest(text.partition("\n")[0].strip()), ids.digest(text)) if text else Opening()
 
 
 class OpenKey(Value, frozen=True):
@@ -21,14 +28,10 @@ class OpenKey(Value, frozen=True):
 class OpenKeys:
     """The open keys, kept up while a history is read."""
 
-    def __init__(self, earlier: Mapping[str, OpenKey]) -> None:
+    def __init__(self, earlier: Mapping[str, OpenKey], succeeded: tuple[str, ...]) -> None:
         self.open = dict(earlier)
+        self.succeeded = list(succeeded)  # the keys whose calls have done so since the model last answered
         self._by_call = {one.call_id: same for same, one in earlier.items()}
-
-    def note_user(self, text: str) -> None:
-        if OPENING not in self.open:
-            first_line = text.partition("\n")[0].strip()
-            self.open[OPENING] = OpenKey(ids.digest(first_line), ids.digest(text)) if text else OpenKey("", "")
 
     def note_call(self, call: ToolCall, name: str) -> None:
         arguments = exact_json.as_object(call.arguments)
@@ -40,7 +43,7 @@ class OpenKeys:
     def note_success(self, call_id: str) -> None:
         same = self._by_call.pop(call_id, "")
         if same in self.open and self.open[same].call_id == call_id:
-            del self.open[same]
+            self.succeeded.append(self.open.pop(same).key)
 
 
 def fingerprint(tool: str, arguments: dict[str, Any], name: str) -> str:

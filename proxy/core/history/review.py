@@ -9,7 +9,7 @@ user speaks after an answer, or after `REST_TURNS` more turns.
 from collections.abc import Mapping, Sequence
 
 from proxy.core import ids
-from proxy.core.history.keys import OpenKey, OpenKeys
+from proxy.core.history.keys import Opening, OpenKey, OpenKeys, opening_of
 from proxy.core.history.loops import call_digest
 from proxy.core.history.rounds import Rounds, read_rounds
 from proxy.core.policy.settings import Policy
@@ -36,6 +36,8 @@ class HistorySummary(Value, frozen=True):
     waiting: Mapping[str, ToolCall] = {}
     streaks: Mapping[str, Streak] = {}
     keys: Mapping[str, OpenKey] = {}
+    opening: Opening | None = None  # None before the user has spoken
+    succeeded: tuple[str, ...] = ()  # the keys whose calls have done so since the model last answered
 
 
 class AnsweredCall(Value, frozen=True):
@@ -58,9 +60,9 @@ class HistoryReview(Value, frozen=True):
 
 
 def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, toolset: ToolSet) -> HistoryReview:
-    turns, answered = summary.turns, summary.answered
+    turns, answered, opening = summary.turns, summary.answered, summary.opening
     waiting, streaks = dict(summary.waiting), dict(summary.streaks)
-    rules_of, open_keys = policy.rules, OpenKeys(summary.keys) if policy.has_keys else None
+    rules_of, open_keys = policy.rules, OpenKeys(summary.keys, summary.succeeded) if policy.has_keys else None
     fresh: list[AnsweredCall] = []
     notable: list[AnsweredCall] = []
     failed = replayed = False
@@ -83,14 +85,16 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, to
                 if failed or streaks:
                     _close_turn(fresh, streaks, turns, policy)
                 fresh, failed, turns, answered = [], False, turns + 1, not entry.calls
+            if open_keys and answered:
+                open_keys.succeeded.clear()
             for call in entry.calls:
                 waiting[call.id] = call
                 replayed = replayed or call.id.startswith(ids.REPLAY_PREFIX)
                 if open_keys and (name := rules_of(call.name).idempotency_arg):
                     open_keys.note_call(call, name)
         elif (streaks or open_keys) and entry.role == "user":
-            if open_keys:
-                open_keys.note_user(entry.said)
+            if open_keys and opening is None:
+                opening = opening_of(entry.said)
             if answered and streaks:
                 streaks, answered = {tool: streak.replace(spent=0) for tool, streak in streaks.items()}, False
     if failed or streaks:
@@ -100,7 +104,9 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, to
         failures = {run.at: run.call for run in notable if run.outcome is Outcome.TOOL_FAILURE}
         if replayed or any(rules_of(call.name).effect != "write" for call in failures.values()):
             rounds = read_rounds(history, failures, policy)
-    summary = HistorySummary(turns, answered, waiting, streaks, open_keys.open if open_keys else {})
+    summary = HistorySummary(turns, answered, waiting, streaks)
+    if open_keys:
+        summary = summary.replace(keys=open_keys.open, opening=opening, succeeded=tuple(open_keys.succeeded))
     return HistoryReview(summary, fresh, notable, bool(rounds.replays), rounds)
 
 

@@ -82,6 +82,18 @@ class UseKey(Value, frozen=True):
     choose: Callable[[Sequence[KeyUse]], KeyUse]
 
 
+class NoteFinished(Value, frozen=True):
+    """Remember that the conversation which used these UUIDs saw them succeed, and then ended in an answer."""
+
+    names: tuple[str, ...]
+
+
+class WhenFinished(Value, frozen=True):
+    """The answer is the time at which that was noted of this UUID, or None."""
+
+    name: str
+
+
 class AnswerLocally(Value, frozen=True):
     """After a wait, give the agent these calls without asking the model."""
 
@@ -106,7 +118,8 @@ class Fail(Value, frozen=True):
     actions: tuple[Action, ...] = ()
 
 
-Command = Ask | NoteSupport | UseKey
+StateCommand = NoteSupport | UseKey | NoteFinished | WhenFinished
+Command = Ask | StateCommand
 Answer = AnswerLocally | Deliver | Fail
 T = TypeVar("T")
 Steps = Generator[Command, Any, T]

@@ -7,12 +7,12 @@ drives it with sockets, and shadow mode, `toolmend explain` and the tests drive 
 from proxy.core import ids
 from proxy.core.history.replay import Replay
 from proxy.core.loop import giving_up, paging
-from proxy.core.loop.commands import Answer, AnswerLocally, Deliver, Fail, Steps
+from proxy.core.loop.commands import Answer, AnswerLocally, Attempt, Deliver, Fail, Steps
 from proxy.core.loop.context import LoopContext
-from proxy.core.loop.keys import with_settled_keys
 from proxy.core.loop.model import Model
 from proxy.core.loop.reprompts import Reprompts
 from proxy.core.loop.verdicts import JudgedReply, judge_attempt
+from proxy.core.loop.writes import Writes
 from proxy.core.values import Accept, Action
 
 
@@ -20,15 +20,19 @@ def loop(context: LoopContext) -> Steps[Answer]:
     if isinstance(plan := context.plan, Replay):
         actions = tuple(Action("replay", f"attempt_{ids.attempt(call.id)}", call.name) for call in plan.calls)
         return AnswerLocally(plan.calls, plan.wait, actions)
-    answer = yield from _until_answered(context)
-    if context.policy.has_keys and isinstance(answer, Deliver):
-        return (yield from with_settled_keys(answer, context))
+    model = Model(context)
+    answer = yield from _until_answered((yield from model.ask()), model, context)
+    writes = Writes(context) if context.policy.has_keys else None
+    while writes and isinstance(answer, Deliver):
+        checked = yield from writes.check(answer, may_tell=context.request.can_be_asked_again and model.may_ask)
+        if isinstance(checked, Deliver):
+            return checked
+        # The reply repeats a write. The model is told so, and goes on from there.
+        answer = yield from _until_answered((yield from model.ask(checked.turns, checked.actions)), model, context)
     return answer
 
 
-def _until_answered(context: LoopContext) -> Steps[Answer]:
-    model = Model(context)
-    attempt = yield from model.ask()
+def _until_answered(attempt: Attempt, model: Model, context: LoopContext) -> Steps[Answer]:
     if attempt.replies and not context.request.can_be_asked_again:
         return giving_up.without_asking_again(attempt, context)
     reprompts = Reprompts(model, context)

@@ -31,13 +31,14 @@ def read_redis_url(url: str) -> RedisUrl:
     start = re.match(r"(rediss?)(\+sentinel|\+cluster|)://", url)
     if not start:
         raise ValueError(
-            "expected memory, or a redis[s]://, redis[s]+sentinel:// or redis[s]+cluster:// URL, percent-encoded"
+            "expected sqlite:PATH, memory, or a percent-encoded redis[s]://, redis[s]+sentinel:// "
+            "or redis[s]+cluster:// URL"
         )
     scheme, kind = start.groups()
     pattern, shape, allowed = _FORMS[kind]
     found = re.fullmatch(rf"(?P<login>[^/?#\s]*@)?{pattern}(?:\?(?P<query>\S*))?", url[start.end() :])
     if not found:
-        raise ValueError(f"expected memory, or redis[s]{kind}://[user:password@]{shape}, percent-encoded")
+        raise ValueError(f"expected redis[s]{kind}://[user:password@]{shape}, percent-encoded")
     parts = found.groupdict("")
     options = list(filter(None, parts["query"].split("&")))
     if not all(one.startswith(allowed + (_TLS_OPTIONS if scheme == "rediss" else ())) for one in options):

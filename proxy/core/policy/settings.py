@@ -172,7 +172,7 @@ class Policy(Section):
     upstreams: dict[RouteName, NamedUpstream] = {}
     mcp: dict[RouteName, McpServer] = {}
     mode: Literal["enforce", "shadow"] = "enforce"
-    store: str = "memory"
+    store: str = "sqlite"  # in its default place
     scope: str = "api_key"
     repair: Repair = Repair()
     limits: Limits = Limits()
@@ -196,7 +196,7 @@ class Policy(Section):
     @field_validator("store")
     @classmethod
     def _known_store(cls, store: str) -> str:
-        if store != "memory":
+        if not re.fullmatch(r"memory|sqlite|sqlite:[^\0]+", store):
             read_redis_url(store)
         return store
 
@@ -215,6 +215,16 @@ class Policy(Section):
     @cached_property
     def has_keys(self) -> bool:
         return any(rules.idempotency_arg for rules in (self.defaults, *self.tools.values()))
+
+    @property
+    def store_kind(self) -> str:
+        return "redis" if self.store.startswith("redis") else self.store.partition(":")[0]
+
+    @cached_property
+    def can_lock_writes(self) -> bool:
+        """Behind a gateway any write may come with a key, in its caller's header."""
+        every = (self.defaults, *self.tools.values())
+        return self.has_keys or bool(self.mcp) or any(rules.url and rules.effect == "write" for rules in every)
 
     @cached_property
     def has_gateway(self) -> bool:

@@ -103,7 +103,7 @@ function showTools(status) {
 
 export function showHealth(status, idle) {
   const warnings = [
-    !status.store.up && "Redis is not answering. Model traffic goes on with local state, and keyed writes are refused.",
+    !status.store.up && `Keyed writes are refused, and model traffic goes on with local state: ${status.store.trouble}.`,
     !status.policy_valid && "The policy file has a mistake, so the old policy is in force. The log says where.",
     ...status.notices,
   ].filter(Boolean);

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-Kind = Literal["breakers", "seen", "link", "keys", "write"]
+Kind = Literal["breakers", "seen", "link", "keys", "finished", "write"]
 
 
 def key(kind: Kind, name: str) -> str:
@@ -31,3 +31,16 @@ class Store(Protocol):
         """Set the key to `new` if it holds `old`, atomically. None stands for no value."""
 
     async def close(self) -> None: ...
+
+
+class LockStore(Store, Protocol):
+    """A store that can be trusted with the records that keep a write from running twice."""
+
+    async def open(self) -> None:
+        """At start. Raises StoreUnavailable if the proxy had better not start."""
+
+    async def lock(self, key: str, old: bytes | None, new: bytes, ttl: float) -> bool:
+        """Like `swap`, but it returns only once neither a crash nor eviction can undo it."""
+
+    async def sweep(self) -> None:
+        """Delete what has expired."""

@@ -22,7 +22,7 @@ class FallbackStore:
         except StoreUnavailable:
             return copies
         for at, (key, value) in enumerate(zip(keys, values, strict=True)):
-            if value is None and (":link:" in key or ":keys:" in key):
+            if value is None and (":link:" in key or ":keys:" in key or ":finished:" in key):
                 values[at] = copies[at]  # written while the shared store was down, or still on its way there
             elif value != copies[at]:
                 self._local.write(key, value, COPY_TTL)

@@ -10,7 +10,7 @@ from proxy.core.fifo import Fifo
 from proxy.state.stores.base import StoreUnavailable, key
 
 # In bytes. When one of these kinds is full, its least recently used records go.
-CAPACITY = {"breakers": 8_000_000, "link": 32_000_000, "keys": 16_000_000}
+CAPACITY = {"breakers": 8_000_000, "link": 32_000_000, "keys": 16_000_000, "finished": 8_000_000}
 MAX_MARKS = 6000  # of results that were counted; past it the oldest goes
 WRITE_CAPACITY = 256_000_000
 _OVERHEAD = 320
@@ -43,6 +43,14 @@ class MemoryStore:
             return False
         self.write(key, new, ttl)
         return True
+
+    lock = swap
+
+    async def open(self) -> None:
+        """There is nothing to open."""
+
+    async def sweep(self) -> None:
+        """Expired records go when room is needed."""
 
     async def close(self) -> None:
         """There is nothing to release."""

@@ -23,26 +23,36 @@ class RedisClients:
         self._url, self._connections = read_redis_url(url), connections
         self._learned: list[tuple[str, int]] = []  # a Cluster's nodes, in case those of the URL are gone
         self._open = AsyncExitStack()
+        self._nodes: dict[str, Redis] = {}
         self.current: Any = self._client()
 
     async def renew(self) -> None:
         if isinstance(self.current, RedisCluster):
             self._learned = [(node.host, int(node.port)) for node in self.current.get_nodes()] or self._learned
         old = self._open.pop_all()
-        self.current = self._client()
+        self.current, self._nodes = self._client(), {}
         await old.aclose()
+
+    async def primary_of(self, key: str) -> Any:
+        """A client of the one server that takes this key's writes, for commands that name no key."""
+        if not isinstance(self.current, RedisCluster):
+            return self.current
+        node = (await self.current.initialize()).get_node_from_key(key)
+        assert node
+        if node.name not in self._nodes:
+            self._nodes[node.name] = Redis(host=node.host, port=int(node.port), **self._options(), **self._written())
+            self._open.push_async_callback(self._nodes[node.name].aclose)
+        return self._nodes[node.name]
 
     async def close(self) -> None:
         await self._open.aclose()
 
+    def _options(self) -> dict[str, Any]:
+        no_patience = {"socket_timeout": None, "socket_connect_timeout": None, "retry": Retry(NoBackoff(), 0)}
+        return no_patience | {"max_connections": self._connections}
+
     def _client(self) -> Redis | RedisCluster:
-        url = self._url
-        options: dict[str, Any] = {
-            "socket_timeout": None,
-            "socket_connect_timeout": None,
-            "retry": Retry(NoBackoff(), 0),
-            "max_connections": self._connections,
-        }
+        url, options = self._url, self._options()
         hosts = list({*url.hosts, *self._learned})
         random.shuffle(hosts)  # so that one that hangs is not always asked first
         client: Redis | RedisCluster

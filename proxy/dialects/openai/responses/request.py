@@ -94,7 +94,9 @@ class ResponsesRequest(WireRequest):
         if rewritten:
             items = [*write_items(history), *map(without_own_id, objects_in(delivered.get("output")))]
             return name, ConversationRecord(before, self._parent, tuple(map(exact_json.dumps, items)))
-        return (name, ConversationRecord(after)) if after.waiting or after.streaks or after.keys else None
+        return (
+            (name, ConversationRecord(after)) if after.waiting or after.streaks or after.keys or after.opening else None
+        )
 
     def _read(self) -> ModelRequest:
         fields, history = self._document.fields, merged(self._given)
