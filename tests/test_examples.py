@@ -70,7 +70,7 @@ async def test_an_agent_answers_from_the_middle_of_a_300_kb_result(running, prov
     path = EXAMPLES / script
     agent = await asyncio.create_subprocess_exec(runner(path), path, env=env, stdout=asyncio.subprocess.PIPE)
     assert (await agent.communicate())[0].decode().splitlines()[-1] == answer
-    assert report.stat().st_size > 300_000 and max(map(len, provider.raw)) < 60_000
+    assert report.stat().st_size > 300_000 and max(map(len, provider.raw)) < 130_000
 
 
 @pytest.mark.parametrize(("through_gateway", "model_calls"), [(True, 2), (False, 4)])

@@ -8,7 +8,7 @@ import pytest
 
 from tests.rig import wire
 from tests.rig.servers import Proxy, streaming, until
-from tests.rig.talk import DOWN, SLOPPY, Talk, on_offer, use
+from tests.rig.talk import DOWN, SLOPPY, TRACE, Talk, on_offer, results_in, use
 
 
 async def status(http, proxy):
@@ -67,8 +67,8 @@ async def test_shadow_mode_changes_nothing_and_reports_everything(provider, http
         provider.play(wire.call("get_weather", {"city": "Paris", "days": "3"}), wire.call("get_weather", {}))
         assert [(await talk.another().ask()).calls[0][1] for _ in range(2)] == [{"city": "Paris", "days": "3"}, {}]
         for _ in range(15):
-            await use(provider, talk, "book", DOWN * 100)
-            assert len(provider.raw) == 2 and (DOWN * 100).encode() in provider.raw[1]
+            await use(provider, talk, "book", TRACE)
+            assert len(provider.raw) == 2 and results_in(provider.bodies[1])[0][1] == TRACE
         assert "book" in await on_offer(provider, talk)
         assert {"repair", "reprompt", "replay", "truncate", "mask"} <= (await status(http, proxy))["totals"].keys()
         assert "(shadow)" in proxy.log.read_text() and "bug" not in proxy.log.read_text()

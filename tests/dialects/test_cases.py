@@ -6,10 +6,13 @@ import random
 import pytest
 
 from proxy.core.loop.commands import Ask
+from proxy.core.policy.settings import Policy
 from tests.rig import cases, wire
 from tests.rig.offline import chat_result, exchange, payloads, prepared
 from tests.rig.talk import check_events
 
+# The labels say whether a text is a call. Only for a `read` tool is one with no marker taken without asking.
+READS = Policy.model_validate({"defaults": {"effect": "read"}})
 CALLS, STREAMS = cases("calls") + cases("text_calls"), cases("streams")
 # The Responses API has no finish reason that could announce a call.
 TEXTS = [
@@ -41,7 +44,7 @@ def check(case, step, text, calls):
 @each(CALLS)
 def test_a_whole_reply(case):
     sent = json.dumps(wire.chat_whole(case["message"], case["finish_reason"])).encode()
-    got, step = exchange(case["tools"], [sent], stream=False)
+    got, step = exchange(case["tools"], [sent], stream=False, policy=READS)
     check(case, step, *(chat_result(got, False) if got else ("", [])))
     assert case["expect"] != "untouched" or got == sent
 
@@ -49,11 +52,11 @@ def test_a_whole_reply(case):
 @each(CALLS + STREAMS)
 def test_a_stream_however_its_bytes_are_split(case):
     events, dice = events_of(case), random.Random(case["id"])
-    got, step = exchange(case["tools"], events, stream=True)
+    got, step = exchange(case["tools"], events, stream=True, policy=READS)
     check(case, step, *chat_result(got, True))
     assert case["expect"] != "untouched" or chat_result(got, True) == chat_result(b"".join(events), True)
     for size in (1, dice.randint(2, 400), 10**6):
-        again, _ = exchange(case["tools"], wire.pieces(b"".join(events), size), stream=True)
+        again, _ = exchange(case["tools"], wire.pieces(b"".join(events), size), stream=True, policy=READS)
         assert chat_result(again, True) == chat_result(got, True)
 
 
@@ -61,7 +64,7 @@ def test_a_stream_however_its_bytes_are_split(case):
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_text_on_the_responses_api(case, size):
     say = wire.Say(case["message"]["content"], cut=case["finish_reason"] == "length")
-    got, step = exchange(case["tools"], wire.response_events(wire.response(say), size), True, "responses")
+    got, step = exchange(case["tools"], wire.response_events(wire.response(say), size), True, "responses", READS)
     output = [] if isinstance(step, Ask) else check_events(payloads(got))["output"]
     text = "".join(part["text"] for item in output for part in item.get("content", ()))
     check(case, step, text, [(item["name"], item["arguments"]) for item in output if "call_id" in item])

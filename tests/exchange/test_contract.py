@@ -106,7 +106,8 @@ async def test_a_parallel_wrapper_is_unpacked(talk, provider):
     assert got.calls == [("search", {"q": "search"}), ("book", {"q": "book"})] and len(set(got.ids)) == 2
 
 
-async def test_exhausted_reprompts_end_in_a_message_that_the_history_can_hold(talk, provider):
+async def test_exhausted_reprompts_can_end_in_a_message_that_the_history_can_hold(running, provider, form):
+    talk = Talk((await running({"repair": {"on_exhausted": "message"}})).url, *form)
     provider.play(CUT_OFF)
     got = await talk.ask()
     assert (got.text, got.calls, len(provider.raw)) == (EXHAUSTED, [], 3)
@@ -115,7 +116,8 @@ async def test_exhausted_reprompts_end_in_a_message_that_the_history_can_hold(ta
     assert (await talk.ask()).text == "Done."
 
 
-async def test_exhausted_reprompts_are_an_error_if_a_call_is_required(talk, provider):
+async def test_that_message_is_an_error_if_a_call_is_required(running, provider, form):
+    talk = Talk((await running({"repair": {"on_exhausted": "message"}})).url, *form)
     provider.play(CUT_OFF)
     with pytest.raises(talk.sdk.APIError, match="did not produce a valid tool call"):
         await talk.ask(tool_choice="required")
@@ -147,7 +149,8 @@ async def test_any_other_error_is_relayed_once(talk, provider):
     assert len(provider.raw) == 1
 
 
-async def test_an_error_during_a_reprompt_reaches_the_client(talk, provider):
+async def test_an_outage_during_a_reprompt_is_not_hidden_by_that_message(running, provider, form):
+    talk = Talk((await running({"repair": {"on_exhausted": "message"}})).url, *form)
     provider.play(CUT_OFF, answering(403, {"error": {"message": "Slow down."}}))
     with pytest.raises(talk.sdk.APIError, match="Slow down"):
         await talk.ask()
@@ -182,7 +185,7 @@ async def test_a_large_result_is_cut(talk, provider):
     assert len(seen) <= 120_000 and seen.startswith("first") and seen.endswith("last")
 
 
-async def test_a_dead_tool_is_masked_for_its_caller_and_calls_to_it_are_rejected(talk, provider):
+async def test_a_dead_tool_is_masked_for_its_caller_unless_the_model_insists_or_it_is_forced(talk, provider):
     for _ in range(15):
         assert "book" in await on_offer(provider, talk)
         await use(provider, talk, "book", DOWN)
@@ -195,8 +198,11 @@ async def test_a_dead_tool_is_masked_for_its_caller_and_calls_to_it_are_rejected
     provider.play(call("book", {"q": "x"}), GOOD)
     assert (await talk.another().ask()).calls == WANTED
     forced = {"type": "function"} | ({"function": {"name": "book"}} if talk.api == "chat" else {"name": "book"})
-    with pytest.raises(talk.sdk.UnprocessableEntityError, match="book"):
-        await talk.another().ask(tool_choice=forced if edits else {"type": "tool", "name": "book"})
+    provider.play(call("book", {"q": "x"}))
+    assert (await talk.another().ask()).calls == [("book", {"q": "x"})] and len(provider.raw) == 2
+    provider.play(call("book", {"q": "x"}))
+    got = await talk.another().ask(tool_choice=forced if edits else {"type": "tool", "name": "book"})
+    assert got.calls == [("book", {"q": "x"})] and ["book" in offered(body) for body in provider.bodies] == [True]
 
 
 async def spend_budget(talk, provider):

@@ -39,13 +39,14 @@ async def test_a_well_formed_call_reaches_the_agent_in_the_end(talk, provider, s
     ],
     ids=["cut", "lifted", "markup", "beside an unreadable one"],
 )
-async def test_any_other_bad_call_never_does(talk, provider, say):
+async def test_after_any_other_bad_call_the_agent_gets_the_first_reply_as_it_came(talk, provider, say):
     provider.play(say)
-    got = await talk.ask()
-    assert (got.calls, got.text.strip()) == ([], EXHAUSTED)
+    direct = await talk.post(provider.url)
+    provider.play(say, Say("Again.", CUT_OFF.calls, cut=True))
+    assert await talk.post() == direct and len(provider.raw) >= 3
 
 
-async def test_the_former_default_is_still_there(running, provider):
+async def test_a_policy_can_ask_for_a_message_instead(running, provider):
     provider.play(INCOMPLETE)
     assert (await Talk((await running({"repair": {"on_exhausted": "message"}})).url).ask()).text == EXHAUSTED
 
@@ -75,9 +76,8 @@ async def test_when_asking_again_fails_the_agent_gets_the_first_reply(talk, prov
 async def test_a_rate_limit_in_mid_stream_is_waited_out_within_bounds(talk, provider):
     limited = answering(429, {"error": {"message": "Slow down."}}, **{"retry-after-ms": "5"})
     provider.play(CUT_OFF, limited)
-    with pytest.raises(talk.sdk.APIError, match="Slow down"):
-        await talk.ask()
-    assert len(provider.raw) == (5 if talk.stream else 2)
+    got = await talk.post()
+    assert got.stop in ("length", "incomplete", "max_tokens") and len(provider.raw) == (5 if talk.stream else 2)
     provider.play(CUT_OFF, *[limited] * talk.stream, GOOD)
     assert (await talk.ask()).calls == [("get_weather", PARIS)]
 
@@ -106,12 +106,14 @@ async def test_a_held_call_keeps_the_stream_alive_with_events(running, provider,
     async def gaps():
         times, body = [time.monotonic()], {"messages": [], "tools": [{"function": WEATHER}], "stream": True}
         async with http.post(f"{url}/v1/chat/completions", json=body) as reply:
-            times += [time.monotonic() async for line in reply.content if b'"content":""' in line]
+            times += [time.monotonic() async for line in reply.content if line.startswith(b"data:")]
         return [later - earlier for earlier, later in itertools.pairwise(times)]
 
     provider.play(slowly)
-    beats, *got = await asyncio.gather(gaps(), Talk(url, "chat", True).ask(), Talk(url, "responses", True).ask())
-    assert beats and [one.calls for one in got] == [[("get_weather", PARIS)]] * 2
+    waits, *got = await asyncio.gather(gaps(), Talk(url, "chat", True).ask(), Talk(url, "responses", True).ask())
+    # The call is held for over 7 seconds, and one event is due after 5 of them.
+    assert 4 < max(waits) < 6.5 < sum(waits)
+    assert [one.calls for one in got] == [[("get_weather", PARIS)]] * 2
 
 
 async def test_what_cannot_be_inspected_is_said_once(running, provider):

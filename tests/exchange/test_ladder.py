@@ -67,7 +67,8 @@ async def test_silence_after_a_result_is_asked_once_for_an_answer(start, provide
     provider.play(GOOD, Say(), second)
     await talk.ask()
     got = await talk.answer(FINE)
-    assert (got.text, got.calls, ways(provider)) == (text, [], [None] * 3)
+    asks = talk.api != "messages"  # there an empty `end_turn` after a result is a finished turn
+    assert (got.text, got.calls, ways(provider)) == (text * asks, [], [None] * (2 + asks))
 
 
 async def test_a_client_that_takes_one_call_gets_one(start, provider):

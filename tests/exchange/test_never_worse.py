@@ -1,6 +1,6 @@
-"""The promise itself: a run that is answered directly is answered through the proxy, with no write run more often.
+"""The promise itself: a run that ends directly completes the same tasks through the proxy, with the same writes.
 
-Left out, as the proxy does end such a run: a model that writes unreadable arguments three times in a row.
+Left out: a model that gives a task up because its tool is masked. This one calls the tool all the same.
 """
 
 import json
@@ -10,14 +10,12 @@ import uuid
 from collections import Counter
 from dataclasses import dataclass
 
-from aiohttp import web
+import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from tests.rig import wire
-from tests.rig.offline import chat_result
-from tests.rig.servers import streaming
-from tests.rig.talk import DOWN, offered
+from tests.rig import received, wire
+from tests.rig.talk import DOWN, result_block
 
 KEYED = {"refund": {"idempotency_arg": "key"}}
 REPLAYED = KEYED | {"search": {"effect": "read", "retry": {"wait": "1ms"}}}
@@ -30,6 +28,7 @@ OBSERVED = "\nObservation: "
 FAULTS = {
     "sloppy": lambda name, arguments: (name, repr(arguments)),
     "unreadable": lambda name, arguments: (name, json.dumps(arguments)[:9]),
+    "cut": lambda name, arguments: (name, json.dumps(arguments)[:9]),
     "extra": lambda name, arguments: (name, json.dumps(arguments | {"why": "asked"})),
     "missing": lambda name, arguments: (name, json.dumps({k: v for k, v in arguments.items() if k != "note"})),
     "alias": lambda name, arguments: ({"search": "find", "mail": "post"}.get(name, name), json.dumps(arguments)),
@@ -62,26 +61,28 @@ class Model:
 
     async def __call__(self, request):
         body = json.loads(self.provider.raw[-1])
-        say = self.next_reply(body["messages"][-1]["content"].rpartition(OBSERVED)[2], offered(body))
-        message = wire.chat_message(say, self.replies.total())
-        assert wire.chat_refusal(body) is None
-        if body["stream"]:
-            return await streaming(wire.chat_events(wire.chat_steps(message, wire.finish(say), 40)))(request)
-        return web.json_response(wire.chat_whole(message, wire.finish(say)))
+        told = words_in((body.get("messages") or body["input"])[-1]).rpartition(OBSERVED)[2]
+        return await self.provider.answer(request, self.next_reply(told))
 
-    def next_reply(self, told, tools):
-        self.failures[self.at] += any(failure in told for failure in FAILURES)
-        self.at += f'"receipt": {self.at}' in told or self.failures[self.at] > self.tasks[self.at].patience
-        while self.at < len(self.tasks) and self.tasks[self.at].tool not in tools:
-            self.at += 1
+    def next_reply(self, told):
+        if self.at < len(self.tasks):
+            self.failures[self.at] += any(failure in told for failure in FAILURES)
+            self.at += f'"receipt": {self.at}' in told or self.failures[self.at] > self.tasks[self.at].patience
         if self.at == len(self.tasks):
             return wire.Say("Done.")
         task, arguments = self.tasks[self.at], {"q": str(self.at), "note": "soon"}
         if task.tool == "refund":
             arguments["key"] = "key-123" if self.one_key else f"key-{self.at}"
         self.replies[self.at] += 1
-        wrong = self.replies[self.at] <= (min(task.wrong, 2) if task.fault == "unreadable" else task.wrong)
-        return wire.call(*FAULTS[task.fault](task.tool, arguments)) if wrong else wire.call(task.tool, arguments)
+        if self.replies[self.at] > task.wrong:
+            return wire.call(task.tool, arguments)
+        return wire.call(*FAULTS[task.fault](task.tool, arguments), cut=task.fault == "cut")
+
+
+def words_in(value):
+    if isinstance(value, dict | list):
+        return " ".join(map(words_in, value.values() if isinstance(value, dict) else value))
+    return str(value)
 
 
 class Tools:
@@ -89,6 +90,7 @@ class Tools:
 
     def __init__(self, tasks, accepts):
         self.tasks, self.accepts, self.runs, self.writes, self.seen = tasks, accepts, Counter(), Counter(), set()
+        self.completed = set()
 
     def run(self, name, text):
         if not wire.is_object(text):
@@ -101,36 +103,51 @@ class Tools:
         self.runs[at] += 1
         self.writes[at] += task.tool == "mail" or (task.tool == "refund" and (arguments["key"], at) not in self.seen)
         self.seen.add((arguments.get("key"), at))
-        return task.failure if self.runs[at] <= task.failures else json.dumps({"ok": True, "receipt": at})
+        if self.runs[at] <= task.failures:
+            return task.failure
+        self.completed.add(at)
+        return json.dumps({"ok": True, "receipt": at})
 
 
-async def reply_to(http, url, key, messages, stream):
-    body = {"messages": messages, "tools": [{"type": "function", "function": one} for one in TOOLS], "stream": stream}
-    async with http.post(f"{url}/v1/chat/completions", json=body, headers={"Authorization": key}) as response:
-        assert response.status == 200
-        raw = await response.read()
-    text, calls = chat_result(raw, stream)
-    found = re.search(rb'"id": ?"((?:call|tmr1)_\w+)"', raw)
-    return text, calls, found and found[1].decode()
+async def reply_to(http, url, key, api, history, stream):
+    path, body = {
+        "chat": ("chat/completions", {"messages": history, "tools": [{"function": one} for one in TOOLS]}),
+        "responses": ("responses", {"input": history, "tools": [{"type": "function"} | one for one in TOOLS]}),
+        "messages": ("messages", {"messages": history, "tools": [wire.messages_tool(one) for one in TOOLS]}),
+    }[api]
+    body |= {"model": "m", "stream": stream}
+    async with http.post(f"{url}/v1/{path}", json=body, headers={"Authorization": key}) as response:
+        got = await received.read(response, api)
+    assert (got.status, got.error) == (200, None)
+    return got
 
 
-async def run(http, url, agent, tools, limit):
-    """The turns that it took to get the model's answer, or None."""
-    key, messages = uuid.uuid4().hex, [{"role": "user", "content": "New task:\nDo them all."}]
+def round_of(api, name, arguments, call_id, result):
+    say = wire.Say(calls=[(name, arguments if wire.is_object(arguments) else "{}", call_id)])
+    if api == "chat":
+        return [wire.chat_message(say, 0), {"role": "tool", "tool_call_id": call_id, "content": result}]
+    if api == "responses":
+        made = {"type": "function_call", "call_id": call_id, "name": name, "arguments": say.calls[0][1]}
+        return [made, {"type": "function_call_output", "call_id": call_id, "output": result}]
+    made = {"role": "assistant", "content": wire.messages_whole(say)["content"]}
+    return [made, {"role": "user", "content": [result_block(call_id, result)]}]
+
+
+async def run(http, url, api, agent, tools, limit):
+    """The turns that it took, or None if they ran out. Like a real agent, it takes any text for the end."""
+    key, history = uuid.uuid4().hex, [{"role": "user", "content": "New task:\nDo them all."}]
     for turn in range(1, limit + 1):
-        text, calls, call_id = await reply_to(http, url, key, messages, agent.stream)
-        if not calls:
-            return turn if text == "Done." else None
-        [(name, arguments)] = calls
-        result = tools.run(name, arguments)
+        got = await reply_to(http, url, key, api, history, agent.stream)
+        if not got.calls:
+            return turn
+        [(name, arguments)] = got.calls
+        cut = got.stop in ("length", "incomplete", "max_tokens")
+        result = "Error: invalid arguments: cut off" if cut else tools.run(name, arguments)
         if agent.history == "plain text":
-            messages[0]["content"] += OBSERVED + result
+            history[0]["content"] += OBSERVED + result
             continue
-        call_id = f"own{turn}" if agent.history == "rewritten ids" else call_id
-        messages.append(
-            wire.chat_message(wire.Say(calls=[(name, arguments if wire.is_object(arguments) else "{}", call_id)]), 0)
-        )
-        messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
+        call_id = re.search(rb'"(?:call_)?id": ?"((?:call|tmr1)_\w+)"', got.raw)[1].decode()
+        history += round_of(api, name, arguments, f"own{turn}" if agent.history == "rewritten ids" else call_id, result)
     return None
 
 
@@ -151,9 +168,13 @@ AGENTS = st.builds(
 )
 
 
-@settings(max_examples=120)
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+@settings(max_examples=30)
 @given(tasks=st.lists(TASKS, min_size=1, max_size=4), agent=AGENTS, one_key=st.booleans(), replays=st.booleans())
 @example(tasks=[Task("refund", failures=1)], agent=Agent(history="plain text"), one_key=True, replays=False)
+@example(tasks=[Task("mail", "unreadable", wrong=4), Task("refund")], agent=Agent(), one_key=True, replays=False)
+@example(tasks=[Task("refund", "cut", wrong=4), Task("mail")], agent=Agent(stream=True), one_key=True, replays=False)
+@example(tasks=[Task("mail", failures=99)] * 2 + [Task("mail")], agent=Agent(), one_key=True, replays=False)
 @example(
     tasks=[Task("refund", "missing", wrong=3, failures=1)],
     agent=Agent(frozenset({"missing"})),
@@ -163,14 +184,17 @@ AGENTS = st.builds(
 @example(
     tasks=[Task("search", failures=2, patience=0)] * 4, agent=Agent(history="rewritten ids"), one_key=True, replays=True
 )
-async def test_a_run_is_never_worse_through_the_proxy(running, _provider, http, tasks, agent, one_key, replays):
+async def test_a_run_is_never_worse_through_the_proxy(running, _provider, http, api, tasks, agent, one_key, replays):
     direct, proxied = Tools(tasks, agent.accepts), Tools(tasks, agent.accepts)
     _provider.play(Model(_provider, tasks, one_key))
-    turns = await run(http, _provider.url, agent, direct, limit=20)
+    turns = await run(http, _provider.url, api, agent, direct, limit=20)
     assume(turns)
     # The tightest limit that the direct run meets. Replays, which a policy must ask for, may add four turns to six.
     limit = turns + replays * 4 * math.ceil(turns / 6)
     proxy = await running({"tools": REPLAYED if replays else KEYED})
     _provider.play(Model(_provider, tasks, one_key))
-    assert await run(http, proxy.url, agent, proxied, limit)
-    assert proxied.writes <= direct.writes
+    assert await run(http, proxy.url, api, agent, proxied, limit)
+    assert proxied.writes == direct.writes and not _provider.refused
+    # A replay may complete a search that the model would have given up.
+    gained = {at for at, task in enumerate(tasks) if replays and task.tool == "search"}
+    assert direct.completed <= proxied.completed <= direct.completed | gained

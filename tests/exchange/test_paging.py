@@ -55,18 +55,12 @@ async def test_a_lifted_pager_call_is_served_and_what_a_page_holds_is_never_lift
     assert (got.text, got.calls) == ("Done.", []) and written in results_in(provider.bodies[1])[-1][1]
 
 
-@pytest.mark.parametrize("last", [DONE, GOOD], ids=["forgotten", "repeated"])
-async def test_a_call_beside_the_pagers_is_delivered_once(start, provider, last):
+@pytest.mark.parametrize("calls", [FIND.calls + GOOD.calls, GOOD.calls + FIND.calls], ids=["after", "before"])
+async def test_a_write_beside_a_pager_call_is_delivered_at_once(start, provider, calls):
     talk = await start()
-    provider.play(Say(calls=FIND.calls + GOOD.calls), last)
-    assert (await talk.answer(LONG)).calls == [("get_weather", PARIS)] and not provider.refused
-
-
-@pytest.mark.parametrize(("effect", "cities"), [("read", ["Paris", "Rome"]), ("write", ["Rome"])])
-async def test_a_later_call_with_other_arguments_replaces_only_a_write(start, provider, effect, cities):
-    talk = await start({"tools": {"get_weather": {"effect": effect}}})
-    provider.play(Say(calls=FIND.calls + GOOD.calls), call("get_weather", PARIS | {"city": "Rome"}))
-    assert sorted(arguments["city"] for _, arguments in (await talk.answer(LONG)).calls) == cities
+    provider.play(Say("On it.", calls), call("get_weather", PARIS | {"city": "Rome"}))
+    got = await talk.answer(LONG)
+    assert (got.text, got.calls, len(provider.raw)) == ("On it.", [("get_weather", PARIS)], 1)
 
 
 async def test_pages_use_up_no_reprompts(start, provider):

@@ -7,7 +7,8 @@ from proxy.http import sse
 
 def payloads(*chunks):
     splitter = sse.Splitter()
-    return [data for chunk in chunks for _, data in splitter.feed(chunk)] + [data for _, data in splitter.rest()]
+    found = [data for chunk in chunks for _, data in splitter.feed(chunk)]
+    return found + [sse.data_of(bytes(splitter.pending))] * bool(splitter.pending.strip())
 
 
 def test_every_mix_of_line_ends_and_spaces_reads_the_same_whole_and_split():

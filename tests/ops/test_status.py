@@ -17,10 +17,10 @@ async def test_each_call_has_one_fate_and_wasted_tokens_are_counted(provider, ht
     async with Proxy(f"{provider.url}/v1") as proxy:
         for answers in ([GOOD], [SLOPPY], [CUT_OFF, CUT_OFF, GOOD], [CUT_OFF]):
             provider.play(*answers)
-            await Talk(proxy.url).ask()
+            await Talk(proxy.url).post()
         summary = (await read(http, proxy))["summary"]["enforce"]
     counted = [summary[name] for name in ("requests", "as_they_were", "rescued", "given_up", "tokens_spent")]
-    assert counted == [4, 1, 2, 1, 5 * 100]
+    assert counted == [4, 1, 2, 1, 4 * 100]
 
 
 async def test_an_event_names_the_argument_and_the_rule_but_no_value(provider, http):
@@ -71,7 +71,7 @@ async def test_a_model_whose_calls_stay_broken_shows_until_it_recovers(provider,
         for answer, times, notices in ((CUT_OFF, 2, []), (CUT_OFF, 1, ["3 of the model's last 3"]), (GOOD, 8, [])):
             provider.play(answer)
             for _ in range(times):
-                await Talk(proxy.url).ask()
+                await Talk(proxy.url).post()
             assert [one.partition(" calls")[0] for one in (await read(http, proxy))["notices"]] == notices
 
 

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from proxy.ops.telemetry import MAX_LABELS
 from tests.rig import ROOT, missing, program, wire
 from tests.rig.servers import Proxy, answering, until
-from tests.rig.talk import DOWN, Talk, use
+from tests.rig.talk import TRACE, Talk, use
 from tests.rig.wire import call
 
 HOSTILE = 'a"b\nc=d \x1b[31m{x}\\'
@@ -26,7 +26,7 @@ async def test_each_intervention_is_one_line_with_no_content(provider, http):
             talk = Talk(proxy.url, tools=[wire.tool(HOSTILE), wire.tool("book")], key="sk-hush")
             provider.play(wire.call("hush_name", {}), wire.call(HOSTILE, "{'q': 'hush'}"))
             await talk.ask(extra_headers={"X-Request-Id": "r-1"})
-            await use(provider, talk, "book", f"{DOWN} hush" * 50)
+            await use(provider, talk, "book", f"{TRACE} hush")
             lines = proxy.log.read_text().splitlines()[3:]
             metrics = await page(http, proxy, "/metrics")
             assert "hush" not in "".join(lines) + metrics + await page(http, proxy, "/status")

@@ -5,6 +5,7 @@ import json
 from proxy.core.loop.commands import Ask, Deliver
 from proxy.core.policy.settings import Policy
 from proxy.dialects.registry import CHAT, RESPONSES
+from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.exchange.offline import first_step, judge_offline, prepare_offline
 
 POLICY = Policy()
@@ -21,6 +22,11 @@ def exchange(tools, chunks, stream, api="chat", policy=POLICY, **options):
     if isinstance(step := judged.step, Deliver):
         return judged.live + judged.writer.deliver(judged.attempt.source, (), step.verdicts, None), step
     return judged.live, step
+
+
+def buffer_for(dialect, body):
+    wire = dialect.read_request(json.dumps(body).encode())
+    return StreamBuffer(dialect.decoder(wire.fields, wire.request.toolset), lift=True, live=True)
 
 
 def payloads(raw):

@@ -78,8 +78,9 @@ class Provider:
         self.requests.append(request)
         self.raw.append(b"" if "Upgrade" in request.headers else await request.content.read())
         say = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
-        if callable(say):
-            return await say(request)
+        return await (say(request) if callable(say) else self.answer(request, say))
+
+    async def answer(self, request, say):
         if request.path.endswith("messages"):
             return await self._messages(request, json.loads(self.raw[-1]), say)
         body, chat = json.loads(self.raw[-1]), request.path.endswith("completions")

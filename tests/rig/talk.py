@@ -5,6 +5,7 @@ import json
 import uuid
 from typing import NamedTuple
 
+import aiohttp
 import anthropic
 import openai
 from anthropic.types import Message, RawMessageStreamEvent
@@ -12,7 +13,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from tests.rig import wire
+from tests.rig import received, wire
 from tests.rig.messages_rules import blocks_in
 
 WEATHER = wire.tool("get_weather", city="string", days="integer")
@@ -23,6 +24,11 @@ SLOPPY = wire.call("get_weather", "{'city': 'Paris', 'days': '3',}")
 CUT_OFF = wire.call("get_weather", '{"days": 3, "city": "Par', cut=True)
 DONE = wire.Say("Done.")
 DOWN, FINE = "Error: HTTP 503 Service Unavailable", '{"hits": 1}'
+TRACE = (
+    "Traceback (most recent call last):\n"
+    + '  File "/srv/hush/client.py", line 7, in send\n    return self.post(url)\n' * 40
+    + "ConnectionError: HTTP 503 Service Unavailable"
+)
 FORMS = [(api, stream) for api in ("chat", "responses", "messages") for stream in (False, True)]
 OPENAI_FORMS = [form for form in FORMS if form[0] != "messages"]
 EVENT, MESSAGE_EVENT = TypeAdapter(ResponseStreamEvent), TypeAdapter(RawMessageStreamEvent)
@@ -70,12 +76,24 @@ class Talk:
             )
         return await self.ask(**options)
 
+    async def post(self, url=None, **options):
+        """Ask with no SDK, for a reply that an SDK would refuse or complete. The history stays as it is."""
+        path = "chat/completions" if self.api == "chat" else self.api
+        body, headers = self._request() | {"stream": self.stream} | options, {"Authorization": f"Bearer {self.key}"}
+        async with aiohttp.request("POST", f"{url or self.url}/v1/{path}", json=body, headers=headers) as response:
+            return await received.read(response, self.api)
+
+    def _request(self):
+        if self.api == "responses":
+            tools = [{"type": "function", "strict": False} | one for one in self.tools]
+            return {"model": self.model, "input": self.history, "tools": tools}
+        request = {"model": self.model, "messages": self.history}
+        if self.api == "chat":
+            return request | {"tools": [{"type": "function", "function": one} for one in self.tools]}
+        return request | {"max_tokens": 999, "tools": [wire.messages_tool(one) for one in self.tools]}
+
     async def _chat(self, options):
-        request = {
-            "model": self.model,
-            "messages": self.history,
-            "tools": [{"type": "function", "function": one} for one in self.tools],
-        }
+        request = self._request()
         if self.stream:
             async with self.client.chat.completions.stream(
                 **request, **options, stream_options={"include_usage": True}
@@ -97,11 +115,7 @@ class Talk:
         return _got(reply, message.content or "", calls)
 
     async def _responses(self, options):
-        request = {
-            "model": self.model,
-            "input": self.history,
-            "tools": [{"type": "function", "strict": False} | one for one in self.tools],
-        }
+        request = self._request()
         if self.stream:
             async with self.client.responses.stream(**request, **options) as stream:
                 events = [event.to_dict(warnings=False) async for event in stream]
@@ -119,8 +133,7 @@ class Talk:
             options["tool_choice"] = {"type": "any"}
         if options.pop("parallel_tool_calls", True) is False:
             options["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
-        tools = [wire.messages_tool(one) for one in self.tools]
-        request = {"model": self.model, "max_tokens": 999, "messages": self.history, "tools": tools} | options
+        request = self._request() | options
         if self.stream:
             async with self.client.messages.stream(**request) as stream:
                 events = [e.to_dict(warnings=False) async for e in stream if e.type.startswith(("message", "content"))]

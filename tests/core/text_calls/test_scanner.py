@@ -207,7 +207,7 @@ def rendered(form, batch):
 
 
 def accepted(text_calls, toolset):
-    verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, Policy()))
+    verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, Policy(), means_to_call=True))
     return [(call.name, json.loads(call.arguments)) for call in verdict.calls] if isinstance(verdict, Accept) else []
 
 

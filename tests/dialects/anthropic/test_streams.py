@@ -6,7 +6,9 @@ import pytest
 
 from proxy.core.values import Accept
 from proxy.dialects.registry import MESSAGES
+from proxy.exchange.offline import judge_offline, prepare_offline
 from tests.rig import wire
+from tests.rig.offline import POLICY
 from tests.rig.servers import streaming
 from tests.rig.talk import CUT_OFF, GOOD, PARIS, SLOPPY, TOOLS, Talk
 from tests.rig.wire import Say
@@ -69,12 +71,9 @@ async def test_pings_go_out_while_a_call_is_held(url, provider, http):
 
 def read(*chunks):
     request = MESSAGES.read_request(json.dumps(BODY).encode())
-    writer = MESSAGES.streamed.writer(request.fields)
-    reader = MESSAGES.streamed.reader(writer, request.request.toolset, True)
-    out = b"".join(map(reader.feed, chunks))
-    rest, received = reader.end()
-    (reply,) = received.choices
-    return out + rest + writer.deliver(received.source, [Accept(reply.calls)], None), reply
+    judged = judge_offline(MESSAGES, request, prepare_offline(request, POLICY)[1], 200, chunks)
+    rest = judged.writer.deliver(judged.attempt.source, (), [Accept(judged.attempt.replies[0].calls)], None)
+    return judged.live + rest, judged.attempt.replies[0]
 
 
 @pytest.mark.parametrize("overlap", [False, True])

@@ -98,10 +98,11 @@ async def test_a_search_that_the_provider_ran_outlives_a_reprompt(talk, provider
     assert talk.history[-1]["content"][:-1] == provider.bodies[1]["messages"][1]["content"][:-1] == [SEARCHING, FOUND]
 
 
-async def test_the_proxys_errors_have_anthropics_shape(talk, provider):
+async def test_the_proxys_errors_have_anthropics_shape(running, talk, provider):
+    talk = Talk((await running({"repair": {"on_exhausted": "error"}})).url, "messages", talk.stream)
     provider.play(CUT_OFF)
     with pytest.raises(anthropic.APIStatusError) as failed:
-        await talk.ask(tool_choice="required")
+        await talk.ask()
     with pytest.raises(anthropic.NotFoundError) as unknown:
         await Talk(f"{talk.url}/to/nowhere", "messages", talk.stream).ask()
     assert failed.value.body["type"] == unknown.value.body["type"] == "error"
@@ -113,12 +114,12 @@ async def test_a_key_is_one_caller_in_either_header(url, provider, http):
     talk = Talk(url, "messages")
     for _ in range(15):
         await use(provider, talk, "book", DOWN)
-    body = {"messages": [ASKED], "tools": OWN, "tool_choice": {"type": "tool", "name": "book"}}
-    provider.play(wire.call("book", {"q": "x"}))
-    for headers, status in (
-        ({"X-Api-Key": talk.key}, 422),
-        ({"Authorization": f"Bearer {talk.key}"}, 422),
-        ({"X-Api-Key": "another"}, 200),
+    body = {"messages": [ASKED], "tools": OWN}
+    for headers, name in (
+        ({"X-Api-Key": talk.key}, "get_weather"),
+        ({"Authorization": f"Bearer {talk.key}"}, "get_weather"),
+        ({"X-Api-Key": "another"}, "book"),
     ):
+        provider.play(wire.call("book", {"q": "x"}), GOOD)
         async with http.post(f"{url}/v1/messages", json=body, headers=headers) as reply:
-            assert reply.status == status
+            assert [block["name"] for block in (await reply.json())["content"]] == [name]

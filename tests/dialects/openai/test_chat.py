@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.loop.commands import Ask, Deliver
 from proxy.dialects.openai.chat.request import ChatRequest
 from tests.rig import wire
@@ -22,7 +21,8 @@ def test_with_several_choices_repair_is_local():
     got, _ = exchange(TOOLS, [whole(SLOPPY, CUT_OFF, GOOD)], False, n=3)
     messages = [choice["message"] for choice in json.loads(got)["choices"]]
     assert json.loads(messages[0]["tool_calls"][0]["function"]["arguments"]) == PARIS
-    assert messages[1] == {"role": "assistant", "content": EXHAUSTED} and messages[2] == wire.chat_message(GOOD, 1)
+    assert messages[1:] == [wire.chat_message(CUT_OFF, 1), wire.chat_message(GOOD, 1)]
+    assert [choice["finish_reason"] for choice in json.loads(got)["choices"]] == ["tool_calls", "length", "tool_calls"]
 
 
 def test_interleaved_choices_are_kept_apart_in_a_stream():

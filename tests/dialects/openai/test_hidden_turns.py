@@ -102,7 +102,8 @@ def test_a_call_that_may_be_answered_later_is_left_pending(mark):
 async def test_a_responses_stream_that_fails_ends_in_its_own_terms(running, provider, http):
     provider.play(CUT_OFF, answering(403, {"error": {"message": "No.", "code": 403}}))
     asked = {"input": "Hi", "tools": [{"type": "function"} | TOOLS[0]], "stream": True}
-    async with http.post(f"{(await running()).url}/v1/responses", json=asked) as response:
+    proxy = await running({"repair": {"on_exhausted": "error"}})
+    async with http.post(f"{proxy.url}/v1/responses", json=asked) as response:
         last = payloads(await response.read())[-1]
     assert (last["type"], last["response"]["error"]) == ("response.failed", {"code": "403", "message": "No."})
 

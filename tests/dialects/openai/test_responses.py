@@ -7,10 +7,9 @@ import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.loop.commands import Ask
-from proxy.dialects.openai.responses.request import ResponsesRequest
 from proxy.dialects.registry import RESPONSES
 from tests.rig import wire
-from tests.rig.offline import exchange, payloads, prepared
+from tests.rig.offline import buffer_for, exchange, payloads, prepared
 from tests.rig.servers import answering, streaming
 from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, PARIS, SLOPPY, TOOLS, Talk, check_events, offered
 
@@ -60,7 +59,11 @@ async def test_an_idempotency_key_holds_across_stored_turns(talk, provider):
     assert first.calls == second.calls != third.calls
 
 
-async def test_a_conversation_gets_no_hidden_turn_and_is_not_left_stuck(talk, provider):
+async def test_a_conversation_gets_no_hidden_turn_and_is_not_left_stuck(running, talk, provider):
+    provider.play(CUT_OFF)
+    got = await talk.post(conversation=f"{talk.key}-default")
+    assert (got.calls, got.stop, len(provider.raw)) == (CUT_OFF.calls, "incomplete", 1)
+    talk = Talk((await running({"repair": {"on_exhausted": "message"}})).url, "responses", talk.stream)
     provider.play(CUT_OFF, DONE)
     assert (await talk.ask(conversation=talk.key)).text == EXHAUSTED and len(provider.raw) == 1
     talk.history = [{"role": "user", "content": "Well?"}]
@@ -162,9 +165,9 @@ def test_copies_of_the_arguments_that_disagree_are_made_to_agree(damaged):
 def test_a_text_that_ends_in_a_backtick_does_not_hold_what_follows():
     first, second = (wire.response(wire.Say(text), n)["output"][0] for n, text in enumerate(["See `x`", "More."]))
     events = wire.response_events(wire.response(DONE) | {"output": [first, second]})
-    toolset = ResponsesRequest(json.dumps({"input": "", "tools": TOOLS}).encode()).request.toolset
-    reader = RESPONSES.streamed.reader(RESPONSES.streamed.writer({}), toolset, True)
-    assert b'"See `x`"' in (live := b"".join(map(reader.feed, events))) and b'"More."' in live
+    buffer = buffer_for(RESPONSES, {"input": "", "tools": [{"type": "function"} | one for one in TOOLS]})
+    live = b"".join(free.raw for event in events for free in buffer.feed(event))
+    assert b'"See `x`"' in live and b'"More."' in live
 
 
 async def test_what_the_provider_has_already_run_survives_a_reprompt(talk, provider):
@@ -191,7 +194,8 @@ async def test_a_turn_without_tools_keeps_the_open_key(talk, provider):
     assert (await talk.ask(previous_response_id=talk.last.id)).calls == first.calls
 
 
-async def test_an_error_does_not_leave_a_conversation_stuck(talk, provider):
+async def test_an_error_does_not_leave_a_conversation_stuck(running, talk, provider):
+    talk = Talk((await running({"repair": {"on_exhausted": "error"}})).url, "responses", talk.stream)
     provider.play(CUT_OFF, DONE)
     with pytest.raises(openai.APIError):
         await talk.ask(conversation=talk.key, tool_choice="required")
