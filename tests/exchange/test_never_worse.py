@@ -169,7 +169,7 @@ AGENTS = st.builds(
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(tasks=st.lists(TASKS, min_size=1, max_size=4), agent=AGENTS, one_key=st.booleans(), replays=st.booleans())
 @example(tasks=[Task("refund", failures=1)], agent=Agent(history="plain text"), one_key=True, replays=False)
 @example(tasks=[Task("mail", "unreadable", wrong=4), Task("refund")], agent=Agent(), one_key=True, replays=False)

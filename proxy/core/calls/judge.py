@@ -44,6 +44,7 @@ class JudgeContext(Value, frozen=True):
     masked: frozenset[str] = frozenset()
     seed: str = ""  # from which new ids and keys are derived
     history: Sequence[Entry] = ()  # which a call in the text may only be quoting
+    stored: bool = False  # the history's earlier turns are with the provider
     keys: KeyContext = KeyContext()
     means_to_call: bool = False  # an earlier reply to this request has shown that a call is no mere example
 
@@ -67,7 +68,8 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
     numbered = envelope.with_ids(calls, context.seed)
     doubt = lifting.loop_problem(numbered, reply.stop, bool(text_calls), context.policy)
     if text_calls and not (doubt or reply.announced or context.means_to_call):
-        doubt = lifting.example_problem(text_calls, context.toolset, context.policy)
+        after_prose = len(reply.text.strip()) > len(text_calls.text.strip())
+        doubt = lifting.example_problem(text_calls, context.toolset, context.policy, context.stored and after_prose)
     if doubt:
         return Reject(tuple(numbered), (doubt,) * len(numbered))
     if not text_calls and numbered != calls:

@@ -32,9 +32,9 @@ def is_quotation(text_calls: TextCalls, history: Sequence[Entry]) -> bool:
     )
 
 
-def example_problem(text_calls: TextCalls, toolset: ToolSet, policy: Policy) -> Problem | None:
-    """A call with no marker may be an example, so the model is asked about any that could do harm."""
-    if text_calls.marked or toolset.required:
+def example_problem(text_calls: TextCalls, toolset: ToolSet, policy: Policy, may_quote: bool) -> Problem | None:
+    """The model is asked about a call that could do harm, if it has no marker or may quote a turn that we can't see."""
+    if (text_calls.marked and not may_quote) or toolset.required:
         return None
     tools = (names.resolve(call.name, toolset.tools) or "" for call in text_calls.calls)
     if all(tool == PAGER or policy.rules(tool).effect == "read" for tool in tools):

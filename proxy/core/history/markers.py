@@ -7,8 +7,10 @@ from proxy.core.results.pages import PAGER
 from proxy.core.values import Entry, ModelRequest, Problem, ToolCall, ToolResult
 
 CUT_MARKER = "cut_marker"
+_WORDS = r"\d{1,12} (?:of \d{1,12} )?(?:items|characters) cut"
 # Only the words are matched, since a model may escape or drop the brackets and ellipses around them.
-_CUT = re.compile(r"(?<!\d)\d{1,12} (?:of \d{1,12} )?(?:items|characters) cut")
+_CUT = re.compile(rf"(?<!\d){_WORDS}")
+_BRACKETED_CUT = re.compile(rf"(?:\[|…|\.\.\.|\\u2026) ?{_WORDS}")
 _PAGE = re.compile(r"\[(?:Characters \d{1,12} to|Match at offset) \d{1,12} of (\d{1,12})\]")
 _EXPLANATION = "the arguments hold a marker that stands for text which was cut from a result, so data would be lost"
 
@@ -17,8 +19,9 @@ def marker_problem(call: ToolCall, request: ModelRequest, shown: Sequence[Entry]
     """`shown` is the history as the model saw it."""
     if call.name == PAGER or not _markers_in([call]):
         return None
-    # The earlier turns of a stored conversation are out of sight, so there any marker may be ours.
-    ours = request.stored or _cut_results(shown, request.history, [call])
+    # The earlier turns of a stored conversation are out of sight, so there all that looks like a marker may be ours.
+    may_be_earlier = request.stored and (_BRACKETED_CUT.search(call.arguments) or _PAGE.search(call.arguments))
+    ours = may_be_earlier or _cut_results(shown, request.history, [call])
     return Problem(CUT_MARKER, call.name, _EXPLANATION) if ours else None
 
 

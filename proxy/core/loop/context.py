@@ -45,7 +45,7 @@ def loop_context(
     has_pager = history.whole and toolset.tools and toolset.allowed is None and request.one_choice
     if has_pager:
         toolset = toolset.replace(tools={**toolset.tools, PAGER: _ANY_ARGUMENTS})
-    judging = JudgeContext(toolset, policy, masked, seed, request.history)
+    judging = JudgeContext(toolset, policy, masked, seed, request.history, request.stored)
     if policy.has_keys:
         judging = judging.replace(keys=key_context(request, history.review.summary, policy, credential))
     return LoopContext(request, policy, history.entries, plan, judging, history.whole if has_pager else {}, support)

@@ -38,6 +38,27 @@ async def test_a_rewritten_reply_is_continued_from_its_parent(talk, provider, fi
     assert [item.get("output") for item in body["input"] if "output" in item] == ["Booked.", FINE]
 
 
+@pytest.mark.parametrize(("second", "calls"), [(DONE, []), (GOOD, [("get_weather", PARIS)])], ids=["quoted", "meant"])
+async def test_a_call_after_prose_may_quote_a_stored_turn_and_is_asked_about(talk, provider, second, calls):
+    provider.play(wire.call("search", {"q": "x"}), DONE, wire.Say(f"It said: {LEAK.text}"), second)
+    await talk.ask()
+    await follow(talk, LEAK.text)
+    talk.history = [{"role": "user", "content": "What did the page say?"}]
+    got = await talk.ask(previous_response_id=talk.last.id)
+    assert got.calls == calls and (calls or got.text == f"It said: {LEAK.text}")
+
+
+@pytest.mark.parametrize(
+    ("written", "delivered"),
+    [("We had 12 items cut from the list.", True), ("a […900 characters cut…] z", False), ("[...3 items cut]", False)],
+    ids=["prose", "marker", "respelt"],
+)
+async def test_in_a_stored_conversation_only_a_markers_whole_form_withholds_a_call(talk, provider, written, delivered):
+    provider.play(GOOD, wire.call("book", {"q": written}))
+    await talk.ask()
+    assert (await follow(talk, FINE)).calls == [("book", {"q": written})] * delivered
+
+
 async def test_the_budget_holds_across_stored_turns_and_nothing_is_replayed(talk, provider):
     provider.play(wire.call("search", {"q": "x"}))
     await talk.ask()
