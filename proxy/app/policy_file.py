@@ -6,6 +6,7 @@ import os
 import re
 import typing
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from proxy.core.policy import mcp_names
 from proxy.core.policy.settings import McpServer, NamedUpstream, Policy, Section, ToolRules
 
 MAX_BYTES = 1_000_000
@@ -102,9 +104,26 @@ def doubts(policy: Policy) -> Iterator[str]:
     yield from (f"defaults.{doubt}" for doubt in inherited)
     for name, rules in policy.tools.items():
         yield from (f"tools.{name}.{doubt}" for doubt in _doubts_about(rules) if doubt not in inherited)
+        yield from _doubts_about_key(name, rules, policy)
         for key in () if rules.url or policy.mcp else _GATEWAY_KEYS:
             if getattr(rules, key) != getattr(policy.defaults, key):
                 yield f"tools.{name}.{key}: only the gateway uses it, and the tool has no url"
+
+
+def _doubts_about_key(key: str, rules: ToolRules, policy: Policy) -> Iterator[str]:
+    if mcp_names.is_qualified(key):
+        servers = key.partition("/")[0]
+        if not any(fnmatchcase(mcp_names.gateway_name(server), f"{servers}/") for server in policy.mcp):
+            yield f"tools.{key}: it names no server under mcp"
+        elif not mcp_names.tool_part(key) and not key.endswith("*"):
+            yield f'tools.{key}: it names no tool; for all of the server\'s, write "{servers}/*"'
+    elif len(policy.mcp) > 1 and not rules.url and rules.no_bolder_than(policy.defaults) is not rules:
+        meant = mcp_names.keys_for(key, policy.mcp_labels).values()
+        keys = " or ".join(f'"{one}"' for one in meant or (mcp_names.gateway_name(name, key) for name in policy.mcp))
+        yield (
+            f"tools.{key}.effect: with two or more MCP servers, a bare name or glob can't make a server's tool"
+            f" {rules.effect}; if it is meant for one, use the key {keys}"
+        )
 
 
 def _doubts_about(rules: ToolRules) -> Iterator[str]:

@@ -60,8 +60,10 @@ async def serve(options: Options) -> None:
         ops = OpsPort(runtime, Door(options.token, options.ops_host, options.allowed_hosts))
         files = open_files.raise_limit()
         most, most_ops = open_files.for_data_port(files), open_files.for_ops_port(files)
-        agents = _connections(routes, lambda: min(most, runtime.policy.limits.max_connections or most))
-        watchers = _connections(ops, lambda: most_ops)
+        agents = _connections(
+            routes, lambda streams: min(most - streams, runtime.policy.limits.max_connections or most)
+        )
+        watchers = _connections(ops, lambda _: most_ops)
         reloader = Reloader(runtime, options.config, content, options.overrides) if options.config else None
         stop = _signals(runtime, reloader)
         status = await _listen(stack, watchers, options.ops_host, options.ops_port, "--ops-port")
@@ -119,7 +121,7 @@ def _signals(runtime: Runtime, reloader: Reloader | None) -> asyncio.Event:
     return stop
 
 
-def _connections(port: Routes | OpsPort, cap: Callable[[], int]) -> Connections:
+def _connections(port: Routes | OpsPort, cap: Callable[[int], int]) -> Connections:
     return Connections(
         port.handle,
         port.refuse,

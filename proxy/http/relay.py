@@ -29,7 +29,7 @@ async def pass_on(
     policy: Policy,
     watch: Callable[[bytes], None] | None = None,
 ) -> web.StreamResponse:
-    """`watch` sees each piece of the body."""
+    """`watch` sees each piece of the body before the client does."""
     if answer.content.is_eof() and not answer.content.exception() and request.method != "HEAD":
         body = await answer.content.read()
         if watch:
@@ -41,9 +41,9 @@ async def pass_on(
         await stream.open(answer.status, headers)
         try:
             while chunk := await answer.content.readany():
-                await stream.send(chunk)
                 if watch:
                     watch(chunk)
+                await stream.send(chunk)
         except upstream.FAILURES:
             return stream.cut()
         return await stream.finish()

@@ -1,5 +1,6 @@
 """What MCP servers have said of their tools. Each replica knows the lists that it has relayed itself."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from cachetools import LRUCache
@@ -17,16 +18,30 @@ class ListedTool(Value, frozen=True):
     effect: Effect  # by its annotations
     output: Schema | None
 
+    def unannotated(self) -> "ListedTool":
+        return self.replace(effect="write")
+
 
 class McpCatalog:
     def __init__(self) -> None:
         self._listed: LRUCache[str, ListedTool] = LRUCache(MAX_LISTED)
         self._links: LRUCache[tuple[object, ...], tuple[Policy, McpLinks]] = LRUCache(64)
+        self._changes: Counter[str] = Counter()
 
     def note(self, name: str, tool: ListedTool) -> None:
         known, self._listed[name] = self._listed.get(name), tool
         if not known or known.effect != tool.effect:
             self._links.clear()
+
+    def list_changed(self, server: str) -> None:
+        """Its annotations are void until its tools are listed again."""
+        self._changes[server] += 1
+        prefix = mcp_names.gateway_name(server)
+        for name in [name for name in self._listed if name.startswith(prefix)]:
+            self.note(name, self._listed[name].unannotated())
+
+    def changes(self, server: str) -> int:
+        return self._changes[server]
 
     def get(self, name: str) -> ListedTool | None:
         return self._listed.get(name)

@@ -52,7 +52,8 @@ def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy
                 turns, due = 0 if answered else turns, {}
         elif (call := failed.get(at)) and call.id in tries and not entry.for_program:
             rules, spare = policy.rules(call.name), sum(recent) < MAX_REPLAYS and turns + 1 < last_turn
-            if spare and rules.effect != "write" and tries[call.id].attempt < rules.retry.attempts:
+            replayable = rules.effect != "write" and not rules.url  # a gateway has made its own retries
+            if spare and replayable and tries[call.id].attempt < rules.retry.attempts:
                 due[call.id] = call
     return Rounds(replays, {call_id: tries[call_id] for call_id in due}, by_place)
 

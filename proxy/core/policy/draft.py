@@ -58,13 +58,19 @@ def _why_no_key(tool: str, policy: Policy) -> str:
         return ", whose name is too unusual to draft a key for."
     if tool not in policy.tools and any(fnmatchcase(tool, glob) for glob in policy.tools):
         return ", which a glob in your policy covers. If you name it, copy the glob's keys, since they no longer apply."
+    if tool not in policy.tools and mcp_names.split(tool) and policy.rules(tool) is not policy.defaults:
+        return ", which a bare key in your policy covers. If you name it, copy that entry, since it no longer applies."
     return ""
 
 
 def _cautions(tool: str, policy: Policy) -> Iterator[str]:
-    for name, server in policy.mcp.items():
-        if own := mcp_names.unprefixed(tool, (name, *map(mcp_names.cleaned, server.aliases))):
-            yield f"If this is a tool of the MCP server {name}, its key is {_quoted(own)}."
+    if mcp_names.is_qualified(tool):
+        return
+    keys = mcp_names.keys_for(tool, policy.mcp_labels)
+    for name, key in keys.items():
+        yield f"If this is a tool of the MCP server {name}, its key is {_quoted(key)}."
+    if not keys and len(policy.mcp) > 1:
+        yield f"If this is a tool of an MCP server, its key is {_quoted(mcp_names.gateway_name('SERVER', tool))}."
 
 
 def _quoted(text: str) -> str:

@@ -1,7 +1,7 @@
 """The names of an MCP tool: the gateway's, and those that clients give it in model traffic."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 _PREFIX = "mcp:"
 _UNSAFE = re.compile(r"[^A-Za-z0-9]")
@@ -9,13 +9,27 @@ _JOINT = re.compile(r"_(?:(?:mcp|server)_)?")
 
 
 def gateway_name(server: str, tool: str = "") -> str:
-    """For breakers, records and metrics. With no tool it stands for the whole server."""
+    """For policy keys, breakers, records and metrics. With no tool it stands for the whole server."""
     return f"{_PREFIX}{server}/{tool}"
+
+
+def is_qualified(key: str) -> bool:
+    """Whether a key under `tools` says which servers it is for."""
+    return key.startswith(_PREFIX)
+
+
+def tool_part(key: str) -> str:
+    return key.partition("/")[2] if is_qualified(key) else key
 
 
 def split(name: str) -> tuple[str, str] | None:
     server, slash, tool = name[len(_PREFIX) :].partition("/")
     return (server, tool) if slash and name.startswith(_PREFIX) else None
+
+
+def keys_for(name: str, labels: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """By server, the qualified key of a name whose prefix holds one of that server's labels."""
+    return {server: gateway_name(server, own) for server in labels if (own := unprefixed(name, labels[server]))}
 
 
 def cleaned(name: str) -> str:

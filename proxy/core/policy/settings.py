@@ -26,6 +26,7 @@ from proxy.core.policy.units import (
 
 FINAL_NAMES = ("final_answer", "final_result")
 MAX_NAME = 256
+EFFECTS = ("read", "idempotent", "write")  # from the least care to the most
 
 
 class Section(BaseModel):
@@ -98,6 +99,14 @@ class ToolRules(Section):
     def states(self, *keys: str) -> bool:
         """Whether the tool's own entry under `tools` sets any of these keys, such as `results.max_chars`."""
         return not self._own_keys.isdisjoint(keys)
+
+    def no_bolder_than(self, other: "ToolRules") -> "ToolRules":
+        """These rules, with the other's effect if that takes more care."""
+        if EFFECTS.index(self.effect) >= EFFECTS.index(other.effect):
+            return self
+        rules = self.model_copy(update={"effect": other.effect, "lenient": False})
+        rules._own_keys = self._own_keys - {"effect"} | other._own_keys & {"effect"}
+        return rules
 
     @model_validator(mode="after")
     def _guesses_only_for_reads(self) -> Self:
@@ -226,6 +235,11 @@ class Policy(Section):
         every = (self.defaults, *self.tools.values())
         return self.has_keys or bool(self.mcp) or any(rules.url and rules.effect == "write" for rules in every)
 
+    @property
+    def mcp_labels(self) -> dict[str, tuple[str, ...]]:
+        """What clients may call each server."""
+        return {name: (name, *server.aliases) for name, server in self.mcp.items()}
+
     @cached_property
     def has_gateway(self) -> bool:
         return bool(self.mcp) or any(rules.url for rules in (self.defaults, *self.tools.values()))
@@ -236,16 +250,34 @@ class Policy(Section):
         # The order in the file can't decide, since Helm sorts keys. Between equals, a write is the safe guess.
         ranked = sorted(
             self.tools.items(),
-            key=lambda item: (-len(re.sub(r"[*?]|\[.*?\]", "", item[0])), item[1].effect != "write", item[0]),
+            key=lambda item: (
+                -_literals(mcp_names.tool_part(item[0])),
+                -_literals(item[0]),
+                item[1].effect != "write",
+                item[0],
+            ),
         )
+
+        def for_mcp_tool(name: str, tool: str) -> ToolRules:
+            fitting = [key for key, _ in ranked if fnmatchcase(name if mcp_names.is_qualified(key) else tool, key)]
+            keys = [key for key in (name, tool, *fitting) if key in self.tools]
+            rules = self.tools[keys[0]] if keys else self.defaults
+            if len(self.mcp) < 2:
+                return rules
+            # A bare key may have been meant for another server's tool of the same name.
+            qualified = (self.tools[key] for key in keys if mcp_names.is_qualified(key))
+            return rules.no_bolder_than(next(qualified, self.defaults))
 
         def find(name: str) -> ToolRules:
             if not name:
                 return self._for_unknown_tool()
             if self.mcp and (parts := mcp_names.split(name)) and parts[0] in self.mcp:
-                return find(parts[1]) if parts[1] else self._for_mcp_server()
-            globs = (rules for glob, rules in ranked if fnmatchcase(name, glob))
-            rules = self.tools.get(name) or next(globs, self.defaults)
+                if not parts[1]:
+                    return self._for_mcp_server()
+                rules, name = for_mcp_tool(name, parts[1]), parts[1]
+            else:
+                globs = (rules for glob, rules in ranked if fnmatchcase(name, glob))
+                rules = self.tools.get(name) or next(globs, self.defaults)
             if name in FINAL_NAMES and not rules.states("final"):
                 return rules.model_copy(update={"final": True})
             return rules
@@ -265,6 +297,10 @@ class Policy(Section):
         )
         results = results.model_copy(update={"paging": all(one.results.paging for one in every)})
         return ToolRules(results=results, classify=all(one.classify and not one.patterns for one in every))
+
+
+def _literals(glob: str) -> int:
+    return len(re.sub(r"[*?]|\[.*?\]", "", glob))
 
 
 def _keys_in(written: Any, prefix: str = "") -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 from proxy.core.policy import mcp_names
-from proxy.core.policy.settings import Policy, ToolRules
+from proxy.core.policy.settings import EFFECTS, Policy, ToolRules
 from proxy.core.resilience.breaker import Breaker
 from proxy.core.value import Value
 
@@ -44,18 +44,27 @@ def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, 
         for server, settings in policy.mcp.items():
             own = mcp_names.unprefixed(name, (server, *settings.aliases))
             tool = own and seen.get((server, mcp_names.cleaned(own)))
-            if own and (tool or name.startswith("mcp_") or own in policy.tools):
+            keyed = own and (own in policy.tools or mcp_names.gateway_name(server, own) in policy.tools)
+            if own and (tool or name.startswith("mcp_") or keyed):
                 prefixed.append((server, tool or own))
             if tool := seen.get((server, mcp_names.cleaned(name))):
                 bare.append((server, tool))
         if meant := prefixed or bare:
-            server, tool = meant[0]
-            rules = policy.rules(tool)
-            rules = policy.rules(name) if name in policy.tools or rules is policy.defaults else rules
-            rules = annotated(rules, effects.get(mcp_names.gateway_name(server, tool)))
-            once = rules.retry.model_copy(update={"attempts": 1})
+            each = [_rules_at(server, tool, name, effects, policy) for server, tool in meant]
             tools[name] = tuple(meant)
-            linked[name] = rules.model_copy(update={"url": policy.mcp[server].url, "retry": once})
+            # A name that several servers have gets the most careful of their rules.
+            linked[name] = max(each, key=lambda rules: (EFFECTS.index(rules.effect), bool(rules.idempotency_arg)))
     fields: dict[str, Any] = {key: getattr(policy, key) for key in Policy.model_fields}
     fields["tools"] = policy.tools | linked
     return McpLinks(Policy.model_construct(**fields) if linked else policy, tools)
+
+
+def _rules_at(server: str, tool: str, name: str, effects: Mapping[str, Effect], policy: Policy) -> ToolRules:
+    """The rules for the client's `name`, if it means this server's tool."""
+    qualified = mcp_names.gateway_name(server, tool)
+    rules = at_gateway = policy.rules(qualified)
+    if name != tool and (name in policy.tools or at_gateway is policy.defaults):
+        rules = policy.rules(name)
+        if len(policy.mcp) > 1:
+            rules = rules.no_bolder_than(at_gateway)
+    return annotated(rules, effects.get(qualified)).model_copy(update={"url": policy.mcp[server].url})

@@ -7,6 +7,8 @@ open       Nothing counts until `open_for` has passed. That doubles with each fa
 half_open  `probes` calls are let through. It opens again once `failure_rate` percent of them have failed,
            and closes, with an empty window, once that can no longer happen. A probe that hasn't reported
            after `open_for` gives its place to another.
+
+A wait with more than the longest open period left shows that the clock has stepped back, and counts as over.
 """
 
 from enum import Enum, StrEnum
@@ -46,14 +48,13 @@ def open_period(breaker: Breaker, rules: BreakerRules) -> float:
 
 def retry_after(breaker: Breaker, rules: BreakerRules, now: float) -> float:
     """When a call that it has refused is worth making again."""
-    left = (breaker.opened_at or 0) + open_period(breaker, rules) - now
-    return left if left > 0 else rules.open_for
+    return _time_left(breaker.opened_at or 0, open_period(breaker, rules), rules, now) or rules.open_for
 
 
 def state(breaker: Breaker, rules: BreakerRules, now: float) -> State:
     if breaker.opened_at is None:
         return State.CLOSED
-    return State.OPEN if now < breaker.opened_at + open_period(breaker, rules) else State.HALF_OPEN
+    return State.OPEN if _time_left(breaker.opened_at, open_period(breaker, rules), rules, now) else State.HALF_OPEN
 
 
 def admits(breaker: Breaker, rules: BreakerRules, now: float) -> bool:
@@ -80,8 +81,13 @@ def step(breaker: Breaker, event: BreakerEvent, rules: BreakerRules, now: float)
             return breaker
 
 
+def _time_left(since: float, period: float, rules: BreakerRules, now: float) -> float:
+    left = period - (now - since)
+    return left if 0 < left <= max(rules.max_open_for, rules.open_for) else 0
+
+
 def _pending(breaker: Breaker, rules: BreakerRules, now: float) -> tuple[float, ...]:
-    return tuple(left for left in breaker.probes if now < left + rules.open_for)
+    return tuple(left for left in breaker.probes if _time_left(left, rules.open_for, rules, now))
 
 
 def _while_closed(breaker: Breaker, event: BreakerEvent, rules: BreakerRules, now: float) -> Breaker:

@@ -13,6 +13,7 @@ from proxy.core import ids
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import MAX_NAME
 from proxy.gateway.call import GatewayCall, NoAnswer
+from proxy.gateway.caller import caller_of
 from proxy.gateway.http.answer import HttpAnswer, http_error, status_of
 from proxy.gateway.http.identity import identify_call
 from proxy.gateway.http.transport import HttpTransport
@@ -64,7 +65,7 @@ class HttpGateway:
         report = self._stack.reporter(tool, request.headers)
         if key is None and argument:
             report("no_key")
-        credential = ids.digest(runtime.identify(headers).credential, headers.get("Cookie", ""))
+        credential = caller_of(runtime, headers, tool)
         url = upstream.joined(rules.url, rest)
         payload = ids.digest(request.method, url.raw_path_qs, identity.payload)
         client = self._clients.for_call(rules.effect == "write")

@@ -10,6 +10,7 @@ from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.state.mcp_catalog import ListedTool
 
 STATELESS_FROM = "2026-07-28"  # the first revision in which hanging up cancels a call
+LIST_CHANGED = "notifications/tools/list_changed"
 
 
 def encoded(message: Json) -> bytes:
@@ -34,6 +35,22 @@ def text_result(text: str, is_error: bool, stateless: bool, structured: Json | N
     result: Json = {"content": [{"type": "text", "text": text}], "isError": is_error}
     result |= {"resultType": "complete"} if stateless else {}
     return {"jsonrpc": "2.0", "result": result | ({} if structured is None else {"structuredContent": structured})}
+
+
+def in_revision(response: Json, stateless: bool) -> Json:
+    """A stored response, in the form of the revision that asks for it now."""
+    result = response.get("result")
+    if not isinstance(result, dict) or ("resultType" in result) == stateless:
+        return response
+    if "task" in result or result.get("resultType", "complete") != "complete":  # the two kinds of task differ
+        text = "Error: a call with this idempotency key was already accepted as a task; it is not run again."
+        return text_result(text, True, stateless)
+    if stateless:
+        return response | {"result": result | {"resultType": "complete"}}
+    result = {key: value for key, value in result.items() if key != "resultType"}
+    if not isinstance(structured := result.get("structuredContent", {}), dict):  # the 2025 revisions need an object
+        result["structuredContent"] = {"result": structured}
+    return response | {"result": result}
 
 
 def fallback_result(fallback: Fallback, listed: ListedTool | None, stateless: bool) -> Json:

@@ -1,4 +1,4 @@
-"""`/mcp/<name>`: bytes are relayed, and only `tools/call`, `tools/list` and cancellations are looked at."""
+"""`/mcp/<name>`: bytes are relayed, and only calls, cancellations and news of the tools are looked at."""
 
 import asyncio
 import os
@@ -8,6 +8,7 @@ from string import Template
 from typing import Any
 
 from aiohttp import web
+from cachetools import LRUCache
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -15,20 +16,24 @@ from proxy.core import ids
 from proxy.core.calls.sameness import canonical
 from proxy.core.errors import ProxyError
 from proxy.core.policy.mcp_names import gateway_name
-from proxy.core.policy.settings import MAX_NAME, McpServer, Policy
+from proxy.core.policy.settings import MAX_NAME, McpServer, Policy, ToolRules
 from proxy.core.request.mcp_links import annotated
 from proxy.core.value import Value
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.document import read_json
 from proxy.gateway.call import GatewayCall
-from proxy.gateway.mcp.answer import status_of
-from proxy.gateway.mcp.messages import STATELESS_FROM, encoded, is_id, tools_in
+from proxy.gateway.caller import caller_of
+from proxy.gateway.mcp.answer import McpAnswer, status_of
+from proxy.gateway.mcp.listing import ListReader
+from proxy.gateway.mcp.messages import STATELESS_FROM, encoded, is_id
+from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
 from proxy.gateway.mcp.transport import McpRequest, McpTransport
 from proxy.gateway.stack import GatewayStack
 from proxy.http import sse, upstream
 from proxy.http.bodies import read_body
 from proxy.http.client import Incoming
+from proxy.http.connections import listening
 from proxy.http.hosts import has_foreign_host
 from proxy.http.relay import pass_on
 from proxy.http.tool_clients import ToolClients
@@ -51,6 +56,8 @@ class McpGateway:
         self._runtime, self._stack, self._clients = runtime, stack, clients
         # By session and id, so that a client's cancellation or answer finds its call.
         self._running: dict[tuple[object, ...], dict[str, McpTransport]] = {}
+        # By session and event id, to tell a stream that resumes a call from one that only listens.
+        self._resumable: LRUCache[tuple[object, ...], bool] = LRUCache(1024)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         policy, found = self._runtime.policy, _PATH.fullmatch(request.raw_path)
@@ -76,9 +83,18 @@ class McpGateway:
                 body = encoded(message | {"params": params | {"requestId": running.current_id}})
         if request.method == "POST" and "method" not in message and is_id(message.get("id")):
             self._note_answer(routed, message["id"])
+        resumes_call = (*_session(routed), request.headers.get("Last-Event-ID")) in self._resumable
+        if method == "subscriptions/listen" or (request.method == "GET" and not resumes_call):
+            with listening(request):
+                return await self._relay(routed, body, is_list=False)
+        return await self._relay(routed, body, is_list=method == "tools/list")
+
+    async def _relay(self, routed: _Routed, body: bytes, is_list: bool) -> web.StreamResponse:
+        policy = routed.policy
+        reader = ListReader(self._runtime.mcp_catalog, routed.server, is_list, policy.limits.max_body)
         with await self._send(routed, body) as incoming:
-            watch = _ListReader(self._runtime, routed, incoming).feed if method == "tools/list" else None
-            return await pass_on(request, incoming, upstream.passed_on(incoming.headers), policy, watch)
+            watch = reader.feed_events if incoming.content_type == sse.MEDIA_TYPE else reader.feed_json
+            return await pass_on(routed.http, incoming, upstream.passed_on(incoming.headers), policy, watch)
 
     def _note_answer(self, routed: _Routed, request_id: Any) -> None:
         """The client has answered a request that the server made in mid-call."""
@@ -89,20 +105,33 @@ class McpGateway:
         """Only the wait for headers is bounded, since a stream may rightly be idle."""
         try:
             async with asyncio.timeout(routed.policy.upstream.timeout):
-                return await self._clients.kept_alive.request(routed.http.method, routed.url, routed.headers, body)
+                client = self._clients.kept_alive
+                return await request_following(client, routed.http.method, routed.url, routed.headers, body)
+        except RedirectRefused as refused:
+            raise ProxyError(502, "server_redirected", f"the MCP server {routed.server} {refused}") from None
         except upstream.FAILURES as failure:
             status = 504 if isinstance(failure, TimeoutError) else 502
             raise ProxyError(status, "server_unreachable", f"the MCP server {routed.server} gave no answer") from None
 
+    def _rules(self, name: str, policy: Policy) -> ToolRules:
+        return annotated(policy.rules(name), self._runtime.mcp_catalog.trusted_effect(name, policy))
+
     async def _call(self, routed: _Routed, body: bytes, message: Json, params: Json) -> web.StreamResponse:
         runtime, policy, headers, tool = self._runtime, routed.policy, routed.headers, params["name"]
         name, stateless = gateway_name(routed.server, tool), headers.get("MCP-Protocol-Version", "") >= STATELESS_FROM
-        rules = annotated(policy.rules(tool), runtime.mcp_catalog.trusted_effect(name, policy))
+        rules = self._rules(name, policy)
         reply = CallReply(routed.http, policy.limits, message["id"], stateless)
-        request = McpRequest(routed.url, headers, body, message, tool, stateless)
+        request = McpRequest(routed.url, headers, body, message, routed.server, tool, stateless)
         # Most MCP tools count as writes, and a new connection for each call would nearly double its cost.
         client = self._clients.just_used if rules.effect == "write" else self._clients.kept_alive
-        transport = McpTransport(request, client, reply, runtime.mcp_catalog.get(name), runtime.spawn)
+        transport = McpTransport(
+            request,
+            client,
+            reply,
+            runtime.mcp_catalog,
+            lambda: self._rules(name, policy).effect != "write",
+            runtime.spawn,
+        )
         report, arguments = self._stack.reporter(name, routed.http.headers), object_of(params.get("arguments"))
         # In shadow mode the argument holds the model's own value, which two different payments may share.
         argument = rules.idempotency_arg if policy.mode == "enforce" else None
@@ -110,7 +139,7 @@ class McpGateway:
         key, credential, payload = None, "", ""
         if given not in (None, ""):
             key, payload = str(given), ids.digest(canonical(arguments))
-            credential = runtime.identify(routed.http.headers).credential
+            credential = caller_of(runtime, routed.http.headers, name)
         elif argument:
             report("no_key")
         call = GatewayCall(
@@ -122,6 +151,8 @@ class McpGateway:
             work = self._stack.run(call, headers, status_of)
             # Where hanging up is no cancellation, a call that holds a lock goes on to its end.
             result = await (asyncio.shield(runtime.spawn(work)) if key and not stateless else work)
+            if isinstance(result, McpAnswer) and not result.message and transport.resume_id:
+                self._resumable[*session, transport.resume_id] = True
             return await reply.finish(result, tool, call.writes)
         finally:
             reply.close()
@@ -129,28 +160,6 @@ class McpGateway:
                 del running[place]
                 if not running:
                     del self._running[session]
-
-
-class _ListReader:
-    """Notes the tools of a list as it passes."""
-
-    def __init__(self, runtime: Runtime, routed: _Routed, incoming: Incoming) -> None:
-        self._catalog, self._routed = runtime.mcp_catalog, routed
-        self._splitter = sse.Splitter() if incoming.content_type == sse.MEDIA_TYPE else None
-        self._body, self._size = bytearray(), 0
-
-    def feed(self, chunk: bytes) -> None:
-        self._size += len(chunk)
-        if self._size > self._routed.policy.limits.max_body:
-            return
-        if self._splitter:
-            messages = [data for _, data in self._splitter.feed(chunk) if data]
-        else:
-            self._body += chunk
-            messages = [bytes(self._body)] if self._body[-16:].rstrip().endswith(b"}") else []
-        for message in messages:
-            for tool, listed in tools_in(read_json(message)).items():
-                self._catalog.note(gateway_name(self._routed.server, tool), listed)
 
 
 @lru_cache(maxsize=256)

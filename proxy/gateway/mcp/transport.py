@@ -19,6 +19,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.core import ids
+from proxy.core.policy.mcp_names import gateway_name
 from proxy.core.policy.settings import Fallback
 from proxy.core.resilience.idempotency import StoredAnswer
 from proxy.core.value import Value
@@ -26,11 +27,12 @@ from proxy.dialects.base import Json, object_of
 from proxy.dialects.document import read_json
 from proxy.gateway.call import AttemptWatch, CallResult, Declined, GatewayCall
 from proxy.gateway.mcp.answer import McpAnswer
-from proxy.gateway.mcp.messages import cancellation, encoded, fallback_result, is_response
+from proxy.gateway.mcp.messages import LIST_CHANGED, cancellation, encoded, fallback_result, in_revision, is_response
+from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
 from proxy.http import sse, upstream
 from proxy.http.client import HttpClient, Incoming
-from proxy.state.mcp_catalog import ListedTool
+from proxy.state.mcp_catalog import McpCatalog
 
 HOLD_FOR = 1.0  # seconds, for an event that only gives an id
 RESUME_AFTER = 0.25
@@ -44,6 +46,7 @@ class McpRequest(Value, frozen=True):
     headers: CIMultiDict[str]
     body: bytes
     message: Json
+    server: str
     tool: str
     stateless: bool
 
@@ -54,10 +57,12 @@ class McpTransport:
         request: McpRequest,
         client: HttpClient,
         reply: CallReply,
-        listed: ListedTool | None,
+        catalog: McpCatalog,
+        still_repeatable: Callable[[], bool],
         spawn: Callable[[Coroutine[Any, Any, None]], object],
     ) -> None:
-        self._request, self._client, self._reply, self._listed, self._spawn = request, client, reply, listed, spawn
+        self._request, self._client, self._reply, self._spawn = request, client, reply, spawn
+        self._catalog, self._still_repeatable = catalog, still_repeatable
         self.current_id = request.message["id"]
         self.cancelled = False  # by the client
         self._sent = False
@@ -74,6 +79,11 @@ class McpTransport:
     def may_retry(self) -> bool:
         return not ((self._committed and self._sent) or self.cancelled)
 
+    @property
+    def resume_id(self) -> str:
+        """The event id with which the client may ask for the rest of the call."""
+        return "" if self._is_retry else self._last_event_id.decode(errors="replace")
+
     def answered(self, request_id: Any) -> None:
         if self._restart_timeout and repr(request_id) in self._unanswered:
             self._unanswered.remove(repr(request_id))
@@ -83,20 +93,28 @@ class McpTransport:
         request, body = self._request, self._request.body
         if self.cancelled:
             return Declined("cancelled", f"the call to {call.tool} was cancelled")
+        if self._sent and not call.writes and not self._still_repeatable():
+            return Declined("cancelled", f"{call.tool} is no longer known to be safe to repeat")
         if self._sent:
             self.current_id, self._last_event_id = f"toolmend-{ids.fresh()}{ids.fresh()}", b""
             body = encoded(request.message | {"id": self.current_id})
         self._restart_timeout = partial(self._allow_more, call, watch)
         try:
-            with await self._client.request(
-                "POST", request.url, request.headers, body, False, watch.sending
-            ) as incoming:
+            try:
+                incoming = await request_following(
+                    self._client, "POST", request.url, request.headers, body, watch.sending
+                )
+            except RedirectRefused as refused:
+                if refused.may_have_run:
+                    return call.outcome_unknown("tool_redirected", str(refused))
+                return Declined("tool_redirected", f"{call.tool} {refused}")
+            with incoming:
                 answer = await self._read(call, watch, incoming)
             while answer is None:  # the server ended the stream of a retry early, and only we can resume it
                 await asyncio.sleep(RESUME_AFTER)
                 headers = request.headers.copy()
                 headers["Last-Event-ID"] = self._last_event_id.decode(errors="replace")
-                with await self._client.request("GET", request.url, headers, b"") as incoming:
+                with await request_following(self._client, "GET", request.url, headers, b"") as incoming:
                     answer = await self._read(call, watch, incoming)
             return answer
         except upstream.FAILURES as failure:
@@ -107,10 +125,11 @@ class McpTransport:
                 self._spawn(self._cancel(self.current_id))
 
     def repeated(self, stored: StoredAnswer) -> McpAnswer:
-        return McpAnswer(object_of(read_json(stored.body or b"")))
+        return McpAnswer(in_revision(object_of(read_json(stored.body or b"")), self._request.stateless))
 
     def fallback(self, fallback: Fallback) -> McpAnswer:
-        return McpAnswer(fallback_result(fallback, self._listed, self._request.stateless), is_fallback=True)
+        listed = self._catalog.get(gateway_name(self._request.server, self._request.tool))
+        return McpAnswer(fallback_result(fallback, listed, self._request.stateless), is_fallback=True)
 
     @property
     def _is_retry(self) -> bool:
@@ -177,6 +196,8 @@ class McpTransport:
             self._committed = True
             self._unanswered.add(repr(message["id"]))
             self._allow_more(call, watch)
+        elif message.get("method") == LIST_CHANGED:
+            self._catalog.list_changed(self._request.server)
         elif message.get("method") == "notifications/progress":
             self._allow_more(call, watch)
             if isinstance(progress := object_of(message.get("params")).get("progress"), int | Decimal):
@@ -196,8 +217,8 @@ class McpTransport:
         request = self._request
         with contextlib.suppress(*upstream.FAILURES):
             async with asyncio.timeout(CANCEL_WITHIN):
-                with await self._client.request(
-                    "POST", request.url, request.headers, encoded(cancellation(request_id))
+                with await request_following(
+                    self._client, "POST", request.url, request.headers, encoded(cancellation(request_id))
                 ):
                     pass
 

@@ -84,3 +84,8 @@ def test_a_replay_keeps_its_namespace_and_a_programs_call_has_none(caller, repla
     request = RESPONSES.read_request(json.dumps({"input": items, "tools": tools}).encode())
     plan = prepare_offline(request, Policy.model_validate(READS))[1].plan
     assert [one.namespace for one in getattr(plan, "calls", ())] == ["web"] * replays
+
+
+def test_a_tool_behind_the_gateway_is_not_replayed():
+    routed = {"tools": {"search": READS["tools"]["search"] | {"url": "http://127.0.0.1:9"}}}
+    assert (run(3, False)[0], run(3, False, routed)[0]) == ("mrr", "mmm")

@@ -77,7 +77,7 @@ def test_a_tool_under_a_glob_gets_advice_and_no_key():
 
 def test_an_entry_names_an_mcp_tools_own_key():
     policy = Policy.model_validate({"mcp": {"shop": {"url": "http://127.0.0.1:9/mcp"}}})
-    assert 'its key is "lookup"' in draft({"mcp__shop__lookup": FLAKY}, policy)
+    assert 'its key is "mcp:shop/lookup"' in draft({"mcp__shop__lookup": FLAKY}, policy)
 
 
 @given(st.text(min_size=1) | st.text("\n\r\x85\u2028\u2029\ud800\"'\\#:*?[]<{} aé", min_size=1))

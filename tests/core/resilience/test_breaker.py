@@ -74,3 +74,10 @@ def test_a_late_result_is_no_probe():
 def test_backoff_doubles_keeps_half_and_honours_a_capped_wait():
     assert [backoff(Retry(), failed, jitter) for failed in (1, 2) for jitter in (0, 1)] == [0.25, 0.5, 0.5, 1]
     assert [backoff(Retry(), 1, 0, asked) for asked in (7, 3600)] == [7, 30]
+
+
+def test_a_clock_that_steps_back_adds_no_more_than_the_longest_open_period():
+    assert [state(OPENED, RULES, now) for now in (-290, -291, -3600)] == [State.OPEN, *[State.HALF_OPEN] * 2]
+    assert retry_after(OPENED, RULES, -290) == RULES.max_open_for
+    assert not admits(PROBING, RULES, 10) and admits(PROBING, RULES, -3600)
+    assert after([BreakerEvent.PROBE, BreakerEvent.SUCCESS] * 2, OPENED, -3600) == Breaker()

@@ -18,13 +18,13 @@ from tests.rig.talk import Talk, on_offer
 SESSIONS, STATELESS = "legacy", "2026-07-28"
 READ, SECRET = {"effect": "read"}, "s3cr3t-token"
 TOOLS = {
-    "lookup": READ,
+    "mcp:*/lookup": READ,
     "charge": {"idempotency_arg": "key"},
     "hurried": {"timeout": "600ms"},
     "confirm": {"timeout": "600ms"},
-    "greeting": READ | {"fallback": {"body": "Hello"}},
-    "stock": READ | {"fallback": {"body": '{"left": 0}'}},
-    "stock_in_words": READ | {"fallback": {"body": "Probably none"}},
+    "mcp:*/greeting": READ | {"fallback": {"body": "Hello"}},
+    "mcp:*/stock": READ | {"fallback": {"body": '{"left": 0}'}},
+    "mcp:*/stock_in_words": READ | {"fallback": {"body": "Probably none"}},
 }
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 CHARGE = PING | {"method": "tools/call", "params": {"name": "charge", "arguments": {"key": "order-1"}}}
