@@ -1,10 +1,11 @@
 """Taking a changed policy file into a running proxy."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from proxy.app import policy_file
+from proxy.core.policy.settings import Policy
 from proxy.state.runtime import Runtime
 
 
@@ -12,9 +13,15 @@ class Reloader:
     """It compares the file's content, which also notices the symlink swap of a ConfigMap."""
 
     def __init__(
-        self, runtime: Runtime, path: Path, content: bytes, overrides: Mapping[policy_file.Where, tuple[str, str]]
+        self,
+        runtime: Runtime,
+        path: Path,
+        content: bytes,
+        overrides: Mapping[policy_file.Where, tuple[str, str]],
+        check: Callable[[Policy], None],
     ):
         self._runtime, self._path, self._overrides = runtime, path, overrides
+        self._check = check  # raises PolicyError for a policy that this proxy must not serve
         self._taken: bytes | str = content  # or why there is none
         self._seen: bytes | str = content
 
@@ -40,6 +47,7 @@ class Reloader:
             new = await asyncio.to_thread(
                 policy_file.parse, content, str(self._path), self._overrides, may_be_empty=False
             )
+            self._check(new)
         except policy_file.PolicyError as error:
             runtime.telemetry.policy_valid = False
             for line in str(error).splitlines():

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from yarl import URL
 
 from proxy.app import open_files, policy_file
 from proxy.app.door import Door
+from proxy.app.exposure import refuse_exposed_credentials
 from proxy.app.ops_port import OpsPort
 from proxy.app.reload import Reloader
 from proxy.app.routes import Routes
@@ -49,7 +51,10 @@ class Options:
 
 async def serve(options: Options) -> None:
     content = policy_file.read(options.config) if options.config else b""
-    runtime = Runtime(policy_file.parse(content, str(options.config), options.overrides))
+    policy = policy_file.parse(content, str(options.config), options.overrides)
+    check = partial(refuse_exposed_credentials, options.host, options.token)
+    check(policy)
+    runtime = Runtime(policy)
     runtime.telemetry.log.take_over_logging()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(runtime.close)
@@ -64,7 +69,7 @@ async def serve(options: Options) -> None:
             routes, lambda streams: min(most - streams, runtime.policy.limits.max_connections or most)
         )
         watchers = _connections(ops, lambda _: most_ops)
-        reloader = Reloader(runtime, options.config, content, options.overrides) if options.config else None
+        reloader = Reloader(runtime, options.config, content, options.overrides, check) if options.config else None
         stop = _signals(runtime, reloader)
         status = await _listen(stack, watchers, options.ops_host, options.ops_port, "--ops-port")
         data = await _listen(stack, agents, options.host, options.port, "--port")
