@@ -13,7 +13,10 @@ RUN /opt/toolmend/bin/pip install --no-cache-dir --constraint requirements-dev.t
 
 FROM ${BASE}
 COPY --from=build /opt/toolmend /opt/toolmend
-# Nothing is written at run time, so the root file system can be read-only.
+# Only the SQLite store is written at run time, so the root file system can be read-only.
+RUN install -d -o 65532 -g 65532 -m 0700 /var/lib/toolmend
+VOLUME /var/lib/toolmend
+ENV XDG_STATE_HOME=/var/lib SQLITE_TMPDIR=/var/lib/toolmend
 ENV PATH=/opt/toolmend/bin:$PATH PYTHONDONTWRITEBYTECODE=1 TOOLMEND_HOST=0.0.0.0
 USER 65532:65532
 EXPOSE 8080 9090

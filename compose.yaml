@@ -8,7 +8,9 @@ services:
       TOOLMEND_TOKEN: ${TOOLMEND_TOKEN:-}
       TOOLMEND_UPSTREAM: ${UPSTREAM:-}
     ports: ["127.0.0.1:8080:8080", "127.0.0.1:9090:9090"]
-    volumes: ["./policies.yaml:/etc/toolmend/policies.yaml:ro"]
+    volumes:
+      - ./policies.yaml:/etc/toolmend/policies.yaml:ro
+      - state:/var/lib/toolmend  # the SQLite store, which is used if you remove TOOLMEND_STORE
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
@@ -21,3 +23,4 @@ services:
     volumes: ["redis:/data"]
 volumes:
   redis:
+  state:

@@ -1,5 +1,5 @@
 # deployment: a shared proxy behind a Service.
-# sidecar: only the policy's ConfigMap, for a parent chart that includes "toolmend.sidecar".
+# sidecar: no pod of its own, for a parent chart that includes "toolmend.sidecar".
 mode: deployment
 
 image:
@@ -18,8 +18,14 @@ redis:
   secretName: ""
   secretKey: url
 
+# A volume for the SQLite store of a single pod. A keyed write needs this or Redis.
+persistence:
+  enabled: false
+  size: 1Gi
+  storageClass: ""  # the cluster's default unless set. SQLite needs a disk, not a network file system
+
 # TOOLMEND_TOKEN, which callers and the scrape must then send. Name a Secret of yours, or give a value for the
-# chart to make one.
+# chart to make one. A Deployment whose policy holds credentials needs it.
 token:
   secretName: ""
   secretKey: token

@@ -1,15 +1,20 @@
 """The chart, against a real kube-apiserver that enforces the restricted pod security level."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 
+import anthropic
+import openai
 import pytest
 import yaml
 
 from proxy.app.cli import main
 from tests.rig import ROOT, program
-from tests.rig.servers import free_port, until
+from tests.rig.credentials import CREDENTIALS
+from tests.rig.servers import Proxy, answering, free_port, until
 
 EVERYTHING = [f"--set={key}.enabled=true" for key in ("autoscaling", "networkPolicy", "serviceMonitor")]
 EVERYTHING += [
@@ -17,6 +22,7 @@ EVERYTHING += [
     "--set=policy.limits.max_body=64000000",
     "--set=serviceMonitor.labels.a=b",
 ]
+ONE_POD = ["--set=replicas=1", "--set=persistence.enabled=true"]
 MONITORS = {
     "apiVersion": "apiextensions.k8s.io/v1",
     "kind": "CustomResourceDefinition",
@@ -90,8 +96,14 @@ async def cluster(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("chart", "values"),
-    [("toolmend", []), ("toolmend", [*EVERYTHING, "--set=token.value=x"]), ("example", [])],
-    ids=range(3),
+    [
+        ("toolmend", []),
+        ("toolmend", [*EVERYTHING, "--set=token.value=x"]),
+        ("example", []),
+        ("toolmend", ONE_POD),
+        ("example", ["--set=toolmend.persistence.enabled=true,toolmend.token.value=x"]),
+    ],
+    ids=range(5),
 )
 def test_the_server_accepts_it_and_its_policy_is_valid(charts, cluster, tmp_path, chart, values):
     ok("helm", "lint", "--strict", charts / chart, *values)
@@ -142,4 +154,120 @@ def test_one_secret_holds_the_token_for_the_proxy_and_the_scrape(charts, value, 
     assert objects["ServiceMonitor"]["spec"]["endpoints"][0]["authorization"]["credentials"] == secret
     made = [(one["metadata"]["name"], one["data"]) for kind, one in objects.items() if kind == "Secret"]
     assert made == ([] if name == "mine" else [(name, {"token": "c2VzYW1l"})])
-    assert ok("helm", "template", charts / "example", f"--set=toolmend.token.{value}").count("TOOLMEND_TOKEN") == 2
+    rendered = ok("helm", "template", charts / "example", f"--set=toolmend.token.{value}")
+    assert rendered.count("name: TOOLMEND_TOKEN") == 2
+
+
+def refusal(charts, *flags, **values):
+    return run("helm", "template", charts / "toolmend", "-f-", *flags, input=json.dumps(values)).stderr
+
+
+def pod_of(rendered):
+    deployment = next(one for one in yaml.safe_load_all(rendered) if one and one["kind"] == "Deployment")
+    return deployment["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize(("policy", "key"), CREDENTIALS)
+def test_it_refuses_the_credentials_that_the_proxy_refuses(charts, policy, key):
+    error = refusal(charts, policy=policy, redis={"secretName": "redis"})
+    assert (f"credentials in {key}, and" in error and "TOOLMEND_TOKEN" in error) if key else not error
+    assert "hush" not in error
+
+
+@pytest.mark.parametrize(
+    "flag", ["token.value=x", "mode=sidecar", "extraEnv[0].name=TOOLMEND_TOKEN,extraEnv[0].value=x"]
+)
+def test_credentials_are_allowed_with_a_token_or_on_loopback(charts, flag):
+    assert not refusal(charts, f"--set={flag}", policy=CREDENTIALS[0][0], redis={"secretName": "redis"})
+
+
+@pytest.mark.parametrize("mode", ["deployment", "sidecar"])
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"tools": {"pay": {"url": "http://pay"}}},
+        {"mcp": {"shop": {"url": "http://shop"}}, "tools": {"mcp:shop/pay": {"idempotency_arg": "key"}}},
+        {"defaults": {"idempotency_arg": "key"}},
+        {"tools": {"pay": {"once": True}}},
+        {"tools": {"pay": {"once": {"by": ["order"]}}}},
+    ],
+)
+def test_a_keyed_write_needs_redis_or_a_volume(charts, mode, policy):
+    assert "without Redis or a persistent volume" in refusal(charts, mode=mode, policy=policy, replicas=1)
+    assert not refusal(charts, *ONE_POD, mode=mode, policy=policy)
+    assert not refusal(charts, mode=mode, policy=policy, redis={"secretName": "redis"})
+
+
+def test_a_policy_with_no_keyed_write_needs_neither(charts):
+    tools = {"find": {"url": "http://find", "effect": "read"}, "pay": {"once": False}, "mail": None}
+    assert not refusal(charts, policy={"tools": tools})
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("replicas=2", "one pod"),
+        ("autoscaling.enabled=true", "one pod"),
+        ("policy.store=memory", "leave the store unset"),
+        ("policy.store=sqlite:/tmp/state.db", "leave the store unset"),
+    ],
+)
+def test_a_volume_counts_only_if_one_pod_keeps_its_store_there(charts, value, cause):
+    assert cause in refusal(charts, *ONE_POD, f"--set={value}", policy={"tools": {"pay": {"url": "http://pay"}}})
+
+
+@pytest.mark.parametrize("key", ["serviceMonitor", "networkPolicy"])
+def test_a_sidecar_refuses_what_only_a_deployment_has(charts, key):
+    error = run("helm", "template", charts / "example", f"--set=toolmend.{key}.enabled=true").stderr
+    assert f"{key} needs mode: deployment" in error
+
+
+@pytest.mark.parametrize(("values", "kind"), [([], "emptyDir"), (ONE_POD, "persistentVolumeClaim")])
+def test_the_default_store_is_on_a_writable_volume(charts, values, kind):
+    pod = pod_of(ok("helm", "template", charts / "toolmend", *values))
+    (container,) = pod["containers"]
+    home = next(one["value"] for one in container["env"] if one["name"] == "XDG_STATE_HOME")
+    mount = next(one for one in container["volumeMounts"] if one["mountPath"] == f"{home}/toolmend")
+    assert kind in next(one for one in pod["volumes"] if one["name"] == mount["name"]) and not mount.get("readOnly")
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert pod["securityContext"].get("fsGroup") == (container["securityContext"]["runAsGroup"] if values else None)
+
+
+@pytest.mark.parametrize("first", ["stated", "defaulted"])
+def test_the_upgrade_that_the_refusal_recommends_works(charts, cluster, tmp_path, first):
+    """Chart 0.1.0 left the strategy to the server's default."""
+    chart, write = charts / "toolmend", "--set=policy.tools.pay.url=http://pay"
+    installed = shutil.copytree(chart, tmp_path / "toolmend")
+    if first == "defaulted":
+        template = installed / "templates/deployment.yaml"
+        template.write_text(re.sub(r"  strategy:.*\n", "", template.read_text()))
+    ok("helm", cluster, "install", first, installed)
+    advice = re.findall(r"--set \S+", run("helm", cluster, "upgrade", first, chart, write).stderr)
+    no_surge = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "100%"}}
+    for strategy in [no_surge] * (first == "defaulted") + [{"type": "Recreate"}]:
+        ok("helm", cluster, "upgrade", first, chart, write, *" ".join(advice).split())
+        spec = json.loads(ok("kubectl", cluster, "get", "deployment", f"{first}-toolmend", "-ojson"))["spec"]
+        assert (spec["replicas"], spec["strategy"]) == (1, strategy)
+    ok("helm", cluster, "upgrade", first, chart, write, "--set=redis.secretName=redis")
+    ok("kubectl", cluster, "get", "persistentvolumeclaim", f"{first}-toolmend")
+
+
+async def test_unchanged_sdks_get_in_with_the_agents_environment(charts, provider, monkeypatch):
+    flags = ["helm", "template", charts / "example", "--set=toolmend.token.secretName=mine"]
+    assert "ANTHROPIC_CUSTOM_HEADERS" not in ok(*flags)
+    provider.play(answering(200, {"data": []}))
+    secret = {"TOOLMEND_TOKEN": "sesame\n"}  # as a Secret that was made from a file has it
+    async with Proxy(f"{provider.url}/v1", env=os.environ | secret) as proxy:
+        rendered = ok(*flags, f"--set=toolmend.anthropic.enabled=true,toolmend.ports.data={proxy.port}")
+        env = {}
+        for one in pod_of(rendered)["containers"][0]["env"]:  # the kubelet expands only earlier variables
+            value = one.get("value") or secret.get(one["name"], "key")
+            env[one["name"]] = re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], value)
+            monkeypatch.setenv(one["name"], env[one["name"]])
+        for sdk, client in ((openai, openai.AsyncOpenAI), (anthropic, anthropic.AsyncAnthropic)):
+            async with client(api_key="key") as agent:
+                assert agent.base_url.port == proxy.port and (await agent.models.list()).data == []
+            monkeypatch.delenv(f"{sdk.__name__.upper()}_CUSTOM_HEADERS")
+            async with client(api_key="key") as stranger:
+                with pytest.raises(sdk.AuthenticationError):
+                    await stranger.models.list()

@@ -4,6 +4,7 @@ kind: Deployment
 metadata:
   name: {{ .Release.Name }}
 spec:
+  strategy: {{- include "toolmend.strategy" $toolmend | nindent 4 }}
   selector:
     matchLabels: {app: {{ .Release.Name | quote }}}
   template:
@@ -11,6 +12,7 @@ spec:
       labels: {app: {{ .Release.Name | quote }}}
     spec:
       terminationGracePeriodSeconds: {{ $toolmend.Values.terminationGracePeriodSeconds }}
+      securityContext: {{- include "toolmend.podSecurityContext" $toolmend | nindent 8 }}
       initContainers: {{- include "toolmend.sidecar" $toolmend | nindent 8 }}
       volumes: {{- include "toolmend.volumes" $toolmend | nindent 8 }}
       imagePullSecrets: {{- toYaml $toolmend.Values.imagePullSecrets | nindent 8 }}

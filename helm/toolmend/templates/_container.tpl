@@ -23,6 +23,37 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` may bring values that have no `persistence`. */}}
+{{- define "toolmend.persistent" -}}
+{{- if (.Values.persistence).enabled }}true{{ end }}
+{{- end }}
+
+{{/*
+A pod with a volume must stop before the next one starts. Recreate is refused beside a rollingUpdate, and server-side
+apply removes only fields that were stated, so they always are. Where the server may have filled them in, as in a
+parent's Deployment or one of chart 0.1.0, a rolling update with no surge stands in for Recreate.
+*/}}
+{{- define "toolmend.strategy" -}}
+{{- if not (include "toolmend.persistent" .) -}}
+{type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}}
+{{- else if or (eq .Values.mode "sidecar") (include "toolmend.hasDefaultedStrategy" .) -}}
+{type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}}
+{{- else -}}
+{type: Recreate}
+{{- end }}
+{{- end }}
+
+{{- define "toolmend.hasDefaultedStrategy" -}}
+{{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "toolmend.name" .) }}
+{{- if and .spec.strategy.rollingUpdate (not (contains "f:maxSurge" (toJson .metadata.managedFields))) }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* A new volume belongs to root. OnRootMismatch keeps the store's file private at later mounts. */}}
+{{- define "toolmend.podSecurityContext" -}}
+{{- if include "toolmend.persistent" . }}{fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch}{{ else }}{}{{ end }}
+{{- end }}
+
 {{/* Probes come from outside the pod, so the ops port is on every address even when the data port is not. */}}
 {{- define "toolmend.container" -}}
 name: toolmend
@@ -35,8 +66,9 @@ args:
   - --port={{ .Values.ports.data }}
   - --ops-host=0.0.0.0
   - --ops-port={{ .Values.ports.ops }}
-{{- if or .Values.redis.secretName .Values.extraEnv (include "toolmend.tokenRef" .) }}
 env:
+  - {name: XDG_STATE_HOME, value: /var/lib}
+  - {name: SQLITE_TMPDIR, value: /var/lib/toolmend}
   {{- with include "toolmend.tokenRef" . }}
   - name: TOOLMEND_TOKEN
     valueFrom:
@@ -48,7 +80,6 @@ env:
       secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.redis.secretKey }}}
   {{- end }}
   {{- with .Values.extraEnv }}{{ toYaml . | nindent 2 }}{{ end }}
-{{- end }}
 ports:
   - {name: toolmend-ops, containerPort: {{ .Values.ports.ops }}}
   {{- if ne .Values.mode "sidecar" }}
@@ -76,6 +107,7 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 volumeMounts:
   - {name: toolmend-policy, mountPath: /etc/toolmend, readOnly: true}
+  - {name: toolmend-state, mountPath: /var/lib/toolmend}
   {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}
 
@@ -95,16 +127,29 @@ volumeMounts:
 - name: TOOLMEND_TOKEN
   valueFrom:
     secretKeyRef: {{ . }}
+- name: OPENAI_CUSTOM_HEADERS
+  value: "x-toolmend-token: $(TOOLMEND_TOKEN)"
 {{- end }}
 {{- with .Values.anthropic }}{{ if .enabled }}
 {{- if and .upstream (not (hasKey ($.Values.policy.upstreams | default dict) .upstream)) }}{{ fail "anthropic.upstream must be one of policy.upstreams" }}{{ end }}
 - name: ANTHROPIC_BASE_URL
   value: {{ $origin }}{{ with .upstream }}/to/{{ . }}{{ end }}
+{{- /* Only beside the base URL: without it, the SDK would send the token to Anthropic. */}}
+{{- if include "toolmend.tokenRef" $ }}
+- name: ANTHROPIC_CUSTOM_HEADERS
+  value: "x-toolmend-token: $(TOOLMEND_TOKEN)"
+{{- end }}
 {{- end }}{{ end }}
 {{- end }}
 
 {{- define "toolmend.volumes" -}}
 - name: toolmend-policy
   configMap: {name: {{ include "toolmend.name" . }}}
+- name: toolmend-state
+  {{- if include "toolmend.persistent" . }}
+  persistentVolumeClaim: {claimName: {{ include "toolmend.name" . }}}
+  {{- else }}
+  emptyDir: {}
+  {{- end }}
 {{- with .Values.extraVolumes }}{{ toYaml . | nindent 0 }}{{ end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "toolmend.checks" . -}}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "toolmend.metadata" . | nindent 2 }}

@@ -1,12 +1,4 @@
 {{- if eq .Values.mode "deployment" }}
-{{- $several := or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}
-{{- $shared := or .Values.redis.secretName (hasPrefix "redis" (.Values.policy.store | default "")) }}
-{{- range $name, $written := merge (dict "defaults" dict) (.Values.policy.tools | default dict) }}
-{{- $tool := merge (dict) ($written | default dict) ($.Values.policy.defaults | default dict) }}
-{{- if and $several (not $shared) $tool.url (eq ($tool.effect | default "write") "write") }}
-{{- fail (printf "%s is a write behind the gateway, and replicas without Redis could each run it: set redis.secretName, or replicas to 1" $name) }}
-{{- end }}
-{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "toolmend.metadata" . | nindent 2 }}
@@ -14,9 +6,7 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
-  {{- if and (not $several) (not $shared) }}
-  strategy: {type: Recreate}  # two memory stores at once could each run the same write
-  {{- end }}
+  strategy: {{- include "toolmend.strategy" . | nindent 4 }}
   selector:
     matchLabels: {{- include "toolmend.selector" . | nindent 6 }}
   template:
@@ -26,6 +16,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      securityContext: {{- include "toolmend.podSecurityContext" . | nindent 8 }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}

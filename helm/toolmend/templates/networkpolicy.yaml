@@ -1,4 +1,4 @@
-{{- if and (eq .Values.mode "deployment") .Values.networkPolicy.enabled }}
+{{- if .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "toolmend.metadata" . | nindent 2 }}

@@ -1,4 +1,4 @@
-{{- if and (eq .Values.mode "deployment") .Values.serviceMonitor.enabled }}
+{{- if .Values.serviceMonitor.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
