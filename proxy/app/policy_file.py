@@ -26,6 +26,7 @@ _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 _TEXT_KEYS = ("hint", "body", "idempotency_arg", "headers", "aliases", "ok", "bad_arguments", "tool_failure")
 # The keys that map names to a section.
 _OF_NAMES: dict[str | int, type[Section]] = {"tools": ToolRules, "upstreams": NamedUpstream, "mcp": McpServer}
+_REMOVED_KEYS = {"ignore_model_key": "delete it, as CHANGELOG.md says under 0.2.0"}
 _ADVICE = {
     "\\t": "indent with spaces, not tabs",
     "alias": "put a glob that starts with * in quotes",
@@ -226,6 +227,8 @@ def _keys_at(where: Where) -> list[str]:
 def _worded(error: Any) -> str:
     where = error["loc"]
     if error["type"] == "extra_forbidden":
+        if step := _REMOVED_KEYS.get(where[-1]):
+            return f"this key was removed; {step}"
         keys = _keys_at(where[:-1])
         if near := difflib.get_close_matches(str(where[-1]), keys, 1):
             return f"unknown key; did you mean {near[0]!r}?"

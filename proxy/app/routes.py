@@ -13,6 +13,7 @@ from proxy.gateway.http.route import HttpGateway
 from proxy.gateway.mcp.route import McpGateway
 from proxy.gateway.stack import GatewayStack
 from proxy.http.bodies import read_body
+from proxy.http.memory import SHARE, MemoryShare
 from proxy.http.relay import relay, relay_websocket
 from proxy.http.tool_clients import ToolClients
 from proxy.state.runtime import Runtime
@@ -31,6 +32,7 @@ class Routes:
         self._door = door
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        memory = request[SHARE] = MemoryShare(self._runtime.memory)
         try:
             self._door.check_data(request)
             return await self._route(request)
@@ -38,6 +40,8 @@ class Routes:
             return self.refuse(request, error)
         except ConnectionError:
             return web.Response(status=499)  # the client has left, so this goes nowhere
+        finally:
+            memory.release()
 
     def refuse(self, request: web.BaseRequest, error: ProxyError) -> web.StreamResponse:
         self._runtime.telemetry.refused(error)

@@ -91,7 +91,7 @@ async def serve(options: Options) -> None:
                 await asyncio.wait_for(stop.wait(), TICK)
             runtime.telemetry.sweep(time.monotonic())
             runtime.upstream.sweep(time.monotonic())
-            runtime.parse_room.sweep()
+            runtime.memory.sweep()
             for port in (agents, watchers):
                 port.close_new(time.monotonic() - runtime.policy.limits.client_timeout)
             if reloader:
@@ -134,6 +134,7 @@ def _connections(port: Routes | OpsPort, cap: Callable[[int], int]) -> Connectio
         handler_cancellation=True,
         auto_decompress=False,
         access_log=None,
+        read_bufsize=2**16,  # all that a request holds while it waits for memory, beside one read
         max_line_size=MAX_HEADER,
         max_field_size=MAX_HEADER,
     )

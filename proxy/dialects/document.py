@@ -8,12 +8,14 @@ rewritten by joining the parts' own texts, so nothing that we don't edit can cha
 import re
 import zlib
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 from threading import Lock
 from typing import Any
 
+from cachetools import FIFOCache
+
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
-from proxy.core.fifo import Fifo
 from proxy.dialects.base import Json, NotInspected
 
 MAX_FIELDS = 1000
@@ -21,6 +23,7 @@ MAX_ENTRIES = 100_000
 MAX_STRUCTURE = 4_000_000  # characters outside strings, which cost far more to parse than those inside
 CACHE_BYTES = 4_000_000
 _KEY_CHARS = 128
+_KEPT_AS_TEXT = 256_000  # bytes
 
 _FIELD = re.compile(r'[ \t\r\n]*([{,])[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
 _MARK = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
@@ -29,7 +32,7 @@ _scan = exact_json.DECODER.raw_decode
 
 Read = Callable[[Any, Verbatim], Any]
 # A lookup leaves a FIFO cache as it is, so only writers take the lock.
-_read_before: Fifo[tuple[Read, str], tuple[Verbatim, Any]] = Fifo(CACHE_BYTES)
+_read_before: FIFOCache[tuple[Read, str], tuple[Verbatim, Any, int]] = FIFOCache(CACHE_BYTES, itemgetter(2))
 _writing = Lock()
 
 
@@ -39,21 +42,25 @@ class Document:
         self.fields: Json = {}
         self._spans: dict[str, tuple[int, int]] = {}
         try:
-            self._text = bounded(body.decode())
-            self._read(each, whole)
+            text = bounded(body.decode())
+            self._read(text, each, whole)
         except exact_json.UNREADABLE:
             raise NotInspected("unreadable_body") from None
+        # A long history's messages each keep their own text, so one more copy of them all would only take memory.
+        self._body, self._text = body, text if len(body) < _KEPT_AS_TEXT else None
+        self._short = (
+            {} if self._text else {name: text[a:b] for name, (a, b) in self._spans.items() if name not in each}
+        )
 
     def raw(self, name: str) -> Verbatim:
-        return Verbatim(self._text[slice(*self._spans[name])])
+        return Verbatim(self._short.get(name) or (self._text or self._body.decode())[slice(*self._spans[name])])
 
     def write(self, changes: Json) -> bytes:
         """The body with these fields replaced or added, and those set to None left out."""
         fields = {name: None if name in changes else self.raw(name) for name in self._spans} | changes
         return exact_json.encode(exact_json.dumps({name: value for name, value in fields.items() if value is not None}))
 
-    def _read(self, each: Mapping[str, Read], whole: Mapping[str, Read]) -> None:
-        text = self._text
+    def _read(self, text: str, each: Mapping[str, Read], whole: Mapping[str, Read]) -> None:
         end = 0
         while (
             (field := _FIELD.match(text, end)) and field[1] == ("," if end else "{") and len(self._spans) < MAX_FIELDS
@@ -128,10 +135,12 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
 
 def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     key = read, text[start : start + _KEY_CHARS].partition("}")[0]
-    if known := _read_before.get(key):
-        raw, part = known
+    try:
+        raw, part, _ = _read_before[key]
         if text.startswith(raw, start):
             return part, start + len(raw)
+    except KeyError:
+        pass
     value, end = _value_at(text, start)
     if not isinstance(value, (dict, list)):
         raise ValueError("not a JSON object")
@@ -141,7 +150,7 @@ def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     weight = len(raw) * (8 if isinstance(value, list) else 2) + 1000
     if weight <= CACHE_BYTES // 2 and _writing.acquire(blocking=False):  # queueing costs more than reading it again
         try:
-            _read_before.put(key, (raw, part), weight)
+            _read_before[key] = raw, part, weight
         finally:
             _writing.release()
     return part, end

@@ -21,11 +21,14 @@ from proxy.dialects.base import text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.exchange.inbound import Inbound
 from proxy.http.bodies import inflated
+from proxy.http.memory import SHARE
+from proxy.ops.request_trace import HUGE, LARGE
 from proxy.state.providers import ProviderName
 from proxy.state.runtime import Caller, Runtime
 from proxy.state.shared import ScopeBreakers
 
 _NOTHING_BEFORE = HistorySummary()
+_MOST_INFLATION = 1032  # of deflate
 _SAMPLED_FROM, _STRIDE, _WORK_PER_OBJECT = 32_000, 61, 200
 
 
@@ -53,12 +56,30 @@ def work_in(body: bytes) -> int:
     return max(len(body), body[::_STRIDE].count(b"{") * _STRIDE * _WORK_PER_OBJECT)
 
 
+def _memory_for(body: bytes, size: int) -> int:
+    """Each message is kept as its JSON and as its text, and an edited body is written once more.
+
+    One emoji makes every character of a text take four bytes. While a body is parsed, it needs twice as much.
+    """
+    if size < LARGE:
+        return size * 5
+    has_emoji = b"\xf0" in body or b"\\ud8" in body
+    width = 4 if has_emoji else 1 if body.isascii() and b"\\u" not in body else 2
+    return max(len(body) * (1 + width * (4 if size >= HUGE else 2)), size * 5)
+
+
 async def prepare(inbound: Inbound) -> PreparedRequest:
     runtime, policy, http, trace, body = inbound.runtime, inbound.policy, inbound.http, inbound.trace, inbound.body
+    memory = http[SHARE]
     if "Content-Encoding" in http.headers:
+        await memory.for_body(
+            len(body) + min(len(body) * _MOST_INFLATION, policy.limits.max_body, runtime.memory.usable // 4)
+        )
         plain = await asyncio.to_thread(inflated, body, policy.limits)
         body = plain or b""
+        await memory.for_body(len(inbound.body) + len(body))
     size = work_in(body)
+    await memory.for_work(_memory_for(body, size))
     before, caller = _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)

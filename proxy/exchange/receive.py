@@ -14,8 +14,10 @@ from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.dialects.stream.writer import StreamWriter
 from proxy.exchange.prepare import PreparedRequest
 from proxy.http import sse, upstream
+from proxy.http.bodies import read_answer
 from proxy.http.client import Incoming
 from proxy.http.client_stream import ClientStream
+from proxy.http.memory import SHARE, SMALL
 from proxy.http.retry_after import retry_after
 from proxy.ops.request_trace import LARGE
 
@@ -95,22 +97,27 @@ class UpstreamReply:
         return attempt
 
     async def _read_whole(self) -> None:
-        chunks, size, content, policy = [], 0, self.response.content, self._inbound.policy
+        limits, memory, began = self._inbound.policy.limits, self._inbound.http[SHARE], time.monotonic()
+
+        async def go_on(size: int) -> None:
+            if time.monotonic() - began > limits.max_stream:
+                why = f"the upstream's reply took longer than limits.max_stream ({limits.max_stream:g}s)"
+                raise ProxyError(504, "upstream_timeout", why)
+            await memory.for_reply(size)
+
         try:
-            while not content.at_eof():
-                chunks.append(await content.readany())
-                size += len(chunks[-1])
-                if size > policy.limits.max_body:
-                    raise self._too_large()
+            body = await read_answer(self.response.content, limits.max_body, go_on)
         except upstream.FAILURES as failure:
             self._note_break()
-            raise upstream.error_for(failure, policy.upstream) from None
-        self.body = b"".join(chunks)
+            raise upstream.error_for(failure, self._inbound.policy.upstream) from None
+        if body is None:
+            raise self._too_large()
+        self.body = body
 
     async def _read_stream(self, buffer: StreamBuffer, client: ClientStream, events: StreamWriter) -> None:
         content, trace, most = self.response.content, self._inbound.trace, self._inbound.policy.limits.max_body
         line = 0  # bytes since a chunk held a newline
-        passes = False
+        passes, passed_on = False, 0
         while buffer.size <= most:
             try:
                 chunk = await content.readany()
@@ -133,6 +140,10 @@ class UpstreamReply:
             if free and (out := events.relay(buffer, free)):
                 await client.send(out)
             passes = events.passes_as_it_is(buffer)
+            if buffer.size > SMALL and buffer.holding:
+                await self._inbound.http[SHARE].for_reply(buffer.size - passed_on)
+            elif not buffer.holding:
+                passed_on = buffer.size
             if buffer.ran_away:
                 self.broken = True
                 self.response.release()

@@ -127,6 +127,7 @@ class GatewayCall:
     key: str | None  # the caller's own idempotency key, which takes a lock
     payload: str  # a digest that is the same for a repeat of the same call
     report: Callable[[str], None]
+    make_room: Callable[[int], Awaitable[None]]  # waits until an answer of that many bytes may be held
     service: str = ""  # the name of a breaker that it shares with the other tools of its service
     sent: asyncio.Event = field(default_factory=asyncio.Event)  # set once any attempt may have reached the service
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # set once no further attempt is wanted

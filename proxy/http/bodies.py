@@ -3,13 +3,15 @@
 import asyncio
 import io
 import zlib
+from collections.abc import Awaitable, Callable
 
-from aiohttp import web
+from aiohttp import StreamReader, web
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import Limits
 from proxy.http.client_stream import ClientStream
+from proxy.http.memory import SHARE, SMALL
 
 _FITS_BUFFER = 60_000  # a body of this size is written without waiting for the client
 
@@ -21,7 +23,8 @@ def too_large(limits: Limits, what: str = "the request body") -> ProxyError:
 async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
     if (request.content_length or 0) > limits.max_body:
         raise too_large(limits)
-    content = request.content
+    content, memory = request.content, request[SHARE]
+    await memory.for_body(room := request.content_length or 0)
     if content.is_eof() and content.total_bytes <= limits.max_body:
         return content.read_nowait()
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
@@ -33,9 +36,24 @@ async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
                 body.write(chunk)
                 if content.total_bytes > limits.max_body:
                     raise too_large(limits)
+                if content.total_bytes > room:  # it comes in chunks, with no length
+                    await memory.for_body(content.total_bytes)
     except TimeoutError:
         why = f"the request body did not arrive within limits.client_timeout ({limits.client_timeout:g}s)"
         raise ProxyError(408, "client_timeout", why) from None
+    return body.getvalue()
+
+
+async def read_answer(content: StreamReader, most: int, make_room: Callable[[int], Awaitable[None]]) -> bytes | None:
+    """The whole body of a provider's or a tool's answer, or None if it has more than `most` bytes."""
+    if content.is_eof() and content.total_bytes <= min(most, SMALL) and not content.exception():
+        return await content.read()
+    body = io.BytesIO()
+    while chunk := await content.readany():
+        if (size := body.tell() + len(chunk)) > most:
+            return None
+        await make_room(size)
+        body.write(chunk)
     return body.getvalue()
 
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from proxy.core import ids
 from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
+from proxy.http.memory import MemoryBudget
 from proxy.http.upstream import UpstreamClient
 from proxy.ops.telemetry import Telemetry
 from proxy.state.mcp_catalog import McpCatalog
-from proxy.state.parse_room import ParseRoom
 from proxy.state.providers import Providers
 from proxy.state.shared import SharedState
 from proxy.state.stores.choice import lock_store
@@ -36,7 +36,7 @@ class Runtime:
         self.upstream = UpstreamClient(self.telemetry.upstream_answered)
         self.providers = Providers()
         self.mcp_catalog = McpCatalog()
-        self.parse_room = ParseRoom()
+        self.memory = MemoryBudget(policy.limits)
         self.tasks: set[asyncio.Task[Any]] = set()
         self.store = lock_store(policy, self.telemetry.store_changed)
         self.state = SharedState(
@@ -49,6 +49,7 @@ class Runtime:
             self.store = lock_store(policy, self.telemetry.store_changed)  # no earlier policy needed the file
             self.keys = UsedKeys(FallbackStore(self.store))
         self.policy = policy
+        self.memory.adopt(policy.limits)
         self.telemetry.adopt(policy)
 
     def identify(self, headers: Mapping[str, str], key_header: str = "") -> Caller:

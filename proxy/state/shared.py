@@ -1,25 +1,21 @@
-"""What requests leave for later ones: breakers, marks of results and conversations. It owns their formats."""
+"""What requests leave for later ones: breakers, marks of results and conversations."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable, Mapping
 from typing import Final
 from weakref import WeakValueDictionary
 
-from msgspec.structs import astuple
+from cachetools import FIFOCache
 
-from proxy.core.fifo import Fifo
-from proxy.core.history.keys import Opening, OpenKey
-from proxy.core.history.loops import call_digest
-from proxy.core.history.review import HistorySummary, Streak
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
 from proxy.core.resilience.breaker_names import breaker_name, tool_of
 from proxy.core.value import Value
-from proxy.core.values import Action, ToolCall, ToolSet
+from proxy.core.values import Action, ToolSet
 from proxy.dialects.base import ConversationRecord
+from proxy.state.formats import read_breakers, read_conversation, write_breakers, write_conversation
 from proxy.state.stores.base import Store, key
 
 GATEWAY = "gateway"  # the scope of tools that are called through the gateway
@@ -28,7 +24,6 @@ BREAKERS_TTL = 3600
 MARK_TTL = 900
 MAX_TOOLS = 256  # in one scope; beyond it the closed breaker that changed longest ago goes
 MAX_CONVERSATION_BYTES = 4_000_000
-MAX_REMEMBERED = 1024  # calls, streaks and keys of one stored conversation
 
 
 class ScopeBreakers(Value, frozen=True):
@@ -68,7 +63,7 @@ class SharedState:
         self._store, self._report = store, report
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # Kept so that a record is decoded once, and for the ops port to show.
-        self.last_seen: Fifo[str, ScopeBreakers] = Fifo(8000)
+        self.last_seen: FIFOCache[str, ScopeBreakers] = FIFOCache(8000, lambda known: 1 + len(known.breakers))
         self.remote = store.remote
 
     async def recall(self, scope: str, conversation_name: str | None, policy: Policy) -> Recalled:
@@ -79,7 +74,7 @@ class SharedState:
             keys.append(key(CONVERSATION, conversation_name))
         records = await self._store.get(keys)
         gateway = self._seen(GATEWAY, records[1]) if policy.has_gateway else EMPTY
-        conversation = _read_conversation(records[-1]) if conversation_name and records[-1] else None
+        conversation = read_conversation(records[-1]) if conversation_name and records[-1] else None
         return Recalled(self._seen(scope, records[0]), gateway, conversation)
 
     async def breakers_of(self, scope: str) -> ScopeBreakers:
@@ -111,23 +106,7 @@ class SharedState:
         return known
 
     async def keep(self, name: str, conversation: ConversationRecord, policy: Policy) -> None:
-        summary = conversation.summary
-        waiting = list(summary.waiting.values())[-MAX_REMEMBERED:]
-        streaks = list(summary.streaks.items())[-MAX_REMEMBERED:]
-        record = {
-            "turns": summary.turns,
-            "answered": summary.answered,
-            "waiting": {call.id: call.name for call in waiting},
-            "arguments": {call.id: call_digest(call, policy) for call in waiting},
-            "streaks": {tool: (one.failures, one.spent, one.last_turn) for tool, one in streaks},
-            "last_calls": {tool: one.calls for tool, one in streaks},
-            "keys": dict(list(summary.keys.items())[-MAX_REMEMBERED:]),
-            "opening": summary.opening,
-            "succeeded": summary.succeeded[-MAX_REMEMBERED:],
-            "parent": conversation.parent,
-            "items": conversation.items,
-        }
-        written = json.dumps(record, default=astuple).encode()
+        written = write_conversation(conversation, policy)
         if len(written) > MAX_CONVERSATION_BYTES:
             self._report(Action("relay", "link_too_large"))
         else:
@@ -137,7 +116,7 @@ class SharedState:
         known = self.last_seen.get(scope) or EMPTY
         if known.record != record:
             known = _read_breakers(record)
-            self.last_seen.put(scope, known, 1 + len(known.breakers))
+            self.last_seen[scope] = known
         return known
 
 
@@ -155,28 +134,9 @@ def _record(breakers: Mapping[str, Breaker], changed: dict[str, Breaker]) -> byt
     merged = {tool: one for tool, one in breakers.items() if tool not in changed} | changed
     if len(merged) > MAX_TOOLS:
         merged = dict(sorted(merged.items(), key=lambda item: item[1].opened_at is not None)[-MAX_TOOLS:])
-    return json.dumps(merged, default=astuple, separators=(",", ":")).encode()
+    return write_breakers(merged)
 
 
 def _read_breakers(record: bytes | None) -> ScopeBreakers:
-    written = json.loads(record or b"{}")
-    breakers = {
-        tool: Breaker(one[0], one[1], one[2], one[3], tuple(one[4]), *one[5:6]) for tool, one in written.items()
-    }
+    breakers = read_breakers(record or b"{}")
     return ScopeBreakers(record, breakers, {tool: one for tool, one in breakers.items() if one.opened_at is not None})
-
-
-def _read_conversation(record: bytes) -> ConversationRecord:
-    written = json.loads(record)
-    digests, last_calls = written.get("arguments", {}), written.get("last_calls", {})
-    opening = written["keys"].pop("opening", None) or written.get("opening")  # its first place was among the keys
-    summary = HistorySummary(
-        written["turns"],
-        written["answered"],
-        {one: ToolCall(one, name, "", digest=digests.get(one, "")) for one, name in written["waiting"].items()},
-        {tool: Streak(*streak).replace(calls=last_calls.get(tool, "")) for tool, streak in written["streaks"].items()},
-        {same: OpenKey(*open_key) for same, open_key in written["keys"].items()},
-        Opening(*opening) if opening else None,
-        tuple(written.get("succeeded", ())),
-    )
-    return ConversationRecord(summary, written["parent"], tuple(written["items"]))

@@ -108,3 +108,8 @@ def test_every_key_is_in_the_reference():
     reference = (ROOT / "docs/policy.md").read_text("utf-8")
     keys = {key for section in Section.__subclasses__() for key in section.model_fields}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", reference)} == set()
+
+
+def test_a_removed_key_names_its_upgrade_step():
+    with pytest.raises(policy_file.PolicyError, match=r"ignore_model_key: this key was removed.*CHANGELOG"):
+        policy_file.parse(b"tools: {pay: {ignore_model_key: true}}", "policy")

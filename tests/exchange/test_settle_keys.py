@@ -77,13 +77,6 @@ async def test_a_replica_with_no_record_gives_the_same_uuid(talk, running):
     assert await opened_with(talk, LONG) == await opened_with(other, LONG + "\nError: timed out")
 
 
-async def test_the_models_key_can_be_ignored(running, provider):
-    provider.play(pay())
-    policy = {"tools": {"pay": {"idempotency_arg": "key", "ignore_model_key": True}}}
-    talk = Talk((await running(policy)).url, tools=TOOLS)
-    assert key_of(await talk.ask()) != key_of(await talk.answer(PAID))
-
-
 @pytest.mark.parametrize("by_conversation", [False, True])
 async def test_a_stored_conversation_keeps_its_uuid_and_another_gets_its_own(talk, provider, by_conversation):
     async def keys_of(one):

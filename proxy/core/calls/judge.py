@@ -204,8 +204,7 @@ def _with_key(
     keys: dict[str, OpenKey],
     actions: list[Action],
 ) -> ToolCall:
-    written = None if context.policy.rules(call.name).ignore_model_key else value.get(name)
-    chosen = keyed(call.name, value, name, written, context.keys, keys, context.seed)
+    chosen = keyed(call.name, value, name, value.get(name), context.keys, keys, context.seed)
     actions.append(Action("key", "reused" if chosen.reused else "new", call.name))
     return call.replace(arguments=exact_json.dumps(value | {name: chosen.key}), model_key=chosen.stands_for)
 

@@ -87,7 +87,6 @@ class ToolRules(Section):
     workspace: bool | None = None
     hint: str = Field(default="", max_length=1000)
     idempotency_arg: str | None = None
-    ignore_model_key: bool = False
     url: Url | None = None
     timeout: Duration = 30
     max_concurrent: WholeNumber | None = Field(default=None, ge=1)
@@ -142,6 +141,7 @@ class Repair(Section):
 
 
 class Limits(Section):
+    memory: Size | None = None  # the container's limit, if unset
     max_body: Size = 64_000_000
     max_stream: Duration = 3600
     client_timeout: Duration = 60

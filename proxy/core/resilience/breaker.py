@@ -32,7 +32,7 @@ class BreakerEvent(Enum):
     PROBE = "probe"  # a call was let through
 
 
-class Breaker(Value, frozen=True):
+class Breaker(Value, frozen=True, array_like=True):
     samples: str = ""  # oldest first, "x" for a bad one and "." for a good one; when not closed, the probes'
     run: int = 0
     opened_at: float | None = None

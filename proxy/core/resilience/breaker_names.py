@@ -19,5 +19,5 @@ def breaker_name(tool: str, toolset: ToolSet) -> str:
 
 
 def tool_of(name: str) -> str:
-    """The gateway's breakers, and those that earlier releases stored, have the tool's plain name."""
+    """The gateway's breakers, and those in records that name no parameters, have the tool's plain name."""
     return _PARAMETERS.sub("", name)

@@ -1,6 +1,5 @@
 """The pager: a tool of the proxy's own, with which the model reads what was cut from a result."""
 
-import heapq
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -27,7 +26,6 @@ MAX_PAGE = 20_000  # characters
 MAX_MATCHES = 10
 MAX_FIND = 200
 _AROUND = 300  # characters on each side of a match
-_PIECE = 65_536  # characters searched at a time
 
 
 class WholeResult(Value, frozen=True):
@@ -81,41 +79,13 @@ def _matches(text: str, find: str, start: int, room: int) -> str:
 
 
 def _places(text: str, find: str, start: int) -> Iterator[int]:
-    """In order. Searching bytes, a piece at a time, is several times faster than str.lower or re.IGNORECASE."""
-    cases = _other_cases(find)
-    plain = {_folded(find, cases)}
-    # A result in JSON may spell the text with escapes.
-    escaped = (json.dumps(find, ensure_ascii=False), json.dumps(find), json.dumps(find.lower()))
-    spellings = plain | {_folded(one[1:-1], cases) for one in escaped}
-    overlap = max(map(len, spellings))
-    for begin in range(start, len(text), _PIECE):
-        piece = text[begin : begin + _PIECE + overlap]
-        folded, wanted = _folded(piece, cases), spellings if "\\" in piece else plain
-        for at in heapq.merge(*(_occurrences(folded, one) for one in wanted)):
-            if (offset := len(folded[:at].decode(errors="surrogatepass"))) >= _PIECE:
-                break
-            yield begin + offset
-
-
-def _other_cases(find: str) -> dict[str, str]:
-    """Each case of the letters beyond ASCII, and the one character that stands for it."""
-    letters = ((char, char.upper().lower()) for char in sorted(set(find)) if not char.isascii())
-    return {
-        one: small
-        for char, small in letters
-        for one in (char, char.upper(), char.lower())
-        if len(one) == len(small) == 1 and one != small
-    }
-
-
-def _folded(text: str, cases: Mapping[str, str]) -> bytes:
-    for one, small in cases.items():
-        text = text.replace(one, small)
-    return text.encode(errors="surrogatepass").lower()
-
-
-def _occurrences(data: bytes, wanted: bytes) -> Iterator[int]:
-    at = data.find(wanted)
-    while at >= 0:
-        yield at
-        at = data.find(wanted, at + len(wanted))
+    """In order. A result in JSON may spell the text with escapes."""
+    escaped = (
+        json.dumps(find, ensure_ascii=False),
+        json.dumps(find),
+        json.dumps(find.lower()),
+        json.dumps(find.title()),
+    )
+    spellings = dict.fromkeys((find, *(one[1:-1] for one in escaped)))
+    pattern = re.compile("|".join(map(re.escape, spellings)), re.IGNORECASE)
+    return (found.start() for found in pattern.finditer(text, start))

@@ -20,6 +20,7 @@ from proxy.gateway.http.transport import HttpTransport
 from proxy.gateway.stack import GatewayStack
 from proxy.http import upstream
 from proxy.http.bodies import respond
+from proxy.http.memory import SHARE
 from proxy.http.tool_clients import ToolClients
 from proxy.ops.request_trace import LARGE
 from proxy.state.runtime import Runtime
@@ -70,7 +71,7 @@ class HttpGateway:
         payload = ids.digest(request.method, url.raw_path_qs, identity.payload)
         client = self._clients.for_call(rules.effect == "write")
         transport = HttpTransport(client, request.method, url, headers, body)
-        return GatewayCall(tool, rules, policy, transport, credential, key, payload, report)
+        return GatewayCall(tool, rules, policy, transport, credential, key, payload, report, request[SHARE].for_reply)
 
 
 def _leaves(path: str) -> bool:

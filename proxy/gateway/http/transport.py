@@ -11,6 +11,7 @@ from proxy.core.resilience.idempotency import StoredAnswer
 from proxy.gateway.call import AttemptWatch, CallResult, GatewayCall
 from proxy.gateway.http.answer import HttpAnswer
 from proxy.http import upstream
+from proxy.http.bodies import read_answer
 from proxy.http.client import HttpClient, Incoming
 
 
@@ -43,9 +44,7 @@ class HttpTransport:
 
 
 async def _read(call: GatewayCall, incoming: Incoming) -> CallResult:
-    body = bytearray()
-    while chunk := await incoming.content.readany():
-        body += chunk
-        if len(body) > call.policy.limits.max_body:
-            return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
-    return HttpAnswer(incoming.status, upstream.passed_on(incoming.headers), bytes(body))
+    body = await read_answer(incoming.content, call.policy.limits.max_body, call.make_room)
+    if body is None:
+        return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+    return HttpAnswer(incoming.status, upstream.passed_on(incoming.headers), body)

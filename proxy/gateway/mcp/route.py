@@ -35,11 +35,13 @@ from proxy.http.bodies import read_body
 from proxy.http.client import Incoming
 from proxy.http.connections import listening
 from proxy.http.hosts import has_foreign_host
+from proxy.http.memory import SHARE
 from proxy.http.relay import pass_on
 from proxy.http.tool_clients import ToolClients
 from proxy.ops.request_trace import LARGE
 from proxy.state.runtime import Runtime
 
+_PARSED_WEIGHT = 5  # bytes of memory for each of a message
 _PATH = re.compile(r"/mcp/([^/?]+)/?(?:\?.*)?", re.DOTALL)
 
 
@@ -66,6 +68,7 @@ class McpGateway:
         if not found or found[1] not in policy.mcp:
             raise ProxyError(404, "unknown_server", "the policy has no such server under mcp")
         server, body = policy.mcp[found[1]], await read_body(request, policy.limits)
+        await request[SHARE].for_work(len(body) * _PARSED_WEIGHT)
         routed = _Routed(request, policy, found[1], _url_of(server.url), _headers_for(request, server))
         message = (
             object_of(await asyncio.to_thread(read_json, body) if len(body) > LARGE else read_json(body))
@@ -143,7 +146,16 @@ class McpGateway:
         elif argument:
             report("no_key")
         call = GatewayCall(
-            name, rules, policy, transport, credential, key, payload, report, gateway_name(routed.server)
+            name,
+            rules,
+            policy,
+            transport,
+            credential,
+            key,
+            payload,
+            report,
+            routed.http[SHARE].for_reply,
+            gateway_name(routed.server),
         )
         running = self._running.setdefault(session := _session(routed), {})
         running[place := repr(message["id"])] = transport

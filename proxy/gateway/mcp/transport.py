@@ -31,6 +31,7 @@ from proxy.gateway.mcp.messages import LIST_CHANGED, cancellation, encoded, fall
 from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
 from proxy.http import sse, upstream
+from proxy.http.bodies import read_answer
 from proxy.http.client import HttpClient, Incoming
 from proxy.state.mcp_catalog import McpCatalog
 
@@ -139,12 +140,10 @@ class McpTransport:
         headers = upstream.passed_on(incoming.headers)
         if incoming.status == 200 and incoming.content_type == sse.MEDIA_TYPE:
             return await self._read_stream(call, watch, incoming, headers)
-        body = bytearray()
-        while chunk := await incoming.content.readany():
-            body += chunk
-            if len(body) > call.policy.limits.max_body:
-                return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
-        message = object_of(read_json(raw := bytes(body)))
+        raw = await read_answer(incoming.content, call.policy.limits.max_body, call.make_room)
+        if raw is None:
+            return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+        message = object_of(read_json(raw))
         message = message if is_response(message, self.current_id) else {}
         as_it_came = None if message and self._is_retry else raw
         return McpAnswer(message, self._request.tool, call.rules, incoming.status, headers, as_it_came)
@@ -156,6 +155,7 @@ class McpTransport:
         while chunk := await self._next_chunk(incoming, bool(held)):
             if len(splitter.pending) > call.policy.limits.max_body:
                 return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+            await call.make_room(len(splitter.pending) + len(chunk))
             for raw, data in splitter.feed(chunk) if chunk is not _QUIET else ():
                 if event_id := _ID_LINE.search(raw):
                     self._last_event_id, raw = event_id[1], _ID_LINE.sub(b"", raw) if self._is_retry else raw

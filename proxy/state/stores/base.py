@@ -11,6 +11,10 @@ def key(kind: Kind, name: str) -> str:
     return f"toolmend:v1:{kind}:{name}"
 
 
+def kind_of(key: str) -> str:
+    return key.split(":", 3)[2]
+
+
 class StoreUnavailable(Exception):
     """The store can't say or can't take more. `unsure` is set if the operation may yet take effect."""
 

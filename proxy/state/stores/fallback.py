@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from proxy.state.stores.base import Store, StoreUnavailable
+from proxy.state.stores.base import Store, StoreUnavailable, kind_of
 from proxy.state.stores.memory import MemoryStore
 
 COPY_TTL = 3600
@@ -22,7 +22,7 @@ class FallbackStore:
         except StoreUnavailable:
             return copies
         for at, (key, value) in enumerate(zip(keys, values, strict=True)):
-            if value is None and (":link:" in key or ":keys:" in key or ":finished:" in key):
+            if value is None and kind_of(key) in ("link", "keys", "finished"):
                 values[at] = copies[at]  # written while the shared store was down, or still on its way there
             elif value != copies[at]:
                 self._local.write(key, value, COPY_TTL)

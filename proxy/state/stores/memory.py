@@ -4,18 +4,15 @@ import heapq
 import time
 from collections.abc import Callable, Sequence
 
-from cachetools import LRUCache
+from cachetools import Cache, FIFOCache, LRUCache
 
-from proxy.core.fifo import Fifo
-from proxy.state.stores.base import StoreUnavailable, key
+from proxy.state.stores.base import StoreUnavailable, kind_of
 
 # In bytes. When one of these kinds is full, its least recently used records go.
 CAPACITY = {"breakers": 8_000_000, "link": 32_000_000, "keys": 16_000_000, "finished": 8_000_000}
 MAX_MARKS = 6000  # of results that were counted; past it the oldest goes
 WRITE_CAPACITY = 256_000_000
 _OVERHEAD = 320
-_MARK = key("seen", "")
-_KIND = len(_MARK) - len("seen:")
 
 Expiring = tuple[bytes | None, float]
 
@@ -25,10 +22,10 @@ class MemoryStore:
 
     def __init__(self, clock: Callable[[], float] = time.time, write_capacity: int = WRITE_CAPACITY) -> None:
         self._clock, self._room = clock, write_capacity
-        self._kinds: dict[str, LRUCache[str, Expiring]] = {
-            kind[:4]: LRUCache(size, _weight) for kind, size in CAPACITY.items()
+        self._evictable: dict[str, Cache[str, Expiring]] = {
+            kind: LRUCache(size, _weight) for kind, size in CAPACITY.items()
         }
-        self._marks: Fifo[str, Expiring] = Fifo(MAX_MARKS)
+        self._evictable["seen"] = FIFOCache(MAX_MARKS)
         self._writes: dict[str, Expiring] = {}
         self._expiries: list[tuple[float, str]] = []
 
@@ -57,16 +54,13 @@ class MemoryStore:
 
     def write(self, key: str, value: bytes | None, ttl: float) -> None:
         record = value, self._clock() + ttl
-        if key.startswith(_MARK):
-            self._marks.put(key, record)
-        elif (evictable := self._kinds.get(key[_KIND : _KIND + 4])) is not None:
+        if (evictable := self._evictable.get(kind_of(key))) is not None:
             evictable[key] = record
         else:
             self._keep(key, record)
 
     def _read(self, key: str) -> bytes | None:
-        records = self._marks if key.startswith(_MARK) else self._kinds.get(key[_KIND : _KIND + 4], self._writes)
-        record = records.get(key)
+        record = self._evictable.get(kind_of(key), self._writes).get(key)
         return record[0] if record and record[1] > self._clock() else None
 
     def _keep(self, key: str, record: Expiring) -> None:

@@ -1,0 +1,73 @@
+"""The records of breakers and of stored conversations. docs/formats.md states their released forms."""
+
+import json
+from collections.abc import Mapping
+
+import msgspec
+
+from proxy.core.history.keys import Opening, OpenKey
+from proxy.core.history.loops import call_digest
+from proxy.core.history.review import HistorySummary, Streak
+from proxy.core.policy.settings import Policy
+from proxy.core.resilience.breaker import Breaker
+from proxy.core.value import Value
+from proxy.core.values import ToolCall
+from proxy.dialects.base import ConversationRecord
+
+MAX_REMEMBERED = 1024  # calls, streaks and keys of one stored conversation
+
+
+class _Link(Value, frozen=True):
+    turns: int
+    answered: bool
+    waiting: dict[str, str]  # the tool of each call
+    streaks: dict[str, tuple[int, int, int]]
+    keys: dict[str, tuple[str, str]]
+    parent: str | None
+    items: tuple[str, ...]
+    arguments: dict[str, str] = {}  # a digest for each waiting call
+    last_calls: dict[str, str] = {}  # a digest for each streak
+    opening: tuple[str, str] | None = None
+    succeeded: tuple[str, ...] = ()
+
+
+def write_breakers(breakers: Mapping[str, Breaker]) -> bytes:
+    return json.dumps(msgspec.to_builtins(breakers), separators=(",", ":")).encode()
+
+
+def read_breakers(record: bytes) -> dict[str, Breaker]:
+    return msgspec.convert(json.loads(record), dict[str, Breaker])
+
+
+def write_conversation(conversation: ConversationRecord, policy: Policy) -> bytes:
+    summary = conversation.summary
+    waiting, streaks = list(summary.waiting.values())[-MAX_REMEMBERED:], list(summary.streaks.items())[-MAX_REMEMBERED:]
+    link = _Link(
+        summary.turns,
+        summary.answered,
+        {call.id: call.name for call in waiting},
+        {tool: (one.failures, one.spent, one.last_turn) for tool, one in streaks},
+        {same: (one.key, one.call_id) for same, one in list(summary.keys.items())[-MAX_REMEMBERED:]},
+        conversation.parent,
+        conversation.items,
+        {call.id: call_digest(call, policy) for call in waiting},
+        {tool: one.calls for tool, one in streaks},
+        (summary.opening.first_line, summary.opening.whole) if summary.opening else None,
+        summary.succeeded[-MAX_REMEMBERED:],
+    )
+    return json.dumps(msgspec.structs.asdict(link)).encode()
+
+
+def read_conversation(record: bytes) -> ConversationRecord:
+    link = msgspec.convert(json.loads(record), _Link)  # msgspec's own reader refuses half a surrogate pair
+    opening = link.keys.pop("opening", link.opening)  # version 1 has it in either place
+    summary = HistorySummary(
+        link.turns,
+        link.answered,
+        {one: ToolCall(one, name, "", digest=link.arguments.get(one, "")) for one, name in link.waiting.items()},
+        {tool: Streak(*streak, link.last_calls.get(tool, "")) for tool, streak in link.streaks.items()},
+        {same: OpenKey(*open_key) for same, open_key in link.keys.items()},
+        Opening(*opening) if opening else None,
+        link.succeeded,
+    )
+    return ConversationRecord(summary, link.parent, link.items)
