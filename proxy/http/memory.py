@@ -111,7 +111,7 @@ class MemoryShare:
         self._released = True
         for name, size in self._held.items():
             self._budget.pools[name].give_back(self, size)
-            self._budget.freed += size if size > 4 * SMALL else 0
+            self._budget.freed += size if size > SMALL and name != "work" else 0
         self._held.clear()
 
     async def _admit(self, name: str, size: int, most: int) -> None:

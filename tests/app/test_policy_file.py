@@ -111,5 +111,5 @@ def test_every_key_is_in_the_reference():
 
 
 def test_a_removed_key_names_its_upgrade_step():
-    with pytest.raises(policy_file.PolicyError, match=r"ignore_model_key: this key was removed.*CHANGELOG"):
-        policy_file.parse(b"tools: {pay: {ignore_model_key: true}}", "policy")
+    with pytest.raises(policy.PolicyError, match=r"ignore_model_key: this key was removed.*CHANGELOG"):
+        parsed("tools: {pay: {ignore_model_key: true}}")

@@ -12,6 +12,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from proxy.core import ids
 from proxy.core.calls import patterns
 from proxy.core.calls.odd_keywords import without_odd_keywords
 from proxy.core.calls.shape import (
@@ -46,6 +47,14 @@ class Schema:
     def shape(self) -> Shape:
         root = self._in_use[0]
         return Shape(root, [root])
+
+    @cached_property
+    def digest(self) -> str:
+        """Only the parameters' names and types count, since descriptions and enums often vary between requests."""
+        properties = self.root.get("properties")
+        described = properties.items() if isinstance(properties, dict) else ()
+        types = sorted(f"{name}:{one.get('type')}" for name, one in described if isinstance(one, dict))
+        return ids.digest(*sorted(self.shape.declared), *types)[:16]
 
     def accepts(self, value: Any) -> bool:
         try:

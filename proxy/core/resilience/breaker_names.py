@@ -2,22 +2,17 @@
 
 import re
 
-from proxy.core import ids
+from proxy.core.calls.schema import Schema
 from proxy.core.values import ToolSet
 
-_PARAMETERS = re.compile(r"#[0-9a-f]{16}\Z")
+_NO_SCHEMA = Schema({})
+_PARAMETERS = re.compile(r"#[0-9a-f]{16}")
 
 
 def breaker_name(tool: str, toolset: ToolSet) -> str:
-    """Only the parameters' names and types count, since descriptions and enums often vary between requests."""
-    schema = toolset.tools.get(tool)
-    names = sorted(schema.shape.declared) if schema else []
-    properties = schema.root.get("properties") if schema else None
-    described = properties.items() if isinstance(properties, dict) else ()
-    types = sorted(f"{name}:{one.get('type')}" for name, one in described if isinstance(one, dict))
-    return f"{tool}#{ids.digest(*names, *types)[:16]}"
+    return f"{tool}#{(toolset.tools.get(tool) or _NO_SCHEMA).digest}"
 
 
 def tool_of(name: str) -> str:
     """The gateway's breakers, and those in records that name no parameters, have the tool's plain name."""
-    return _PARAMETERS.sub("", name)
+    return name[:-17] if _PARAMETERS.fullmatch(name, len(name) - 17) else name
