@@ -32,7 +32,7 @@ def shorten_result(text: str, limit: int, advice: str = "") -> str:
         return _shorten(text, limit, clip)
     escaped = exact_json.dumps(advice)[1:-1]
     short = _shorten(text, limit - len(escaped) - _RANGE_ROOM, clip)
-    if _is_bracketed(text) and short != clip(text, limit - len(escaped) - _RANGE_ROOM):
+    if is_bracketed(text) and short != clip(text, limit - len(escaped) - _RANGE_ROOM):
         return _MARKER_END.sub(lambda found: f"{found[1]}. {escaped}…]", short, count=1)
     head, tail = _kept(len(text), limit - len(escaped) - _RANGE_ROOM, 0.6)
     end = len(text) - tail
@@ -78,7 +78,7 @@ def _kept(length: int, limit: int, head_share: float) -> tuple[int, int]:
     return int(room * head_share), room - int(room * head_share)
 
 
-def _is_bracketed(text: str) -> bool:
+def is_bracketed(text: str) -> bool:
     bare = text.strip()
     return bare[:1] + bare[-1:] in ("{}", "[]", '""')
 
@@ -90,7 +90,7 @@ def _marker(count: int) -> str:
 def _shorten(text: str, limit: int, shorten: Shorten) -> str:
     if len(text) <= limit:
         return text
-    if not _is_bracketed(text):
+    if not is_bracketed(text):
         return shorten(text, limit)
     if len(text) > MAX_JSON_CHARS:
         return _string(text, limit, shorten)
