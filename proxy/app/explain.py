@@ -12,7 +12,7 @@ from proxy.core.values import Accept, Action, Message, ModelReply, Outcome, Tool
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import Dialect, WireRequest
 from proxy.dialects.registry import CHAT, DIALECTS
-from proxy.exchange.offline import OfflineExchange, first_step, judge_offline, prepare_offline
+from proxy.exchange.offline import OfflineExchange, first_step, prepare_offline, read_offline
 from proxy.ops.wording import in_words
 
 SHOWN = 600
@@ -118,7 +118,7 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
 
     def judged_with(tools: list[Json]) -> OfflineExchange:
         wire = _wire(dialect, (request or {dialect.history_field: []}) | {"tools": tools, "stream": streamed})
-        return judge_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, [content])
+        return read_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, [content])
 
     judged = judged_with(tools)
     if not judged.attempt.replies:
@@ -127,8 +127,9 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
     if tools == [_UNNAMED]:
         yield "Without --request, each call is taken to name a tool that accepts any arguments."
         judged = judged_with([*_any_tools(judged.attempt.replies), _UNNAMED])
-    yield from map(_action, judged.step.actions)
-    match judged.step:
+    step = judged.next_step()
+    yield from map(_action, step.actions)
+    match step:
         case Ask(prompt):
             hidden = prompt.history[len(judged.attempt.prompt.history) :]
             told = (entry.text for entry in hidden if isinstance(entry, Message | ToolResult))

@@ -169,18 +169,26 @@ HISTORY_REMEDIES = frozenset({Remedy.PORTABLE_HISTORY, Remedy.NINE_CHARACTER_IDS
 WIRE_REMEDIES = frozenset(Remedy) - HISTORY_REMEDIES - {Remedy.TOOLS_KEPT}
 
 
+class Overflow(Value, frozen=True):
+    """A provider's word that the prompt is too long, with the tokens that it names, or 0 where it names none."""
+
+    limit: int = 0
+    prompt: int = 0
+    counts_reply: bool = False  # the request's limit on the reply counts towards `limit`
+
+
 class ProviderError(Value, frozen=True):
     status: int  # 200 if it came in place of a reply, or inside a stream
     remedies: frozenset[Remedy] = frozenset()
     source: Any = None
     retry_after: float = 0
     unanswered: ProxyError | None = None  # the provider could not be reached, or went silent
-    is_overflow: bool = False  # the prompt is too long for the model
+    overflow: Overflow | None = None
 
     @property
     def is_refusal(self) -> bool:
         """Whether it may be about the form of the request. Some servers answer 500 to a schema they can't compile."""
-        return self.status in (200, 400, 422, 500, 501) and not (self.unanswered or self.is_overflow)
+        return self.status in (200, 400, 422, 500, 501) and not (self.unanswered or self.overflow)
 
 
 class Action(Value, frozen=True):

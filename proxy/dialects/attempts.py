@@ -11,6 +11,7 @@ from proxy.dialects import quirks
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.dialect import Dialect, ReceivedReply, WireRequest
 from proxy.dialects.document import read_json
+from proxy.dialects.overflows import overflow_in
 from proxy.dialects.stream.buffer import StreamBuffer
 
 MAX_MESSAGE = 2000  # of an error, to be searched
@@ -33,15 +34,17 @@ def attempt_of(wire: WireRequest, prompt: Prompt, status: int, received: Receive
         return Attempt(prompt, received.choices, None, received.usage, received.source)
     given, request = _error_in(received.error), wire.request
     error = _unwrapped(given)
+    # An overflow that comes after some of the reply has streamed is not the prompt's alone.
+    overflow = None if any(reply.text for reply in received.choices) else overflow_in(error, status)
     meanings = {row.meaning for row in quirks.ERRORS if row.sign.search(text_of(error.get(row.field))[:MAX_MESSAGE])}
     remedies = {one for one in meanings if status == 400 and isinstance(one, Remedy) and _may_help(one, wire, prompt)}
     # A change to the history that is made only after a 400 would void signed thinking on the next turn.
     signed = any(isinstance(entry, Turn) and entry.signed for entry in request.history)
-    if status == 400 and not remedies & WIRE_REMEDIES and meanings.isdisjoint(("unrelated", "overflow")) and not signed:
+    if status == 400 and not remedies & WIRE_REMEDIES and "unrelated" not in meanings and not overflow and not signed:
         remedies.add(Remedy.PORTABLE_HISTORY)
     malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
     replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
-    read = ProviderError(status, frozenset(remedies), given, is_overflow="overflow" in meanings)
+    read = ProviderError(status, frozenset(remedies), given, overflow=overflow)
     return Attempt(prompt, replies, read, received.usage, received.source)
 
 

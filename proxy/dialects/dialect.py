@@ -10,6 +10,7 @@ from proxy.core.loop.commands import Prompt
 from proxy.core.value import Value
 from proxy.core.values import Accept, Entry, ModelReply, ModelRequest, ToolSet
 from proxy.dialects.base import ConversationRecord, Json
+from proxy.dialects.document import Document
 from proxy.dialects.stream.events import Decoder, Encoder
 
 
@@ -42,12 +43,16 @@ class WireRequest(ABC):
 
     request: ModelRequest
     fields: Json
+    _document: Document
     remembered = False  # a later request may build on the provider's copy of the reply
     follows: str | None = None  # the stored reply or conversation that it continues
 
     @abstractmethod
     def write(self, prompt: Prompt) -> bytes:
         """The body for the provider, which is the original one if nothing differs."""
+
+    def size_beside_history(self) -> int:
+        return self._document.size_beside("messages", "input")
 
     def resume(self, record: ConversationRecord) -> None:
         """Take up what was kept of the turns that it follows."""

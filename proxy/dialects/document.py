@@ -55,6 +55,10 @@ class Document:
     def raw(self, name: str) -> Verbatim:
         return Verbatim(self._short.get(name) or (self._text or self._body.decode())[slice(*self._spans[name])])
 
+    def size_beside(self, *names: str) -> int:
+        """Of all the other fields, in characters."""
+        return sum(end - start for name, (start, end) in self._spans.items() if name not in names)
+
     def write(self, changes: Json) -> bytes:
         """The body with these fields replaced or added, and those set to None left out."""
         fields = {name: None if name in changes else self.raw(name) for name in self._spans} | changes

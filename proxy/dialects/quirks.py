@@ -7,7 +7,7 @@ from proxy.core.value import Value
 from proxy.core.values import Remedy, StopReason
 
 # `unrelated`: no change to the history can help.
-Meaning = Remedy | Literal["malformed_call", "overflow", "unrelated"]
+Meaning = Remedy | Literal["malformed_call", "unrelated"]
 
 
 class ErrorQuirk(Value, frozen=True):
@@ -68,15 +68,10 @@ ERRORS = (
         "OpenAI", r"context_length|model_not_found|content_(?:filter|policy)|api_key|_parameter\Z", "unrelated", "code"
     ),
     _row("OpenAI", r"\A(?!messages|input)\w", "unrelated", "param"),
-    _row("OpenAI", r"context_length", "overflow", "code"),
     _row(
         "several",
-        r"context.{0,3}(?:length|window|size|limit)|(?:prompt|input|request) (?:is )?too (?:long|large)",
-        "overflow",
-    ),
-    _row(
-        "several",
-        r"too many (?:input )?tokens|token (?:limit|count)|maximum.{0,40}tokens|reduce the length",
+        r"context.{0,3}(?:length|window|size|limit)|too (?:long|large)\W*\Z|too many (?:input )?tokens"
+        r"|token (?:limit|count)|maximum.{0,40}tokens|reduce the length",
         "unrelated",
     ),
     _row(
@@ -111,3 +106,5 @@ ECHOED_CALL_FIELDS = ("extra_content",)  # Gemini's thought signature
 NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # for a call that isn't Gemini's
 SIGNED_REASONING_FIELDS = ("reasoning_details", "thinking_blocks")  # OpenRouter's, and LiteLLM's
 UNBOUND_REASONING_FORMATS = ("google", "openai", "xai")  # others' signatures are bound to all that came before
+# Ollama drops messages that don't fit, and says nothing. It is known by a sign in its reply or by its port.
+SILENT_DROP_SIGN, SILENT_DROP_PORT, LOADED_MODELS_PATH = b'"fp_ollama"', ":11434", "/api/ps"

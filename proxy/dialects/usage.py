@@ -30,6 +30,10 @@ def _summed(total: Any, more: Any) -> Any:
     return total if more is None else more
 
 
+def prompt_tokens_in(usage: Any) -> int:
+    return tokens_in({name: count for name, count in object_of(usage).items() if "input" in name or "prompt" in name})
+
+
 def tokens_in(usage: Any) -> int:
     given = object_of(usage)
     counts = map(given.get, _COUNTS[:2] if _COUNTS[0] in given else _COUNTS[2:])

@@ -14,6 +14,7 @@ from proxy.core.request.plan import Forward, plan
 from proxy.core.value import Value
 from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.dialect import Dialect, ReplyWriter, WireRequest
+from proxy.dialects.sizes import RequestSizing
 from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.dialects.stream.writer import StreamWriter
 
@@ -21,25 +22,30 @@ from proxy.dialects.stream.writer import StreamWriter
 class OfflineExchange(Value, frozen=True):
     live: bytes  # what the client would have got before the verdict
     attempt: Attempt
-    step: Ask | Answer  # that would follow it
     writer: ReplyWriter
+    steps: Steps[Answer]  # the loop, which waits to be told of the attempt
+
+    def next_step(self) -> Ask | Answer:
+        """What would follow, with nothing in the store. This can be asked only once."""
+        return _next_step(self.steps, self.attempt)
 
 
 def prepare_offline(wire: WireRequest, policy: Policy) -> tuple[PreparedHistory, LoopContext]:
     """With every breaker closed and nothing stored."""
     history = prepare_history(wire.request, policy, HistorySummary())
     chosen = plan(wire.request, history.review, {}, policy, now=0, jitter=1)
-    return history, loop_context(wire.request, history, chosen, policy, ids.fresh(), "", {})
+    context = loop_context(wire.request, history, chosen, policy, ids.fresh(), "")
+    return history, context.replace(sizing=RequestSizing(wire, {}))
 
 
 def first_step(context: LoopContext) -> Ask | Answer:
     return _next_step(loop(context), None)
 
 
-def judge_offline(
+def read_offline(
     dialect: Dialect, wire: WireRequest, context: LoopContext, status: int, chunks: Iterable[bytes]
 ) -> OfflineExchange:
-    """What would follow, had these bytes been the first attempt's reply."""
+    """Take these bytes for the first attempt's reply."""
     if not isinstance(context.plan, Forward):  # the model was asked, though a replay was due
         context = context.replace(plan=Forward(Mask(), []))
     steps, lift = loop(context), context.policy.repair.lift
@@ -54,7 +60,7 @@ def judge_offline(
         live, body, writer = b"", b"".join(chunks), dialect.whole_writer(wire.fields)
     received = read_received(dialect, wire, context, status, body)
     attempt = attempt_of(wire, Prompt(context.history), status, received, lift)
-    return OfflineExchange(live, attempt, _next_step(steps, attempt), writer)
+    return OfflineExchange(live, attempt, writer, steps)
 
 
 def _next_step(steps: Steps[Answer], told: object) -> Ask | Answer:

@@ -19,11 +19,12 @@ from proxy.core.value import Value
 from proxy.core.values import ModelRequest
 from proxy.dialects.base import text_of
 from proxy.dialects.dialect import WireRequest
+from proxy.dialects.sizes import RequestSizing
 from proxy.exchange.inbound import Inbound
 from proxy.http.bodies import inflated
 from proxy.http.memory import SHARE
 from proxy.ops.request_trace import HUGE, LARGE
-from proxy.state.providers import ProviderName
+from proxy.state.providers import ProviderName, provider_name
 from proxy.state.runtime import Caller, Runtime
 from proxy.state.shared import ScopeBreakers
 
@@ -83,7 +84,9 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     before, caller = _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
-    known = await runtime.state.recall(caller.scope, conversation, policy)
+    model = text_of(wire.fields.get("model"))[:MAX_NAME]
+    provider = provider_name(policy.upstream.base_url, model, caller.credential, inbound.dialect.path)
+    known = await runtime.state.recall(caller.scope, conversation, policy, provider.digest)
     if record := known.conversation:
         before, size = record.summary, size + sum(map(len, record.items))
         await trace.in_thread_if_large(size, wire.resume, record)
@@ -102,14 +105,11 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         known = known if own is known.in_scope else known.replace(in_scope=own)
     sick = known.sick(policy, wire.request.toolset) | (links.sick(known.gateway.sick) if links else {})
     chosen = plan(wire.request, history.review, sick, policy, time.time(), random.random())
-    model = text_of(wire.fields.get("model"))[:MAX_NAME]
-    provider = policy.upstream.base_url, inbound.dialect.path, model, caller.credential
     given = wire.request, history, chosen, policy, os.urandom(16).hex(), caller.credential
-    support = runtime.providers.support_of(provider)
-    if policy.has_keys:  # the keys in the history are read
-        context = await trace.in_thread_if_large(size, loop_context, *given, support)
-    else:
-        context = loop_context(*given, support)
+    # With keys, those in the history are read.
+    context = await trace.in_thread_if_large(size, loop_context, *given) if policy.has_keys else loop_context(*given)
+    support, sizing = runtime.providers.support_of(provider), RequestSizing(wire, http.headers)
+    context = context.replace(support=support, window=known.window, sizing=sizing)
     _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
     return PreparedRequest(inbound, wire, size, caller, provider, known.in_scope, before, history.review, context)
 

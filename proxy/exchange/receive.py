@@ -7,11 +7,14 @@ import zlib
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
+from proxy.core.history.window import SMALLEST_SUSPECT
 from proxy.core.loop.commands import Attempt, Prompt
 from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.base import NotInspected
+from proxy.dialects.quirks import SILENT_DROP_PORT, SILENT_DROP_SIGN
 from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.dialects.stream.writer import StreamWriter
+from proxy.dialects.usage import prompt_tokens_in
 from proxy.exchange.prepare import PreparedRequest
 from proxy.http import sse, upstream
 from proxy.http.bodies import read_answer
@@ -39,6 +42,14 @@ async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) ->
     return await inbound.runtime.upstream.send(settings, "POST", path, headers, body, inflate=True, acts=acts)
 
 
+def with_counts(attempt: Attempt, prepared: PreparedRequest, reply: bytes) -> Attempt:
+    """With what its reply says of the prompt's length, unless the prompt is too short for that to matter."""
+    if prepared.size < SMALLEST_SUSPECT:
+        return attempt
+    may_drop = SILENT_DROP_SIGN in reply or SILENT_DROP_PORT in prepared.provider.base_url
+    return attempt.replace(prompt_tokens=prompt_tokens_in(attempt.usage), may_drop=may_drop)
+
+
 class UpstreamReply:
     def __init__(self, prepared: PreparedRequest, response: Incoming, live: bool) -> None:
         """Unless it is `live`, nothing of it goes out as it comes."""
@@ -48,7 +59,7 @@ class UpstreamReply:
         self.is_readable = self.status >= 400 or (
             self.status == 200 and prepared.is_judged and streamed == wants_stream
         )
-        self.body = b""  # of a reply that came in one piece
+        self.body = self._first_chunk = b""  # the first is for a reply that came in one piece
         self.buffer: StreamBuffer | None = None
         self.broken = False  # its connection ended before it did
         if self.is_readable and self.status == 200 and streamed:
@@ -94,7 +105,7 @@ class UpstreamReply:
         attempt = attempt_of(wire, prompt, self.status, received, context.policy.repair.lift)
         if attempt.error:
             return attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
-        return attempt
+        return with_counts(attempt, self._prepared, self.body or self._first_chunk)
 
     async def _read_whole(self) -> None:
         limits, memory, began = self._inbound.policy.limits, self._inbound.http[SHARE], time.monotonic()
@@ -129,7 +140,7 @@ class UpstreamReply:
                 continue
             if not chunk:
                 return
-            line += len(chunk)
+            self._first_chunk, line = self._first_chunk or chunk, line + len(chunk)
             if line >= _LONG_LINE:
                 free = await trace.in_thread_if_large(LARGE, buffer.feed, chunk)
             else:

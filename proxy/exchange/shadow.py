@@ -5,14 +5,16 @@ import zlib
 
 from aiohttp import web
 
-from proxy.core.loop.commands import AnswerLocally, Deliver
+from proxy.core.loop.commands import AnswerLocally, Deliver, StateCommand, advance
 from proxy.core.loop.fates import fates
 from proxy.dialects.base import NotInspected
 from proxy.dialects.usage import tokens_in
 from proxy.exchange.boundary import FaultBoundary
-from proxy.exchange.offline import first_step, judge_offline
+from proxy.exchange.offline import first_step, read_offline
 from proxy.exchange.prepare import PreparedRequest
+from proxy.exchange.receive import with_counts
 from proxy.exchange.remember import remember_calls, remember_conversation
+from proxy.exchange.state_commands import carry_out_in_shadow
 from proxy.http import upstream
 from proxy.http.relay import pass_on
 
@@ -53,12 +55,15 @@ async def _judge_copy(prepared: PreparedRequest, status: int, body: bytes, zippe
             raise NotInspected("reply_too_large")
         size = prepared.size + len(body)
         judged = await trace.in_thread_if_large(
-            size, judge_offline, inbound.dialect, wire, prepared.context, status, [body]
+            size, read_offline, inbound.dialect, wire, prepared.context, status, [body]
         )
-        trace.report(judged.step.actions)
+        told: object = with_counts(judged.attempt, prepared, body)
+        while isinstance(step := await trace.in_thread_if_large(size, advance, judged.steps, told), StateCommand):
+            told = await carry_out_in_shadow(step, prepared)
+        trace.report(step.actions)
         if judged.attempt.error:
             return
-        calls, step = judged.attempt.replies[0].calls, judged.step
+        calls = judged.attempt.replies[0].calls
         # What a re-prompt would have given is not known, only what it would have cost.
         kept = step.verdicts[0].calls if isinstance(step, Deliver) and step.verdicts[0] else ()
         spent = 0 if isinstance(step, Deliver) else tokens_in(judged.attempt.usage)

@@ -21,6 +21,11 @@ from proxy.ops.wording import in_words
 MAX_LISTED = 500
 _WORST_STATE, _WORST_HEALTH = (breaker.State.OPEN, breaker.State.HALF_OPEN, breaker.State.CLOSED), tuple(Health)
 _NO_OUTCOMES = Outcomes()
+_NOTICES = {
+    ("fit", "no_room"): "A prompt did not fit the model's window even with its results cut. Offer fewer tools, shorten"
+    " the prompt, or raise the window: OLLAMA_CONTEXT_LENGTH for Ollama, --ctx-size for llama.cpp,"
+    " --max-model-len for vLLM.",
+}
 _NOT_BY_TOOL = ("error", "tokens", "upstream")
 
 
@@ -132,7 +137,8 @@ def _upstreams(telemetry: Telemetry, policy: Policy, now: float) -> list[Json]:
         )
         url = str(URL(settings.base_url).with_user(None).with_query(None))
         row: dict[str, Any] = {"name": name, "url": url, "health": health, "why": why, "since": seen.since}
-        listed.append(row | {"requests": ok + failures, "failures": failures})
+        windows = {model: tokens for (at, model), tokens in telemetry.windows.items() if at == settings.base_url}
+        listed.append(row | {"requests": ok + failures, "failures": failures, "windows": windows})
     return listed
 
 
@@ -154,6 +160,7 @@ def _notices(telemetry: Telemetry, now: float) -> list[str]:
         notices.append(f"{lost} of the model's last {len(fates)} calls stayed broken. {advice}")
     if missed := sum(counts.get(key, 0) for key in lately & {("error", "not_found"), ("error", "unknown_upstream")}):
         notices.append(f"Requests that matched no route: {missed}. An OpenAI base URL must end in /v1.")
+    notices += [notice for key, notice in _NOTICES.items() if key in lately]
     uninspected: Counter[str] = Counter()
     for key, count in counts.items():
         if key[0] == "relay" and ("relay", key[2]) in lately:

@@ -7,6 +7,8 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from cachetools import TTLCache
+
 from proxy.core.errors import ProxyError
 from proxy.core.history.review import AnsweredCall
 from proxy.core.policy.settings import MAX_NAME, Policy
@@ -22,6 +24,7 @@ MAX_TOOLS = 2000  # names that are counted and shown; later ones are OTHER
 MAX_LABELS = 200  # of those, the ones that metrics name
 MAX_AWAITED = 5_000
 MAX_EVENTS = 1000
+MAX_WINDOWS = 20
 OTHER = "(other)"
 RECENT_ACTIONS = 30
 BYTES_PER_TOKEN = 4
@@ -41,6 +44,7 @@ class Telemetry:
         self.outcomes: defaultdict[str, Outcomes] = defaultdict(Outcomes)
         self.upstreams: defaultdict[str, Outcomes] = defaultdict(Outcomes)  # by base URL
         self.upstream_faults: dict[str, str] = {}  # the latest of each, in words
+        self.windows: TTLCache[tuple[str, str], int] = TTLCache(MAX_WINDOWS, 3600)  # by base URL and model
         self.latest_fates: deque[str] = deque(maxlen=JUDGED)
         self.last_settled = 0.0
         # Each with its number, time and request id, and whether it was in shadow mode.
@@ -88,8 +92,8 @@ class Telemetry:
         self.events.append((next(self._numbers), now, request_id, shown, self.shadow))
         self.log.say_soon(_line(shown, self.shadow, self.log.as_json), request_id)
         self.counts[action.kind, tool, action.rule] += 1
-        if action.kind == "relay":
-            self.last_seen["relay", action.rule] = now
+        if action.kind in ("relay", "fit", "adapt"):
+            self.last_seen[action.kind, action.rule] = now
         counted = action if tool == action.tool and not action.detail else Action(action.kind, action.rule, tool)
         self.recent[counted] = now, self.shadow
         self.recent.move_to_end(counted)
@@ -130,6 +134,10 @@ class Telemetry:
             self.upstream_faults[base_url] = fault
         self.counts["upstream", self.upstream_name(base_url), "failure" if failed else "ok"] += 1
         self.upstreams[base_url].add(outcome, time.time())
+
+    def window_learnt(self, base_url: str, model: str, tokens: int) -> None:
+        if tokens:
+            self.windows[base_url, _printable(model)] = tokens
 
     def upstream_broke_off(self, base_url: str) -> None:
         self.upstream_faults[base_url] = "its reply broke off"

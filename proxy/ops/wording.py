@@ -81,6 +81,13 @@ _WORDS = {
         "loop": "told the model that it keeps repeating a call",
         "note": "added advice to an error",
     },
+    "fit": {
+        "overflow": "saw the provider refuse a prompt as too long",
+        "dropped": "saw the server drop part of a prompt that was too long",
+        "old_results": "shortened old results to fit the model's window",
+        "newest_results": "shortened even the newest results to fit the model's window",
+        "no_room": "could not fit the prompt into the model's window, even with its results cut",
+    },
     "heal": {"": "mended a history that providers refuse"},
     "key": {
         "undeclared": "could not fill in idempotency_arg, which the tool does not declare",
@@ -112,7 +119,7 @@ def in_words(action: Action, shadow: bool = False) -> str:
     words = _WORDS[action.kind]
     said = words.get(action.rule) or words[""]
     # The breaker, the gateway and the counting of results work the same in shadow mode.
-    if not shadow or action.kind in ("breaker", "gateway", "unanswered", "relay") or said.startswith("could"):
+    if not shadow or action.kind in ("breaker", "gateway", "unanswered", "relay") or said.startswith(("could", "saw")):
         return said
     verb, _, rest = said.partition(" ")
     return f"{WOULD_HAVE} {_PARTICIPLES.get(verb, verb)} {rest}"

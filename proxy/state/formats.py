@@ -1,13 +1,15 @@
-"""The records of breakers and of stored conversations. docs/formats.md states their released forms."""
+"""The records of breakers, windows and stored conversations. docs/formats.md states their released forms."""
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 
 import msgspec
 
 from proxy.core.history.keys import Opening, OpenKey
 from proxy.core.history.loops import call_digest
 from proxy.core.history.review import HistorySummary, Streak
+from proxy.core.history.window import Window
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.breaker import Breaker
 from proxy.core.value import Value
@@ -37,6 +39,11 @@ def write_breakers(breakers: Mapping[str, Breaker]) -> bytes:
 
 def read_breakers(record: bytes) -> dict[str, Breaker]:
     return msgspec.convert(json.loads(record), dict[str, Breaker])
+
+
+@lru_cache(maxsize=64)
+def read_window(record: bytes | None) -> Window:
+    return msgspec.json.decode(record or b"{}", type=Window)
 
 
 def write_conversation(conversation: ConversationRecord, policy: Policy) -> bytes:

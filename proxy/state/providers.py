@@ -1,15 +1,31 @@
 """What each provider did lately with a constraint. Each replica finds that out for itself."""
 
+from functools import lru_cache
+
 from cachetools import TTLCache
 
+from proxy.core import ids
 from proxy.core.loop.commands import NoteSupport, ProviderSupport
 from proxy.core.loop.context import KnownSupport
+from proxy.core.value import Value
 
 REMEMBERED_FOR = 1800  # seconds
 MAX_PROVIDERS = 1024
 MAX_FACTS = 256  # about one
 
-ProviderName = tuple[str, str, str, str]  # the upstream, the API, the model and a digest of the credential
+
+class ProviderName(Value, frozen=True):
+    """What is learnt of a provider holds only for the same upstream, model and credential."""
+
+    base_url: str
+    model: str
+    digest: str  # of all three
+    api: str
+
+
+@lru_cache(maxsize=256)
+def provider_name(base_url: str, model: str, credential: str, api: str) -> ProviderName:
+    return ProviderName(base_url, model, ids.digest(base_url, model, credential), api)
 
 
 class Providers:

@@ -6,7 +6,7 @@ from proxy.core.loop.commands import Ask, Deliver
 from proxy.core.policy.settings import Policy
 from proxy.dialects.registry import CHAT, RESPONSES
 from proxy.dialects.stream.buffer import StreamBuffer
-from proxy.exchange.offline import first_step, judge_offline, prepare_offline
+from proxy.exchange.offline import first_step, prepare_offline, read_offline
 
 POLICY = Policy()
 
@@ -18,8 +18,8 @@ def exchange(tools, chunks, stream, api="chat", policy=POLICY, **options):
     else:
         dialect, body = RESPONSES, {"input": [], "tools": [{"type": "function"} | one for one in tools]}
     wire = dialect.read_request(json.dumps(body | options | {"stream": stream}).encode())
-    judged = judge_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, chunks)
-    if isinstance(step := judged.step, Deliver):
+    judged = read_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, chunks)
+    if isinstance(step := judged.next_step(), Deliver):
         return judged.live + judged.writer.deliver(judged.attempt.source, (), step.verdicts, None), step
     return judged.live, step
 
@@ -57,6 +57,6 @@ def prepared(body, complaint=None, policy=POLICY):
     context = prepare_offline(wire, policy)[1]
     send = first_step(context)
     if complaint is not None:
-        step = judge_offline(dialect, wire, context, 400, [json.dumps({"message": complaint}).encode()]).step
+        step = read_offline(dialect, wire, context, 400, [json.dumps({"message": complaint}).encode()]).next_step()
         send = step if isinstance(step, Ask) else send
     return json.loads(wire.write(send.prompt))

@@ -51,7 +51,7 @@ class Provider:
     """Plays its answers in turn, and then the last one again. An answer is a Say or an aiohttp handler."""
 
     def __init__(self):
-        self.count, self.stored, self.backend = 0, {}, None
+        self.count, self.stored, self.backend, self.loaded_models = 0, {}, None, []
         self.play(wire.Say("Done."))
 
     def play(self, *answers):
@@ -75,6 +75,8 @@ class Provider:
     async def handle(self, request):
         if request.path.startswith("/backend"):
             return await self.backend(request)
+        if request.path == "/api/ps":
+            return web.json_response({"models": self.loaded_models})
         self.requests.append(request)
         self.raw.append(b"" if "Upgrade" in request.headers else await request.content.read())
         say = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]

@@ -21,16 +21,8 @@ def marker_problem(call: ToolCall, request: ModelRequest, shown: Sequence[Entry]
         return None
     # The earlier turns of a stored conversation are out of sight, so there all that looks like a marker may be ours.
     may_be_earlier = request.stored and (_BRACKETED_CUT.search(call.arguments) or _PAGE.search(call.arguments))
-    ours = may_be_earlier or _cut_results(shown, request.history, [call])
+    ours = may_be_earlier or cut_results(shown, request.history, [call])
     return Problem(CUT_MARKER, call.name, _EXPLANATION) if ours else None
-
-
-def with_whole_results(shown: list[Entry], given: Sequence[Entry], calls: Sequence[ToolCall]) -> list[Entry]:
-    """The history with those results whole again whose markers the calls hold. The same list if there is none."""
-    whole = _cut_results(shown, given, calls)
-    return (
-        [entry.replace(text=whole[at]) if at in whole else entry for at, entry in enumerate(shown)] if whole else shown
-    )
 
 
 def _markers_in(calls: Sequence[ToolCall]) -> set[str]:
@@ -40,7 +32,7 @@ def _markers_in(calls: Sequence[ToolCall]) -> set[str]:
     return cuts | {length for text in texts if " of " in text for length in _PAGE.findall(text)}
 
 
-def _cut_results(shown: Sequence[Entry], given: Sequence[Entry], calls: Sequence[ToolCall]) -> dict[int, str]:
+def cut_results(shown: Sequence[Entry], given: Sequence[Entry], calls: Sequence[ToolCall]) -> dict[int, str]:
     """The whole text of each result that has one of the calls' markers, by its place in `shown`."""
     markers = _markers_in(calls)
     originals = {id(entry.source): entry.text for entry in given if isinstance(entry, ToolResult)}

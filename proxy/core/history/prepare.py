@@ -1,19 +1,18 @@
 """A history as the model should see it: healed, trimmed and folded, with its loops pointed out."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cache, partial
 
 from proxy.core.history import heal, loops
+from proxy.core.history.cut_results import ResultInContext, results_in_context
 from proxy.core.history.replay import fold
 from proxy.core.history.review import HistoryReview, HistorySummary, review
 from proxy.core.history.trim import trim
 from proxy.core.policy.settings import Policy
-from proxy.core.results.pages import PAGER, WholeResult
+from proxy.core.results.pages import WholeResult
 from proxy.core.value import Value
-from proxy.core.values import Action, Entry, ModelRequest, ToolResult
+from proxy.core.values import Action, Entry, ModelRequest
 
-MAX_ID = 64
 _NOTHING_CUT: Mapping[str, WholeResult] = {}
 
 
@@ -37,7 +36,7 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
     due = loops.looping(folded, policy)
     saved, whole = 0, _NOTHING_CUT
     if seen.notable:
-        trimmed = trim(history, seen, policy, request.toolset, cache(partial(_page_names, folded, request, policy)))
+        trimmed = trim(history, seen, policy, request, cache(partial(_contexts, folded)))
         actions, saved, whole = actions + trimmed.actions, trimmed.saved, trimmed.whole
         folded = fold(trimmed.history, seen.rounds) if seen.replayed else trimmed.history
     if due:
@@ -46,14 +45,6 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
     return PreparedHistory(seen, folded, actions, saved, whole)
 
 
-def _page_names(history: list[Entry], request: ModelRequest, policy: Policy) -> dict[int, str]:
-    """The id of each result's call, numbered where ids recur. None has a name if the pager can never be offered."""
-    if PAGER in request.toolset.tools or request.provider_appends or policy.mode == "shadow":
-        return {}
-    names: dict[int, str] = {}
-    times: Counter[str] = Counter()
-    for entry in history:
-        if isinstance(entry, ToolResult):
-            times[call_id := entry.call_id[:MAX_ID] or "result"] += 1
-            names.setdefault(id(entry.source), call_id if times[call_id] == 1 else f"{call_id}#{times[call_id]}")
-    return names
+def _contexts(history: list[Entry]) -> dict[int, ResultInContext]:
+    """By the identity of each result's source, which folding leaves as it is."""
+    return {id(history[at].source): context for at, context in results_in_context(history).items()}

@@ -6,20 +6,22 @@ from threading import Lock
 
 from cachetools import LRUCache, cached
 
+from proxy.core.history.cut_results import ResultInContext
 from proxy.core.history.review import AnsweredCall, HistoryReview
-from proxy.core.policy.settings import Patterns, Policy, ToolRules
+from proxy.core.policy.settings import Patterns, Policy, Results, ToolRules
 from proxy.core.results import error_patterns, workspace
+from proxy.core.results.excerpts import excerpt
 from proxy.core.results.frames import without_frames
 from proxy.core.results.outcomes import EDGE, certainly_failed
-from proxy.core.results.pages import WholeResult, advice_for
-from proxy.core.results.truncate import shorten_error, shorten_result, with_note
+from proxy.core.results.pages import PAGER, WholeResult, advice_for
+from proxy.core.results.truncate import shorten_error, with_note
 from proxy.core.value import Value
-from proxy.core.values import Action, Entry, Outcome, ResultReading, ToolResult, ToolSet, Turn
+from proxy.core.values import Action, Entry, ModelRequest, Outcome, ResultReading, ToolResult, ToolSet, Turn
 
 MAY_HAVE_HAPPENED = "The action may have happened all the same. Check before you repeat it."
 
 CACHE_CHARS = 8_000_000
-_NO_LIMIT = sys.maxsize
+_NO_LIMIT, _DEFAULT_LIMIT = sys.maxsize, Results().max_chars
 
 
 class _Limits(Value, frozen=True):
@@ -36,9 +38,14 @@ class Trimmed(Value, frozen=True):
 
 
 def trim(
-    history: list[Entry], seen: HistoryReview, policy: Policy, toolset: ToolSet, names: Callable[[], Mapping[int, str]]
+    history: list[Entry],
+    seen: HistoryReview,
+    policy: Policy,
+    request: ModelRequest,
+    contexts: Callable[[], Mapping[int, ResultInContext]],
 ) -> Trimmed:
-    """`names` gives the name under which a result may be paged, by the identity of its source."""
+    """`contexts` gives each result's context, by the identity of its source."""
+    toolset, can_page = request.toolset, PAGER not in request.toolset.tools and not request.provider_appends
     changed: dict[int, ToolResult] = {}
     fresh = {run.at for run in seen.fresh}
     whole: dict[str, WholeResult] = {}
@@ -52,11 +59,16 @@ def trim(
         over = len(given) > limits.max_chars or (run.outcome is not Outcome.OK and len(given) > limits.max_error_chars)
         if not over and limits.note[:40] in given:
             continue  # there is no note, or a stored conversation resends what we wrote
-        name = names().get(id(run.result.source), "") if rules.results.paging else ""
+        context = contexts().get(id(run.result.source))
         # Adding the pager to `tools` would void the signatures that were made without it.
-        name = "" if name and not named and first_signed < run.at else name
-        advice = advice_for(name) if name else ""
-        text, lossy, _ = _shortened(given, run.outcome, run.result.reading, rules.patterns, limits, advice)
+        pageable = can_page and (named or first_signed > run.at)
+        name = context.name if context and pageable and rules.results.paging else ""
+        if rules.results.paging and not pageable and limits.max_chars >= _DEFAULT_LIMIT:
+            limits = limits.replace(
+                max_chars=_NO_LIMIT
+            )  # what is cut would be lost for good, so only the window cuts it
+        advice, query = advice_for(name) if name else "", context.query if context else ""
+        text, lossy, _ = _shortened(given, run.outcome, run.result.reading, rules.patterns, limits, advice, query)
         if text != given:
             changed[run.at] = run.result.replace(text=text, edited=True)
             cut = max(len(given) - len(text), 0)
@@ -84,7 +96,13 @@ def _limits(run: AnsweredCall, rules: ToolRules, toolset: ToolSet) -> _Limits:
 
 @cached(LRUCache(CACHE_CHARS, getsizeof=lambda entry: entry[2]), lock=Lock())
 def _shortened(
-    text: str, outcome: Outcome, reading: ResultReading, patterns: Patterns | None, limits: _Limits, advice: str
+    text: str,
+    outcome: Outcome,
+    reading: ResultReading,
+    patterns: Patterns | None,
+    limits: _Limits,
+    advice: str,
+    query: str,
 ) -> tuple[str, bool, int]:
     """The text for the model, whether it lacks more than stack frames, and what it costs to remember.
 
@@ -100,8 +118,11 @@ def _shortened(
         if lossy := len(short) > limit:
             short = shorten_error(text, limit, note, advice)
     else:
-        short, lossy = with_note(shorten_result(kept, limits.max_chars, advice), note), len(kept) > limits.max_chars
-    return short, lossy, len(text) + len(short) + 200
+        short, lossy = (
+            with_note(excerpt(kept, query, limits.max_chars, advice, with_ends=True), note),
+            len(kept) > limits.max_chars,
+        )
+    return short, lossy, len(text) + len(short) + len(query) + 200
 
 
 def _note(run: AnsweredCall, rules: ToolRules) -> str:

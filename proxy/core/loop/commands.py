@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from proxy.core.errors import ProxyError
 from proxy.core.history.key_choice import KeyUse
+from proxy.core.history.window import Window
 from proxy.core.request.mask import Mask
 from proxy.core.value import Value
 from proxy.core.values import Accept, Action, Entry, ModelReply, ProviderError, Remedy, ToolCall
@@ -56,6 +57,8 @@ class Attempt(Value, frozen=True):
     error: ProviderError | None = None
     usage: Any = None
     source: Any = None
+    prompt_tokens: int = 0  # as the provider counted them; 0 if it didn't, or if the prompt is too short to matter
+    may_drop: bool = False  # the prompt is long, and the server is of a kind that drops messages in silence
 
 
 class Ask(Value, frozen=True):
@@ -67,11 +70,27 @@ class Ask(Value, frozen=True):
     wait: float = 0  # seconds, before it is sent
 
 
+class Report(Value, frozen=True):
+    """Log and count something that leads to no request."""
+
+    actions: tuple[Action, ...]
+
+
 class NoteSupport(Value, frozen=True):
     """Remember what the provider did with a constraint."""
 
     constraint: Constraint
     support: ProviderSupport
+
+
+class NoteWindow(Value, frozen=True):
+    """Remember this of the model's context window."""
+
+    window: Window
+
+
+class AskWindow(Value, frozen=True):
+    """Ask the server for the window of the model that it has loaded. The answer is in tokens, or None."""
 
 
 class UseKey(Value, frozen=True):
@@ -118,7 +137,7 @@ class Fail(Value, frozen=True):
     actions: tuple[Action, ...] = ()
 
 
-StateCommand = NoteSupport | UseKey | NoteFinished | WhenFinished
+StateCommand = Report | NoteSupport | NoteWindow | AskWindow | UseKey | NoteFinished | WhenFinished
 Command = Ask | StateCommand
 Answer = AnswerLocally | Deliver | Fail
 T = TypeVar("T")

@@ -1,11 +1,12 @@
 """What the loop knows of a request."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from proxy.core.calls.judge import JudgeContext
 from proxy.core.calls.schema import Schema
 from proxy.core.history.key_choice import key_context
 from proxy.core.history.prepare import PreparedHistory
+from proxy.core.history.window import Window
 from proxy.core.loop.commands import ConstraintMethod, ProviderSupport
 from proxy.core.policy.settings import Policy
 from proxy.core.request.plan import Forward, Plan
@@ -19,8 +20,26 @@ _ANY_ARGUMENTS = Schema({})  # the pager answers a wrong one itself
 KnownSupport = Mapping[tuple[ConstraintMethod, str], ProviderSupport]
 
 
+class Sizing:
+    """What fitting needs to know of a request beside its history. Most requests never need it worked out."""
+
+    @property
+    def max_tokens(self) -> int:
+        """Of the reply, or 0 if the request doesn't say."""
+        return 0
+
+    @property
+    def agent_compacts(self) -> bool:
+        """Whether the agent shortens its history by itself when it is told of an overflow."""
+        return False
+
+    def size_without_results(self, history: Sequence[Entry]) -> int:
+        """Of a prompt with this history, in bytes of text."""
+        return 0
+
+
 class LoopContext(Value, frozen=True):
-    """What stays the same through all attempts."""
+    """Only fitting the history to the window changes this from one attempt to the next."""
 
     request: ModelRequest
     policy: Policy
@@ -29,23 +48,34 @@ class LoopContext(Value, frozen=True):
     judging: JudgeContext
     pages: Mapping[str, WholeResult] = {}  # empty unless the pager is offered
     support: KnownSupport = {}
+    window: Window = Window()
+    sizing: Sizing = Sizing()
+
+    @property
+    def may_offer_pager(self) -> bool:
+        toolset = self.request.toolset
+        return (
+            bool(toolset.tools)
+            and toolset.allowed is None
+            and PAGER not in toolset.tools
+            and self.request.can_be_asked_again
+        )
+
+    def with_pages(self, pages: Mapping[str, WholeResult]) -> "LoopContext":
+        """With the pager offered for these results too, where it can be."""
+        if not (pages and self.may_offer_pager):
+            return self
+        toolset = self.judging.toolset.replace(tools={**self.judging.toolset.tools, PAGER: _ANY_ARGUMENTS})
+        return self.replace(judging=self.judging.replace(toolset=toolset), pages={**self.pages, **pages})
 
 
 def loop_context(
-    request: ModelRequest,
-    history: PreparedHistory,
-    plan: Plan,
-    policy: Policy,
-    seed: str,
-    credential: str,
-    support: KnownSupport,
+    request: ModelRequest, history: PreparedHistory, plan: Plan, policy: Policy, seed: str, credential: str
 ) -> LoopContext:
     """`seed` is random, and all new ids are derived from it."""
-    toolset, masked = request.toolset, plan.mask.tools if isinstance(plan, Forward) else frozenset()
-    has_pager = history.whole and toolset.tools and toolset.allowed is None and request.one_choice
-    if has_pager:
-        toolset = toolset.replace(tools={**toolset.tools, PAGER: _ANY_ARGUMENTS})
-    judging = JudgeContext(toolset, policy, masked, seed, request.history, request.stored)
+    masked = plan.mask.tools if isinstance(plan, Forward) else frozenset()
+    judging = JudgeContext(request.toolset, policy, masked, seed, request.history)
     if policy.has_keys:
         judging = judging.replace(keys=key_context(request, history.review.summary, policy, credential))
-    return LoopContext(request, policy, history.entries, plan, judging, history.whole if has_pager else {}, support)
+    context = LoopContext(request, policy, history.entries, plan, judging)
+    return context.with_pages(history.whole) if history.whole else context

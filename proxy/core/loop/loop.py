@@ -21,45 +21,45 @@ def loop(context: LoopContext) -> Steps[Answer]:
         actions = tuple(Action("replay", f"attempt_{ids.attempt(call.id)}", call.name) for call in plan.calls)
         return AnswerLocally(plan.calls, plan.wait, actions)
     model = Model(context)
-    answer = yield from _until_answered((yield from model.ask()), model, context)
+    answer = yield from _until_answered((yield from model.ask()), model)
     writes = Writes(context) if context.policy.has_keys else None
     while writes and isinstance(answer, Deliver):
         checked = yield from writes.check(answer, may_tell=context.request.can_be_asked_again and model.may_ask)
         if isinstance(checked, Deliver):
             return checked
         # The reply repeats a write. The model is told so, and goes on from there.
-        answer = yield from _until_answered((yield from model.ask(checked.turns, checked.actions)), model, context)
+        answer = yield from _until_answered((yield from model.ask(checked.turns, checked.actions)), model)
     return answer
 
 
-def _until_answered(attempt: Attempt, model: Model, context: LoopContext) -> Steps[Answer]:
-    if attempt.replies and not context.request.can_be_asked_again:
-        return giving_up.without_asking_again(attempt, context)
-    reprompts = Reprompts(model, context)
+def _until_answered(attempt: Attempt, model: Model) -> Steps[Answer]:
+    if attempt.replies and not model.context.request.can_be_asked_again:
+        return giving_up.without_asking_again(attempt, model.context)
+    reprompts = Reprompts(model)
     pages = 0
     while attempt.replies:
-        judged = judge_attempt(attempt, context, reprompts.rejected)
+        judged = judge_attempt(attempt, model.context, reprompts.rejected)
         if not isinstance(judged.verdict, Accept):
             # A bad reply. The model is told what was wrong and asked again, while there are re-prompts left.
             next_attempt = yield from reprompts.ask_again(judged)
             if next_attempt is None:
-                return giving_up.give_up(reprompts.rejected, context)
-        elif context.pages and paging.only_asks_for_pages(judged.verdict):
+                return giving_up.give_up(reprompts.rejected, model.context)
+        elif model.context.pages and paging.only_asks_for_pages(judged.verdict):
             # The model wants to read what was cut. It gets that in a hidden turn, and the agent hears nothing of it.
             if pages > paging.MAX_PAGES or not model.may_ask:
                 return paging.stop_reading(judged)
-            turns, actions = paging.serve(judged, context.pages, pages)
+            turns, actions = paging.serve(judged, model.context.pages, pages, model.fitting.page_size)
             pages += len(judged.verdict.calls)
             reprompts.rejected.clear()
             next_attempt = yield from model.ask(turns, actions)
         else:
             # A sound reply, perhaps mended. If it came only on asking again, the model must have chosen it freely.
             chosen = (yield from reprompts.confirm(judged)) if reprompts.rejected else judged
-            return _deliver(chosen, context) if chosen else giving_up.give_up(reprompts.rejected, context)
+            return _deliver(chosen, model.context) if chosen else giving_up.give_up(reprompts.rejected, model.context)
         attempt = next_attempt
     # The provider gave an error that no change to the request has cured.
     if reprompts.rejected:
-        return giving_up.give_up(reprompts.rejected, context, failed=attempt)
+        return giving_up.give_up(reprompts.rejected, model.context, failed=attempt)
     return Fail(attempt, attempt.error.unanswered if attempt.error else None)
 
 

@@ -1,13 +1,15 @@
-"""Getting a reply out of the provider: mending what it refuses in a request, and waiting out its passing errors."""
+"""Getting a reply out of the provider: fitting the prompt, mending what it refuses, and waiting out its errors."""
 
 from collections.abc import Sequence
 
 from proxy.core.history.heal import heal_for
-from proxy.core.loop.commands import Ask, Attempt, Constraint, Prompt, Steps
+from proxy.core.history.markers import cut_results
+from proxy.core.loop.commands import Ask, Attempt, Constraint, Prompt, Report, Steps
 from proxy.core.loop.context import LoopContext
+from proxy.core.loop.fitting import NO_ROOM, Fitting
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward
-from proxy.core.values import HISTORY_REMEDIES, WIRE_REMEDIES, Action, Entry, ProviderError, Remedy
+from proxy.core.values import HISTORY_REMEDIES, WIRE_REMEDIES, Action, Entry, ProviderError, Remedy, ToolCall
 
 MAX_REQUESTS = 16  # to the provider for one of the agent's, whatever they are for
 MAX_RESENDS = 3
@@ -19,12 +21,11 @@ class Model:
 
     def __init__(self, context: LoopContext) -> None:
         assert isinstance(context.plan, Forward)
-        self._context, self.history = context, context.history
-        self._mask, self._first_actions = (
-            Mask() if context.plan.mask.unsaid else context.plan.mask,
-            context.plan.actions,
-        )
-        self._hidden: list[Entry] = []
+        self._unfitted = self.context = context  # the second is as the latest prompt shows it
+        self._history, self._hidden = context.history, list[Entry]()
+        self._mask = Mask() if context.plan.mask.unsaid else context.plan.mask
+        self._pending_actions = context.plan.actions
+        self.fitting = Fitting(context)
         self._remedies: frozenset[Remedy] = frozenset()
         self._requests = self._samples = self._resends = 0
         self._waited = 0.0
@@ -43,45 +44,94 @@ class Model:
     ) -> Steps[Attempt]:
         """Add the hidden turns, and ask until there is a reply or an error that nothing here can cure."""
         self._hidden += hidden
-        prompt, wait = self._prompt(constraint)[0], 0.0
-        actions = actions if self._requests else self._first_actions
-        while True:
+        prompt, fit_actions = self._prompt(constraint)
+        ask: Ask | None = Ask(prompt, (*self._pending_actions, *actions, *fit_actions), live)
+        self._pending_actions, refused = [], None
+        while ask:
             self._requests += 1
-            attempt: Attempt = yield Ask(prompt, tuple(actions), live, wait)
-            error = attempt.error
-            self._stream_has_begun |= live and self._context.request.stream and (not error or error.status == 200)
-            if attempt.replies or not error or not self.may_ask:
-                self._samples += 1
-                return attempt
-            if healed := self._healed(prompt, error):
-                (prompt, actions), wait = healed, 0
-            elif (wait := self._wait_after(error, constraint)) > 0:
-                actions = (Action("resend", "rate_limit" if error.status == 429 else "provider_error"),)
+            attempt: Attempt = yield ask
+            error = None if attempt.replies else attempt.error
+            self._stream_has_begun |= (
+                live and self.context.request.stream and (not attempt.error or attempt.error.status == 200)
+            )
+            if error:
+                refused = refused or (attempt if error.is_refusal or error.overflow else None)
+                ask = yield from self._after_error(ask, attempt, error)
             else:
-                self._samples += 1
-                return attempt
+                ask = (
+                    (yield from self._after_reply(ask, attempt)) if attempt.prompt_tokens or attempt.may_drop else None
+                )
+            ask = ask if self.may_ask else None
+        self._samples += 1
+        # The provider's first refusal is the one about the request that the agent wrote.
+        return refused if refused and error and error.is_refusal else attempt
 
-    def _prompt(self, constraint: Constraint | None) -> tuple[Prompt, list[str]]:
-        """Also gives the rules that healing its history took."""
-        history, rules = [*self.history, *self._hidden] if self._hidden else self.history, list[str]()
-        if self._remedies & HISTORY_REMEDIES and self._context.request.self_contained:
+    def show_whole(self, calls: Sequence[ToolCall]) -> bool:
+        """Leave those results whole from now on whose markers the calls hold. False if there is none, or no room."""
+        whole = cut_results(self.context.history, self.context.request.history, calls)
+        history = [one.replace(text=whole[at]) if at in whole else one for at, one in enumerate(self._history)]
+        before, self.fitting.spared = self.fitting.spared, self.fitting.spared.union(whole)
+        if self.fitting.spared == before or NO_ROOM in self.fitting.fit(history + self._hidden, len(history))[1]:
+            self.fitting.spared = before
+            return False
+        self._history = history
+        return True
+
+    def _prompt(self, constraint: Constraint | None) -> tuple[Prompt, tuple[Action, ...]]:
+        history, visible = [*self._history, *self._hidden] if self._hidden else self._history, len(self._history)
+        fitted, actions = self.fitting.fit(history, visible)
+        if fitted:
+            history = fitted.history
+            self.context = self._unfitted.replace(history=history[:visible]).with_pages(fitted.whole)
+        if self._remedies & HISTORY_REMEDIES and self.context.request.self_contained:
             history, rules = heal_for(self._remedies, history)
-        return Prompt(history, self._mask, bool(self._context.pages), self._remedies, constraint, self._samples), rules
+            actions += tuple(Action("heal", rule) for rule in rules)
+        return Prompt(history, self._mask, bool(self.context.pages), self._remedies, constraint, self._samples), actions
 
-    def _healed(self, refused: Prompt, error: ProviderError) -> tuple[Prompt, list[Action]] | None:
+    def _after_reply(self, asked: Ask, attempt: Attempt) -> Steps[Ask | None]:
+        dropped = yield from self.fitting.after_reply(attempt)
+        # Text that has streamed can't be taken back, and what the provider has done must not be done again.
+        is_final = (self._stream_has_begun and attempt.replies[0].text) or self.context.request.acts
+        return (yield from self._shorter(asked, attempt, "dropped", not is_final)) if dropped else None
+
+    def _after_error(self, asked: Ask, attempt: Attempt, error: ProviderError) -> Steps[Ask | None]:
+        if error.overflow:
+            may_fit = yield from self.fitting.after_overflow(attempt, error.overflow)
+            return (yield from self._shorter(asked, attempt, "overflow", may_fit))
+        if healed := self._healed(asked, error):
+            return healed
+        if wait := self._wait_after(error, asked.prompt.constraint):
+            action = Action("resend", "rate_limit" if error.status == 429 else "provider_error")
+            return asked.replace(actions=(action,), wait=wait)
+        return None
+
+    def _shorter(self, asked: Ask, attempt: Attempt, cause: str, may_try: bool) -> Steps[Ask | None]:
+        yield Report((Action("fit", cause),))
+        if not may_try:
+            return None
+        prompt, actions = self._prompt(asked.prompt.constraint)
+        if NO_ROOM not in actions and prompt.history != attempt.prompt.history:
+            return Ask(prompt, actions, asked.live)
+        if NO_ROOM in actions and NO_ROOM not in asked.actions:
+            yield Report((NO_ROOM,))
+        return None
+
+    def _healed(self, refused: Ask, error: ProviderError) -> Ask | None:
         """The prompt under the rules that only some providers have, if that changes it. Each is tried once."""
-        new = error.remedies - self._remedies
+        new, constraint = error.remedies - self._remedies, refused.prompt.constraint
         # A vague refusal of a constrained request is most likely about the constraint.
-        if not (new & WIRE_REMEDIES if refused.constraint else new) or not self._context.policy.repair.heal:
+        if not (new & WIRE_REMEDIES if constraint else new) or not self.context.policy.repair.heal:
             return None
         self._remedies |= new
         rules = sorted(remedy.value for remedy in new & WIRE_REMEDIES)
         if self._mask.tools and Remedy.TOOLS_KEPT in new:
             self._mask = self._mask.replace(tools=frozenset())  # calls to them are still asked about
             rules.append(Remedy.TOOLS_KEPT.value)
-        prompt, history_rules = self._prompt(refused.constraint)
-        rules = history_rules * (prompt.history != refused.history) + rules
-        return (prompt, [Action("heal", rule) for rule in rules]) if rules else None
+        prompt, actions = self._prompt(constraint)
+        if not rules and prompt.history == refused.prompt.history:
+            return None
+        healing = [action for action in actions if action not in refused.actions]
+        return Ask(prompt, (*healing, *(Action("heal", rule) for rule in rules)), refused.live)
 
     def _wait_after(self, error: ProviderError, constraint: Constraint | None) -> float:
         """How long to wait before sending the same again, or 0 if it is not to be sent again.
@@ -90,7 +140,7 @@ class Model:
         """
         passing = error.status in (408, 429) or (error.status >= 500 and error.status != 504)
         # Some servers answer 500 to a schema that they can't compile.
-        if not (passing and self._stream_has_begun) or (constraint and error.is_refusal) or self._context.request.acts:
+        if not (passing and self._stream_has_begun) or (constraint and error.is_refusal) or self.context.request.acts:
             return 0
         wait = error.retry_after or 0.5 * 2.0**self._resends
         if self._resends == MAX_RESENDS or self._waited + wait > MAX_WAIT:

@@ -31,7 +31,9 @@ def without_pager_calls(verdict: Accept) -> Accept:
     return verdict.replace(calls=own, actions=(*verdict.actions, Action("page", "dropped")))
 
 
-def serve(judged: JudgedReply, results: Mapping[str, WholeResult], served: int) -> tuple[list[Entry], list[Action]]:
+def serve(
+    judged: JudgedReply, results: Mapping[str, WholeResult], served: int, page_size: int
+) -> tuple[list[Entry], list[Action]]:
     """The hidden turn and its results, when `served` pages have been read before."""
     verdict = judged.verdict
     assert isinstance(verdict, Accept)
@@ -40,7 +42,7 @@ def serve(judged: JudgedReply, results: Mapping[str, WholeResult], served: int) 
     rules = []
     for number, call in enumerate(verdict.calls, served + 1):
         arguments = exact_json.as_object(call.arguments) or {}
-        turns.append(ToolResult(call.id, read_page(results, arguments) if number <= MAX_PAGES else NO_MORE))
+        turns.append(ToolResult(call.id, read_page(results, arguments, page_size) if number <= MAX_PAGES else NO_MORE))
         rules.append("limit" if number > MAX_PAGES else "find" if arguments.get("find") else "offset")
     return turns, [Action("page", rule) for rule in dict.fromkeys(rules)]
 

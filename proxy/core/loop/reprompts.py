@@ -7,18 +7,17 @@ from proxy.core.calls.feedback import feedback
 from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.lifting import UNCONFIRMED
 from proxy.core.calls.sameness import meanings
-from proxy.core.history.markers import CUT_MARKER, with_whole_results
+from proxy.core.history.markers import CUT_MARKER
 from proxy.core.loop import constraints, stalls
 from proxy.core.loop.commands import Attempt, Constraint, ConstraintMethod, NoteSupport, ProviderSupport, Steps
-from proxy.core.loop.context import LoopContext
 from proxy.core.loop.model import Model
 from proxy.core.loop.verdicts import JudgedReply, faults, judge_attempt
 from proxy.core.values import Accept, Action, Entry, Reject, StopReason
 
 
 class Reprompts:
-    def __init__(self, model: Model, context: LoopContext) -> None:
-        self._model, self._context = model, context
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self.rejected: list[JudgedReply] = []  # oldest first
         self._used = 0
         self._failed_methods: frozenset[ConstraintMethod] = frozenset()
@@ -60,7 +59,7 @@ class Reprompts:
         if not calls:
             no_answer = judged.reply.stop is StopReason.CUT or not first_fault.isdisjoint((stalls.SEVERAL, UNCONFIRMED))
             return None if no_answer else judged
-        if first_fault == {stalls.SILENCE} and stalls.repeats_a_write(calls, self._context):
+        if first_fault == {stalls.SILENCE} and stalls.repeats_a_write(calls, self._model.context):
             return None
         constraint = judged.attempt.prompt.constraint
         if not (constraint and constraint.chooses):
@@ -70,14 +69,14 @@ class Reprompts:
             return None
         actions, again = [Action("constrain", "second_sample")], constraint.replace(second_sample=True)
         attempt = yield from self._model.ask((), actions, again, live=False)
-        second = judge_attempt(attempt, self._context, self.rejected) if attempt.replies else None
+        second = judge_attempt(attempt, self._model.context, self.rejected) if attempt.replies else None
         if not second or not isinstance(second.verdict, Accept):
             return None
-        policy = self._context.policy
+        policy = self._model.context.policy
         return second if meanings(second.verdict.calls, policy) == meanings(calls, policy) else None
 
     def _may_ask_again(self, judged: JudgedReply) -> bool:
-        request, limit = self._context.request, self._context.policy.repair.reprompts
+        request, limit = self._model.context.request, self._model.context.policy.repair.reprompts
         if self.rejected[0].rules == {stalls.SILENCE}:
             limit = min(limit, 1)
         elif self.rejected[0].rules == {UNCONFIRMED} and len(self.rejected) > 1 and judged.rules <= stalls.HARMLESS:
@@ -89,18 +88,15 @@ class Reprompts:
     def _constraint_for(self, judged: JudgedReply) -> Constraint | None:
         if self.rejected[0].rules == {stalls.SILENCE}:
             return None
-        is_last = self._used == self._context.policy.repair.reprompts
-        return constraints.constraint_for(judged, self._context, self._failed_methods, is_last)
+        is_last = self._used == self._model.context.policy.repair.reprompts
+        return constraints.constraint_for(judged, self._model.context, self._failed_methods, is_last)
 
     def _turns_for(self, judged: JudgedReply, constraint: Constraint | None) -> tuple[Entry, ...]:
         assert isinstance(judged.verdict, Reject)
         if judged.rules == {stalls.EMPTY}:
             return ()  # told that its reply was empty, a small model calls some tool, even when none fits
-        if CUT_MARKER in judged.rules:
-            before = self._model.history
-            self._model.history = with_whole_results(before, self._context.request.history, judged.verdict.calls)
-            if self._model.history is not before:
-                return ()
+        if CUT_MARKER in judged.rules and self._model.show_whole(judged.verdict.calls):
+            return ()
         return feedback(judged.reply, judged.verdict, constrained=bool(constraint and not constraint.chooses))
 
     def _note_support(self, judged: JudgedReply) -> Steps[None]:

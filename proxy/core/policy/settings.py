@@ -117,6 +117,7 @@ class ToolRules(Section):
 class UpstreamSettings(Section):
     base_url: Url = "https://api.openai.com/v1"
     timeout: Duration = 600
+    context_window: WholeNumber | None = Field(default=None, ge=512)  # in tokens; learnt if unset
     mask: Literal["remove", "allowed_tools", "reject"] = "remove"
     constrain: Literal["auto", "tool_choice", "json_schema", "never"] = "auto"
 

@@ -37,13 +37,13 @@ def advice_for(name: str) -> str:
     return f"To search or read it, call {PAGER} with result {name}"
 
 
-def read_page(results: Mapping[str, WholeResult], arguments: Mapping[str, Any]) -> str:
+def read_page(results: Mapping[str, WholeResult], arguments: Mapping[str, Any], page_size: int = MAX_PAGE) -> str:
     """Whatever is asked, the answer is text for the model."""
     name = str(arguments.get("result") or "")
     whole = results.get(name) or (next(iter(results.values())) if len(results) == 1 and not name else None)
     if whole is None:
         return f"There is no cut result with that id. These can be read: {', '.join(list(results)[-10:])[:600]}"
-    offset, find, room = str(arguments.get("offset") or 0), arguments.get("find"), min(whole.max_chars, MAX_PAGE)
+    offset, find, room = str(arguments.get("offset") or 0), arguments.get("find"), min(whole.max_chars, page_size)
     if not re.fullmatch(r"[0-9]{1,15}", offset) or int(offset) >= len(whole.text):
         return f"Give an offset from 0 to {len(whole.text) - 1}."
     if find in (None, ""):

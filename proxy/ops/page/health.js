@@ -62,9 +62,13 @@ function healthCell(one, now, breaker) {
 const countCell = (label, count) => make("td", { class: "count", "data-label": label.toLowerCase() }, number(count));
 
 function upstreamRow(upstream, now) {
+  const windows = Object.entries(upstream.windows).map(
+    ([model, tokens]) => `${model}: a window of ${tokens.toLocaleString("en")} tokens`,
+  );
+  const details = [upstream.url, ...windows].map((line) => make("div", { class: "quiet" }, line));
   return make(
     "tr", { "data-key": upstream.name },
-    make("td", { class: "name" }, upstream.name, make("div", { class: "quiet" }, upstream.url)),
+    make("td", { class: "name" }, upstream.name, ...details),
     healthCell(upstream, now),
     countCell("requests", upstream.requests),
     countCell("failed", upstream.failures),

@@ -15,13 +15,13 @@ from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward
 from proxy.core.results.pages import PAGER, WholeResult
-from proxy.core.values import Message, ModelReply, ModelRequest, ProviderError, Remedy, ToolCall, ToolSet
+from proxy.core.values import Message, ModelReply, ModelRequest, Overflow, ProviderError, Remedy, ToolCall, ToolSet
 
 TOOLSET = ToolSet({"add": Schema({"properties": {"n": {"type": "integer"}}, "required": ["n"]})})
 QUESTION = [Message("user", "Add one.")]
 LATE_SYSTEM = [*QUESTION, Message("system", "Be brief.")]
 REFUSED = ProviderError(400, frozenset({Remedy.PORTABLE_HISTORY}))
-OUTAGE, OVERFLOW = ProviderError(500), ProviderError(400, is_overflow=True)
+OUTAGE, OVERFLOW = ProviderError(500), ProviderError(400, overflow=Overflow())
 
 
 def calling(arguments, name="add"):

@@ -17,8 +17,8 @@ _CSV_FIELD_OR_ROW = re.compile(r'(?<![^,;\t\n])"[^"]{0,5000}(?:""[^"]{0,5000}){0
 _OBJECT = re.compile(r"\},")
 _HTML_RECORD = re.compile(r"(?=<(?:li|tr|article|dt|item|entry)[\s>])|</(?:ul|ol|table|dl|head)>", re.IGNORECASE)
 _HTML_BLOCK = re.compile(r"(?=<(?:p|div|h[1-6]|section|script|style)[\s>])", re.IGNORECASE)
-_SENTENCE = re.compile(r"[.!?]\s+|[。！？।]|\},")  # noqa: RUF001
-_CLAUSE = re.compile(r"[;,>，、；]")  # noqa: RUF001
+_SENTENCE = re.compile(r"[.!?]\s+|[。！？।]|\},")
+_CLAUSE = re.compile(r"[;,>，、；]")
 _SPACE = re.compile(r"\s+")
 _FINER = (_BLOCK, _LINE, _SENTENCE, _CLAUSE, _SPACE)
 
