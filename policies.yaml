@@ -7,6 +7,7 @@ upstream:
   timeout: 600s                        # of silence, not in total
   constrain: auto                      # hold a re-prompt to the schema: auto, tool_choice, json_schema or never
   mask: remove                         # allowed_tools keeps the provider's prompt cache, where it is supported
+  # context_window: 32768              # in tokens; without it, the window is learnt from the provider
 
 # upstreams:                           # more providers, each at /to/<name>/v1
 #   anthropic: {base_url: "https://api.anthropic.com/v1"}

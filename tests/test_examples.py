@@ -13,6 +13,7 @@ from proxy.core.results.pages import PAGER
 from tests.rig import ROOT, missing, program, wire
 from tests.rig.mcp_server import McpServer
 from tests.rig.servers import answering
+from tests.rig.small_window import SmallWindow, report
 from tests.rig.talk import offered, results_in
 
 EXAMPLES = ROOT / "examples"
@@ -71,6 +72,26 @@ async def test_an_agent_answers_from_the_middle_of_a_300_kb_result(running, prov
     agent = await asyncio.create_subprocess_exec(runner(path), path, env=env, stdout=asyncio.subprocess.PIPE)
     assert (await agent.communicate())[0].decode().splitlines()[-1] == answer
     assert report.stat().st_size > 300_000 and max(map(len, provider.raw)) < 130_000
+
+
+@pytest.mark.parametrize("through_proxy", [True, False])
+async def test_an_agent_finishes_a_run_of_ten_times_its_window(running, provider, tmp_path, through_proxy):
+    def model(body):
+        """It wants five reports, and then answers from the last."""
+        results = [text for _, text in results_in(body) if "Error" not in text]
+        if len(results) < 5:
+            return wire.call("get_weather", {"city": "Porto"})
+        return wire.Say(re.search(r"Porto: (\d+ degrees)", results[-1])[1])
+
+    (path := tmp_path / "report").write_text(report(31, rows=1000))
+    server, base = SmallWindow(provider, 4000), (await running()).url if through_proxy else provider.url
+    assert 5 * path.stat().st_size > 10 * 4 * server.tokens
+    provider.play(server.saying(model))
+    env = os.environ | {"OPENAI_BASE_URL": f"{base}/v1", "OPENAI_API_KEY": "small", "WEATHER_REPORT": str(path)}
+    script, pipe = EXAMPLES / "openai_sdk_agent.py", asyncio.subprocess.PIPE
+    agent = await asyncio.create_subprocess_exec(runner(script), script, env=env, stdout=pipe, stderr=pipe)
+    said, complaint = await agent.communicate()
+    assert said == b"31 degrees\n" if through_proxy else b"maximum context length" in complaint
 
 
 @pytest.mark.parametrize(("through_gateway", "model_calls"), [(True, 2), (False, 4)])

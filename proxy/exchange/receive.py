@@ -44,9 +44,9 @@ async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) ->
 
 def with_counts(attempt: Attempt, prepared: PreparedRequest, reply: bytes) -> Attempt:
     """With what its reply says of the prompt's length, unless the prompt is too short for that to matter."""
-    if prepared.size < SMALLEST_SUSPECT:
-        return attempt
     may_drop = SILENT_DROP_SIGN in reply or SILENT_DROP_PORT in prepared.provider.base_url
+    if prepared.size < SMALLEST_SUSPECT and not may_drop:
+        return attempt
     return attempt.replace(prompt_tokens=prompt_tokens_in(attempt.usage), may_drop=may_drop)
 
 

@@ -43,7 +43,7 @@ class Switched(contextlib.AsyncExitStack):
     async def _relay(self, reader, writer, is_lost=lambda: False):
         async def pipe(source, sink):
             with contextlib.closing(sink), contextlib.suppress(ConnectionError):
-                while data := await source.read(65536):
+                while (data := await source.read(65536)) and not sink.is_closing():
                     sink.write(b"" if is_lost() else data)
 
         try:

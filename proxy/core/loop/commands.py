@@ -58,7 +58,7 @@ class Attempt(Value, frozen=True):
     usage: Any = None
     source: Any = None
     prompt_tokens: int = 0  # as the provider counted them; 0 if it didn't, or if the prompt is too short to matter
-    may_drop: bool = False  # the prompt is long, and the server is of a kind that drops messages in silence
+    may_drop: bool = False  # the server is of a kind that drops messages in silence
 
 
 class Ask(Value, frozen=True):

@@ -1,0 +1,131 @@
+"""Histories that are longer than the model's window."""
+
+import json
+import re
+
+import pytest
+from aiohttp import web
+
+from proxy.core.results.pages import PAGER
+from tests.rig import wire
+from tests.rig.servers import answering, streaming, until
+from tests.rig.small_window import SmallWindow, report
+from tests.rig.talk import DONE, FORMS, Talk, offered, results_in
+
+SEARCH = wire.call("search", {"q": "Porto"})
+
+
+async def long_run(provider, talk, server, rounds):
+    """The model searches in each round, and gets about 20 KB."""
+    provider.play(server.saying(SEARCH))
+    await talk.ask()
+    for number in range(rounds):
+        await talk.answer(report(number))
+
+
+@pytest.mark.parametrize(("api", "stream"), FORMS)
+async def test_a_run_goes_on_past_the_window_and_pays_for_one_refusal(running, provider, api, stream):
+    talk, server = Talk((await running()).url, api, stream), SmallWindow(provider, 8000)
+    await long_run(provider, talk, server, 12)
+    assert server.refusals == 1 and talk.last.calls == [("search", {"q": "Porto"})]
+    sent = provider.bodies[-1]
+    assert talk.history[0]["content"] in json.dumps(sent) and len(results_in(sent)) == 12
+    assert "Porto: 11 degrees" in results_in(sent)[-1][1] and PAGER in offered(sent)
+
+
+async def test_the_start_of_the_prompt_survives_most_turns(running, provider):
+    talk = Talk((await running({"upstream": {"context_window": 60_000}})).url)
+    provider.play(SEARCH)
+    await talk.ask()
+    for number in range(90):
+        await talk.answer(report(number, rows=150))
+    prompts = [body["messages"] for body in provider.bodies[-31:]]
+    assert "cut" in prompts[0][2]["content"]
+    assert sum(after[: len(before)] != before for before, after in zip(prompts, prompts[1:], strict=False)) <= 4
+
+
+@pytest.mark.parametrize(
+    ("api", "event"),
+    [
+        ("chat", {"error": {"message": "This model's maximum context length is 4000 tokens."}}),
+        ("messages", {"type": "error", "error": {"message": "prompt is too long: 5500 tokens > 4000 maximum"}}),
+        (
+            "responses",
+            {"type": "response.failed", "response": {"error": {"code": "context_length_exceeded", "message": "No."}}},
+        ),
+    ],
+)
+async def test_an_overflow_inside_a_stream_is_fitted(running, provider, api, event):
+    talk = Talk((await running()).url, api, stream=True)
+    provider.play(SEARCH, streaming(wire.sse([event], named=api != "chat")), DONE)
+    await talk.ask()
+    assert (await talk.answer(report(1))).text == "Done."
+    assert len(provider.raw[2]) < len(provider.raw[1]) * 0.8
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (413, "Request too large on tokens per minute (TPM): Limit 6000, Requested 9000, reduce the length"),
+        (400, "max_tokens is too large: 90000. This model supports at most 4096 completion tokens"),
+    ],
+)
+async def test_what_only_looks_like_an_overflow_is_relayed(running, provider, status, message):
+    talk = Talk((await running()).url)
+    provider.play(SEARCH, answering(status, {"error": {"message": message}}))
+    await talk.ask()
+    talk.history.append({"role": "tool", "tool_call_id": talk.last.ids[0], "content": report(1)})
+    assert (await talk.post()).error == message and len(provider.raw) == 2
+
+
+async def test_a_prompt_that_can_never_fit_gets_the_providers_error_and_a_notice(running, provider, http):
+    proxy, server = await running(), SmallWindow(provider, 1000)
+    talk = Talk(proxy.url, model="tiny")
+    talk.history[0]["content"] = report(1)
+    provider.play(server.saying(DONE))
+    assert "maximum context length is 1000" in (await talk.post()).error and len(provider.raw) == 1
+    status = await (await http.get(f"{proxy.ops}/status")).json()
+    assert "OLLAMA_CONTEXT_LENGTH" in json.dumps(status["notices"])
+    assert status["upstreams"][0]["windows"]["tiny"] == 1000
+
+
+async def test_a_coding_agent_gets_the_overflow_since_it_compacts(running, provider):
+    talk, server = Talk((await running()).url, "messages"), SmallWindow(provider, 4000)
+    provider.play(server.saying(SEARCH))
+    await talk.ask()
+    with pytest.raises(talk.sdk.BadRequestError, match="maximum context length"):
+        await talk.answer(report(1), extra_headers={"User-Agent": "claude-cli/2.1.0 (external, cli)"})
+
+
+@pytest.mark.parametrize(("loaded", "requests"), [([{"name": "m:latest", "context_length": 2048}], 3), ([], 2)])
+async def test_a_silent_drop_is_believed_only_if_the_server_names_its_window(running, provider, loaded, requests):
+    async def ollama(_):
+        saw_task = len(provider.raw[-1]) < 8000
+        reply = wire.chat_whole(wire.chat_message(wire.Say("Done." if saw_task else "What task?"), 1), "stop")
+        usage = reply["usage"] | {"prompt_tokens": min(len(provider.raw[-1]) // 4, 1100)}
+        return web.json_response(reply | {"system_fingerprint": "fp_ollama", "usage": usage})
+
+    talk, provider.loaded_models = Talk((await running()).url), loaded
+    provider.play(SEARCH, ollama)
+    await talk.ask()
+    assert (await talk.answer(report(1))).text == ("Done." if loaded else "What task?")
+    assert len(provider.raw) == requests
+
+
+async def test_the_model_reads_a_stub_through_the_pager_within_the_window(running, provider):
+    talk, server = Talk((await running()).url), SmallWindow(provider, 8000)
+    await long_run(provider, talk, server, 10)
+    name = re.search(r"result \W?([\w#-]+)", results_in(provider.bodies[-1])[0][1])[1]
+    provider.play(server.saying(wire.call(PAGER, {"result": name, "offset": 0})), server.saying(DONE))
+    assert (await talk.answer(report(10))).text == "Done."
+    assert "Station 0-20:" in results_in(provider.bodies[-1])[-1][1] and server.refusals == 1
+
+
+async def test_shadow_mode_reports_a_fit_and_changes_nothing(running, provider):
+    proxy = await running({"mode": "shadow", "upstream": {"context_window": 2000}})
+    talk = Talk(proxy.url)
+    provider.play(SEARCH, DONE)
+    await talk.ask()
+    await talk.answer(report(1))
+    assert results_in(provider.bodies[-1])[0][1] == report(1)
+    await until(lambda: "newest_results" in proxy.log.read_text())
