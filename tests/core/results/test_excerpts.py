@@ -9,13 +9,12 @@ from proxy.core.results.excerpts import excerpt
 from proxy.core.results.pages import advice_for
 
 MARKER = re.compile(r"\[…\d+ (?:of \d+ items|characters) cut[^…]*…\]")
-WARNING = "This is only a part, so a count or sum over it would be wrong"
 ROWS = [{"id": 10**20 + n, "name": f"item {n}"} for n in range(2000)]
 LOG = [f"2026-03-02 10:00:{n % 60:02} INFO job {n} finished" for n in range(2000)]
 
 
 def summary(cut, total):
-    return f"[…{cut} of {total} items cut. {WARNING}…]"
+    return f"[…{cut} of {total} items cut as less relevant, so a count or sum would be wrong…]"
 
 
 def test_what_fits_is_left_alone():
@@ -41,12 +40,12 @@ def test_a_row_is_found_in_deep_json(depth):
 
 def test_a_long_string_in_json_is_excerpted_as_text():
     kept = json.loads(excerpt(json.dumps({"exit": 0, "out": "\n".join(LOG)}), "job 1234", 5000))
-    assert kept == {"exit": 0, "out": f"{LOG[1234]}\n{summary(1999, 2000)}"}
+    assert kept == {"exit": 0, "out": f"Found:\n{LOG[1234]}\n{summary(1999, 2000)}"}
 
 
 def test_the_values_of_the_arguments_are_searched_for_and_their_names_are_not():
     text = "\n".join([*LOG[:900], "2026-03-02 10:00:00 INFO pattern changed", *LOG[900:]])
-    assert excerpt(text, '{"pattern": "1234"}\n', 5000) == f"{LOG[1234]}\n{summary(2000, 2001)}"
+    assert excerpt(text, '{"pattern": "1234"}\n', 5000) == f"Found:\n{LOG[1234]}\n{summary(2000, 2001)}"
 
 
 @pytest.mark.parametrize(
@@ -61,28 +60,29 @@ def test_the_values_of_the_arguments_are_searched_for_and_their_names_are_not():
 )
 def test_a_table_keeps_its_header(header, row):
     text = header + "".join(map(row.format, range(1000)))
-    assert excerpt(text, "Where is p512?", 2000) == header + row.format(512) + summary(999, 1000)
+    assert excerpt(text, "Where is p512?", 2000) == "Found:\n" + header + row.format(512) + summary(999, 1000)
 
 
 def test_each_thing_that_is_asked_for_is_kept():
-    assert excerpt("\n".join(LOG), "Compare 1234 with 777", 2000).splitlines()[:-1] == [LOG[777], LOG[1234]]
+    assert excerpt("\n".join(LOG), "Compare 1234 with 777", 2000).splitlines()[1:-1] == [LOG[777], LOG[1234]]
 
 
 @pytest.mark.parametrize("odd", ["ERROR no space\n  at write()", "INFO the disk was replaced"])
 def test_the_line_that_stands_out_in_a_log_is_kept(odd):
     odd = f"2026-03-02 10:00:00 {odd}"
     text = "\n".join([*LOG[:900], odd, *LOG[900:]])
-    assert excerpt(text, "What happened?", 2000) == f"{odd}\n{summary(2000, 2001)}"
+    assert excerpt(text, "What happened?", 2000) == f"Found:\n{odd}\n{summary(2000, 2001)}"
 
 
 def test_prose_keeps_whole_paragraphs():
     paragraphs = [f"Town{n} lies on a river.\nIts bridge dates from {1000 + n}.\n\n" for n in range(500)]
-    assert excerpt("".join(paragraphs), "How old is the bridge of Town42?", 2000) == paragraphs[42] + summary(499, 500)
+    kept = excerpt("".join(paragraphs), "How old is the bridge of Town42?", 2000)
+    assert kept == "Found:\n" + paragraphs[42] + summary(499, 500)
 
 
 def test_html_keeps_whole_elements():
     cards = [f"<li><div>lamp{n}</div><div>{n + 100} euros</div></li>" for n in range(500)]
-    assert excerpt(f"<ul>{''.join(cards)}</ul>", "lamp42", 2000).splitlines()[0] == cards[42]
+    assert excerpt(f"<ul>{''.join(cards)}</ul>", "lamp42", 2000).splitlines()[1] == cards[42]
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,11 @@ def test_with_ends_fills_the_limit_around_the_match():
     assert kept.startswith(LOG[0]) and kept.endswith(LOG[-1]) and LOG[1234] in kept and len(kept) > 4800
     assert kept.count(advice_for("c1")) == 1
     assert f" to {text.index(LOG[1234])}" in kept
+
+
+def test_a_large_limit_is_filled():
+    kept = excerpt("\n".join(LOG), "job 1234", 20_000)
+    assert kept.startswith(LOG[0]) and LOG[1234] in kept and len(kept) > 19_800
 
 
 def test_with_ends_json_keeps_every_key_and_its_first_rows():

@@ -1,6 +1,9 @@
 """The wording of an excerpt's markers."""
 
-WARNING = "This is only a part, so a count or sum over it would be wrong"
+# Small models are sensitive to these words. Without the heading they take a matching error line for the tool's own
+# failure, and when told that the result is "only a part" they apologise instead of answering.
+HEADING = "Found:\n"
+WARNING = "as less relevant, so a count or sum would be wrong"
 
 
 class Notice:
@@ -8,7 +11,7 @@ class Notice:
 
     def __init__(self, advice: str, filled: bool) -> None:
         self.filled = filled  # the excerpt has its ends, so each gap is marked where it lies
-        self._pending = f". {WARNING}. {advice}" if advice else f". {WARNING}"
+        self._pending = f" {WARNING}. {advice}" if advice else f" {WARNING}"
 
     def summary(self, what_is_cut: str) -> str:
         words, self._pending = self._pending, ""

@@ -8,6 +8,8 @@ from proxy.core.results.excerpts.ranking import alarms, matches, oddities
 from proxy.core.results.excerpts.text_document import TextDocument
 
 HEAD_SHARE = 0.6
+# A small model loses the answer among other entries, but an agent with room often needs text that it didn't name.
+FILL_FROM = 16_000  # characters
 _GAP = 50  # characters, about what the marker beside a lone entry takes
 
 
@@ -18,7 +20,7 @@ def select(document: JsonDocument | TextDocument, query: str, limit: int, with_e
     errors = alarms(entries)
     wanted = [*best[:1], *errors[:3], *best[1:], *errors[3:]] or oddities(entries)
     in_context = chain.from_iterable(map(document.with_context, wanted))
-    if wanted and not with_ends:
+    if wanted and not with_ends and limit < FILL_FROM:
         return _within(entries, in_context, limit, 0), False
     found = _within(entries, chain(in_context, ranked), limit // 3, _GAP)
     last = [len(entries) - 1] if entries else []

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from itertools import pairwise
 
-from proxy.core.results.excerpts.notice import Notice, marker
+from proxy.core.results.excerpts.notice import HEADING, Notice, marker
 from proxy.core.results.excerpts.splitting import split
 
 
@@ -28,7 +28,8 @@ class TextDocument:
         if len(kept) == len(self.entries):
             return "".join(self.entries)
         summary = notice.summary(self._what_is_cut(kept))
-        parts, following = [], 0
+        parts = [] if notice.filled else [HEADING]
+        following = 0
         for at in (*kept, len(self.entries)):
             start, end = self._offsets[following], self._offsets[at]
             gap = ""
@@ -55,5 +56,5 @@ class TextDocument:
             total = len(self.entries) - len(headers)
             return f"{total - len(set(kept) - headers)} of {total} items cut"
         cut = self._offsets[-1] - sum(len(self.entries[at]) for at in kept)
-        lines = f" in {self._lines} lines" if self._lines > 1 else ""
-        return f"{cut} characters cut, of {self._offsets[-1]}{lines}"
+        lines = f" from {self._lines} lines" if self._lines > 1 else ""
+        return f"{cut} characters cut{lines}"
