@@ -1,0 +1,133 @@
+"""How providers say what they refuse in a request. A new wording is a row here.
+
+A row is matched against the error's message, code and parameter, in lower case and without quotation marks.
+Every gap in a row has a bound, so matching takes linear time.
+"""
+
+import re
+
+_MAX_TEXT = 6000
+# Other statuses are about the key, the rate or the server's health, whatever their text says.
+_STATUSES = frozenset({400, 404, 405, 422, 500, 501})
+_QUOTES = re.compile(r"\\[\"']|[\"'`]")
+_SPACE = re.compile(r"(?:\s|\\n)+")
+_PHRASES = {
+    "<tool>": r"\b(?:tools|functions)(?:\[\d{1,4}\]|\.\d{1,4}|, \d{1,4})(?:[., ]{1,2}(?:function|custom))?[., ]{1,2}",
+    # Without the guards, "parallel tool calls" and "built-in tools" would read as tools in general.
+    "<tools>": (
+        r"(?<![\w.-])(?<!parallel )(?<!multiple )(?<!built-in )(?<!builtin )(?<!hosted )(?<!custom )(?<!server )"
+        r"(?<!side )(?<!strict )(?<!forced )(?<!search )(?<!following )(?<!these )(?<!streaming )(?<!with )"
+        r"(?:tools|functions|(?:tool|function)[ _-](?:use|usage|calling|calls?))(?![\w\[]|\.\w)"
+        r"(?! (?:with|in|when|while|and|together with) (?:the |a )?"
+        r"(?:stream|think|reason|json|response|structured|search)| of type| other than| (?:type|id)s?\b)"
+    ),
+    "<unsupported>": (
+        r"(?:(?:is|are) )?(?:currently )?(?:not (?:yet |currently )?(?:supported|enabled|available)|unsupported)"
+        r"(?! (?:with|in|when|while|for|together with) (?:using )?(?:the |a )?"
+        r"(?:stream|think|reason|json|response|structured|search))"
+    ),
+    "<lacks>": r"(?:does not|doesnt|do not|dont) (?:currently |yet )?support",
+    "<choice>": r"tool[_ ]?choice",
+}
+
+
+def _compiled(wording: str) -> re.Pattern[str]:
+    return re.compile(re.sub(r"<[a-z]+>", lambda phrase: _PHRASES[phrase[0]], wording))
+
+
+_ROWS = (
+    ("schema", "OpenAI, Azure, DeepSeek, Groq", r"invalid (?:json )?schema for (?:function|tool)"),
+    ("schema", "OpenAI", r"invalid_function_parameters"),
+    ("schema", "OpenAI, Anthropic, Groq, Mistral", r"<tool>(?:parameters|input_schema)"),
+    ("schema", "Anthropic, Bedrock", r"input_?schema"),
+    ("schema", "Gemini", r"function_?declarations\[\d{1,4}\]\.parameters"),
+    ("schema", "Vertex", r"function ?declaration.{0,200}(?:schema|enum)|function parameters.{0,80}schema"),
+    ("schema", "Gemini", r"schema produces a constraint that has too (?:many states|much branching)"),
+    ("schema", "Gemini", r"reference to undefined schema|ref loops are only supported"),
+    ("schema", "Moonshot", r"flavored json schema|tools\.function\.parameters"),
+    ("schema", "xAI", r"invalid (?:function|tool) (?:parameters? )?schema|schema validation failed"),
+    ("schema", "xAI", r"tool parameter root must be|invalid arguments passed to the model"),
+    ("schema", "llama.cpp, LM Studio", r"schema conversion failed|unrecognized schema|error resolving ref"),
+    ("schema", "llama.cpp, LM Studio", r"(?:failed to parse|error parsing|failed to compile).{0,12} grammar"),
+    ("schema", "Ollama", r"cannot unmarshal .{0,60}\.parameters"),
+    ("schema", "vLLM", r"json schema contains features not supported|grammar error"),
+    ("schema", "SGLang", r"function has invalid parameters schema"),
+    ("schema", "Cerebras", r"(?:unsupported|incompatible) json schema|invalid fields for schema"),
+    ("schema", "Fireworks", r"json schema not supported|error resolving schema reference"),
+    ("schema", "Qwen, Together", r"(?:tool|function)s? (?:parameters?|schema).{0,60}(?:invalid|valid json schema)"),
+    ("name", "OpenAI, Azure, Anthropic, DeepSeek", r"<tool>name\b(?!.{0,12}(?:field required|missing))"),
+    ("name", "OpenAI", r"(?:tool_calls\[\d{1,4}\]\.function|input\[\d{1,5}\])\.name: string (?:too long|does not)"),
+    ("name", "Anthropic", r"tool_use\.name: string should"),
+    ("name", "Bedrock", r"tool(?:spec|use)\.name"),
+    ("name", "Gemini", r"function_?declarations\[\d{1,4}\]\.name"),
+    ("name", "Gemini, xAI", r"invalid (?:function|tool) name"),
+    ("name", "Mistral", r"function name was .{0,300} but must be"),
+    ("name", "Moonshot, Vertex, Qwen", r"(?:function|tool)[ ._]name (?:is invalid|is too long|must|exceeds|cannot)"),
+    ("name", "Qwen, xAI", r"length of (?:the )?(?:tool|function)[ ._]name"),
+    ("forced_choice", "DeepSeek, xAI", r"<lacks> (?:this |the |forced |required |named |parameters: \[)?<choice>"),
+    ("forced_choice", "Qwen, Moonshot, Azure", r"<choice>.{0,80}(?:not (?:yet )?support|unsupported|incompatible)"),
+    ("forced_choice", "Anthropic", r"<choice> forces tool use|forced? tool (?:use|call)"),
+    ("forced_choice", "Bedrock", r"<lacks> the toolconfig\.toolchoice"),
+    ("forced_choice", "OpenRouter", r"no endpoints found that support the provided <choice>"),
+    ("forced_choice", "LM Studio, llama.cpp", r"(?:invalid|unsupported) (?:(?:value|parameter)(?: for|:) )?<choice>"),
+    ("forced_choice", "vLLM, Z.ai", r"<choice>.{0,40}(?:must (?:either )?be|should be|only supports?|is one of)"),
+    ("forced_choice", "vLLM", r"<choice>=.{0,200}requires --tool-call-parser"),
+    ("forced_choice", "several", r"only .{0,30}auto.{0,30}(?:<choice>|supported for <choice>)"),
+    ("forced_choice", "Gemini", r"forced function calling|function calling mode any"),
+    ("surrogate", "Anthropic, OpenAI, vLLM, llama.cpp", r"surrogate"),
+    ("surrogate", "DeepSeek, xAI", r"unexpected end of hex escape|invalid unicode code point"),
+    ("tools", "Ollama, xAI, Bedrock, DeepSeek", r"<lacks> (?:the )?(?:native )?<tools>"),
+    ("tools", "OpenAI, Azure, Groq, Mistral, Gemini, Qwen", r"<tools> (?:param(?:eter)? |feature )?<unsupported>"),
+    ("tools", "OpenAI, Azure", r"(?:unsupported param(?:eter)?s?|unrecognized request arguments? supplied): <tools>"),
+    ("tools", "Azure, NVIDIA", r"unrecognized request arguments supplied: [a-z_, ]{0,80}\btools\b"),
+    ("tools", "vLLM", r"enable-auto-tool-choice|requires --tool-call-parser"),
+    ("tools", "llama.cpp", r"(?:tools|tool_choice) param requires --jinja"),
+    ("tools", "OpenRouter", r"no endpoints found that support <tools>"),
+    ("tools", "Together", r"not supported for (?:json mode/)?function calling"),
+    ("tools", "LiteLLM", r"<lacks> parameters: [\[{][a-z_, ]{0,80}\btools\b"),
+    ("tools", "NVIDIA, Databricks", r"<tools> has not been enabled|body, tools[)\]], msg: extra inputs"),
+    ("too_many_tools", "OpenAI, Azure", r"\b(?:tools|functions): array too long|is too long - (?:tools|functions)\b"),
+    ("too_many_tools", "Groq", r"\btools ?: maximum number of items"),
+    ("too_many_tools", "xAI", r"maximum tools limit|too many (?:tools|functions)\b"),
+    (
+        "too_many_tools",
+        "Gemini, Copilot",
+        r"(?:at most|more than|maximum of|max of) \d{2,4} (?:tools|functions|function declarations)",
+    ),
+    ("too_many_tools", "several", r"number of (?:tools|functions).{0,40}exceed|exceed.{0,30}number of tools"),
+    ("system_role", "Gemma's template", r"system (?:role|messages?|prompts?|instructions?) <unsupported>"),
+    ("system_role", "OpenAI, Bedrock", r"<lacks> (?:the |a )?(?:role:? )?system\b"),
+    ("system_role", "Gemini", r"developer instruction is not enabled"),
+    ("system_role", "Mistral's template", r"only user and assistant roles are supported"),
+    ("alternation", "Gemma's and Mistral's templates, Anthropic, Bedrock", r"(?:must|should) alternate"),
+    ("alternation", "DeepSeek", r"<lacks> successive user or assistant messages"),
+    ("alternation", "Gemini, Perplexity", r"requests alternate between|roles should be alternating"),
+)
+# Where one of these matches, the error is not of that kind, though a row above matches too.
+_LOOK_ALIKES = (
+    (
+        "schema",
+        "a reply's format",
+        r"response_?format|response_?(?:json_)?schema|text\.format|output_(?:config|format)",
+    ),
+    ("name", "a name given twice", r"unique|duplicate"),
+    ("forced_choice", "a choice with no tools", r"only allowed when|tools must be set|tools (?:are|were) specified"),
+    ("forced_choice", "no support for any choice", r"auto tool choice requires|<lacks> tool use"),
+    ("tools", "a mix of tools", r"multiple tools|built-?in tools|reasoning_effort|response mime type"),
+)
+# The request was taken, and the model's own call was bad. The error may quote anything that the model wrote.
+_BAD_CALL = re.compile(r"tool_use_failed|failed_generation|tool call validation failed|(?:parse|parsing) tool call")
+_REFUSALS = tuple((kind, _compiled(wording)) for kind, _, wording in _ROWS)
+_EXCEPTIONS = tuple((kind, _compiled(wording)) for kind, _, wording in _LOOK_ALIKES)
+
+
+def refused_in(status: int, message: str, code: str, param: str) -> frozenset[str]:
+    """What the error says that the provider refuses: none, one or several of the kinds in the table."""
+    if status not in _STATUSES:
+        return frozenset()
+    text = " | ".join(part[:_MAX_TEXT] for part in (message, code, param))
+    text = _SPACE.sub(" ", _QUOTES.sub("", text)).lower()
+    if _BAD_CALL.search(text):
+        return frozenset()
+    found = frozenset(kind for kind, row in _REFUSALS if row.search(text))
+    return found - {kind for kind, row in _EXCEPTIONS if kind in found and row.search(text)}
