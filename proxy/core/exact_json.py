@@ -70,3 +70,8 @@ def as_object(text: str) -> dict[str, Any] | None:
 def has_half_surrogate(text: str) -> bool:
     """Whether JSON text holds half a surrogate pair, bare or as an escape. It stands for no character."""
     return any(found.lastgroup for found in _SURROGATES.finditer(text))
+
+
+def without_half_surrogates(text: str) -> str:
+    """JSON text with the replacement character for each."""
+    return _SURROGATES.sub(lambda found: "\ufffd" if found.lastgroup else found[0], text)

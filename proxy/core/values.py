@@ -87,6 +87,7 @@ class ToolSet(Value, frozen=True):
     wants_format: bool = False  # a reply that is all JSON is the answer, not a call
     namespaces: Mapping[str, str] = {}  # of the tools that are in one
     one_call: bool = False  # for each reply
+    output: Schema | None = None  # that a reply without calls must fit, as JSON
 
 
 class ModelRequest(Value, frozen=True):
@@ -155,7 +156,6 @@ class Remedy(StrEnum):
     USER_AFTER_RESULT = "user_after_result"
     TOOLS_KEPT = "tools_kept"
     LONE_REASONING = "lone_reasoning"
-    ARRAY_ITEMS = "array_items"
     IMAGE_IN_RESULT = "image_in_result"
     EMPTY_RESULT = "empty_result"
     NULL_CONTENT = "null_content"
@@ -167,6 +167,17 @@ class Remedy(StrEnum):
 HISTORY_REMEDIES = frozenset({Remedy.PORTABLE_HISTORY, Remedy.NINE_CHARACTER_IDS, Remedy.USER_AFTER_RESULT})
 # The rest change the body in ways that only its dialect can see.
 WIRE_REMEDIES = frozenset(Remedy) - HISTORY_REMEDIES - {Remedy.TOOLS_KEPT}
+
+
+class Adaptation(StrEnum):
+    """Another form of a request, for a provider that refuses the agent's. Its value is the rule that is reported."""
+
+    PORTABLE_SCHEMAS = "schema"
+    ALIASES = "name"
+    FREE_CHOICE = "tool_choice"
+    WHOLE_CHARACTERS = "surrogate"
+    TOOLS_BY_PROMPT = "tools_by_prompt"
+    NO_SYSTEM_ROLE = "system_role"  # of tools by prompt
 
 
 class Overflow(Value, frozen=True):
@@ -184,11 +195,15 @@ class ProviderError(Value, frozen=True):
     retry_after: float = 0
     unanswered: ProxyError | None = None  # the provider could not be reached, or went silent
     overflow: Overflow | None = None
+    calls_for: frozenset[Adaptation] = frozenset()  # by its own words
+    may_call_for: frozenset[Adaptation] = frozenset()  # it names no cause, and these would change the request
+    too_many_tools: bool = False
 
     @property
     def is_refusal(self) -> bool:
         """Whether it may be about the form of the request. Some servers answer 500 to a schema they can't compile."""
-        return self.status in (200, 400, 422, 500, 501) and not (self.unanswered or self.overflow)
+        plausible = self.status in (200, 400, 422, 500, 501) or bool(self.calls_for)
+        return plausible and not (self.unanswered or self.overflow)
 
 
 class Action(Value, frozen=True):

@@ -4,21 +4,32 @@ from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.loop.commands import Attempt, Prompt
-from proxy.core.loop.context import LoopContext
 from proxy.core.text_calls.scanner import read_text
-from proxy.core.values import WIRE_REMEDIES, ModelReply, ProviderError, Remedy, StopReason, ToolSet, Turn
+from proxy.core.values import WIRE_REMEDIES, Adaptation, ModelReply, ProviderError, Remedy, StopReason, ToolSet, Turn
 from proxy.dialects import quirks
+from proxy.dialects.adapting.reply import with_own_names
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.dialect import Dialect, ReceivedReply, WireRequest
 from proxy.dialects.document import read_json
 from proxy.dialects.overflows import overflow_in
+from proxy.dialects.refusals import refused_in
 from proxy.dialects.stream.buffer import StreamBuffer
 
 MAX_MESSAGE = 2000  # of an error, to be searched
+_BY_PROMPT = Adaptation.TOOLS_BY_PROMPT
+_ADAPTATIONS = {  # for each kind of refusal
+    "schema": Adaptation.PORTABLE_SCHEMAS,
+    "name": Adaptation.ALIASES,
+    "forced_choice": Adaptation.FREE_CHOICE,
+    "surrogate": Adaptation.WHOLE_CHARACTERS,
+    "tools": _BY_PROMPT,
+    "alternation": Adaptation.NO_SYSTEM_ROLE,  # some templates count the system prompt as a turn
+    "system_role": Adaptation.NO_SYSTEM_ROLE,
+}
 
 
 def read_received(
-    dialect: Dialect, wire: WireRequest, context: LoopContext, status: int, body: StreamBuffer | bytes
+    dialect: Dialect, wire: WireRequest, toolset: ToolSet, lift: bool, status: int, body: StreamBuffer | bytes
 ) -> ReceivedReply:
     """What came, once all of it has. Raises NotInspected."""
     if isinstance(body, StreamBuffer):
@@ -26,10 +37,12 @@ def read_received(
         return ReceivedReply(tuple(ending.replies.values()), ending.error, ending.usage, body)
     if status != 200:
         return ReceivedReply((), read_json(body) or {})
-    return dialect.read_reply(body, wire.fields, context.judging.toolset, context.policy.repair.lift)
+    return dialect.read_reply(body, wire.fields, toolset, lift)
 
 
 def attempt_of(wire: WireRequest, prompt: Prompt, status: int, received: ReceivedReply, lift: bool) -> Attempt:
+    if Adaptation.ALIASES in prompt.adaptations:
+        received = received.replace(choices=tuple(with_own_names(one, wire.request) for one in received.choices))
     if received.error is None:
         return Attempt(prompt, received.choices, None, received.usage, received.source)
     given, request = _error_in(received.error), wire.request
@@ -40,12 +53,33 @@ def attempt_of(wire: WireRequest, prompt: Prompt, status: int, received: Receive
     remedies = {one for one in meanings if status == 400 and isinstance(one, Remedy) and _may_help(one, wire, prompt)}
     # A change to the history that is made only after a 400 would void signed thinking on the next turn.
     signed = any(isinstance(entry, Turn) and entry.signed for entry in request.history)
-    if status == 400 and not remedies & WIRE_REMEDIES and "unrelated" not in meanings and not overflow and not signed:
+    has_begun = any(reply.text or reply.calls for reply in received.choices)
+    refused = frozenset() if overflow or has_begun or (request.acts and status != 400) else _refused(error, status)
+    calls_for = _of_use([_ADAPTATIONS[kind] for kind in refused if kind in _ADAPTATIONS], wire, prompt)
+    is_vague = status == 400 and not (remedies & WIRE_REMEDIES or "unrelated" in meanings or overflow or calls_for)
+    if is_vague and not signed:
         remedies.add(Remedy.PORTABLE_HISTORY)
+    guess = Adaptation.NO_SYSTEM_ROLE if _BY_PROMPT in prompt.adaptations else Adaptation.PORTABLE_SCHEMAS
+    may_call_for = _of_use([guess] if is_vague and not (meanings or refused) else [], wire, prompt)
     malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
     replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
     read = ProviderError(status, frozenset(remedies), given, overflow=overflow)
+    read = read.replace(calls_for=calls_for, may_call_for=may_call_for, too_many_tools="too_many_tools" in refused)
     return Attempt(prompt, replies, read, received.usage, received.source)
+
+
+def _refused(error: Json, status: int) -> frozenset[str]:
+    message = text_of(error.get("message")) or exact_json.dumps(error)
+    # A refusal that comes inside a stream has no status of its own.
+    return refused_in(
+        400 if status == 200 else status, message, text_of(error.get("code")), text_of(error.get("param"))
+    )
+
+
+def _of_use(adaptations: list[Adaptation], wire: WireRequest, prompt: Prompt) -> frozenset[Adaptation]:
+    by_prompt = _BY_PROMPT in prompt.adaptations
+    possible = (one for one in adaptations if by_prompt or one is not Adaptation.NO_SYSTEM_ROLE)
+    return frozenset(one for one in possible if one not in prompt.adaptations and wire.cause_for(one))
 
 
 def _unwrapped(error: Json) -> Json:
@@ -80,5 +114,7 @@ def _malformed_reply(error: Json, arrived: tuple[ModelReply, ...], toolset: Tool
     lift = lift and not begun.calls and not begun.text_calls
     found = (form.search(text_of(error.get(field))) for field, form in quirks.RAW_TEXTS)
     raw = next((one[1] for one in found if one), "")
-    text_calls = read_text(raw, StopReason.COMPLETE, toolset.replace(wants_format=False), lift) if raw else None
+    text_calls = (
+        read_text(raw, StopReason.COMPLETE, toolset.replace(wants_format=False, output=None), lift) if raw else None
+    )
     return ModelReply((), StopReason.COMPLETE, True, text_calls, ("provider_error",), begun.text, "", begun.source)

@@ -8,7 +8,9 @@ from proxy.core.errors import ProxyError
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.commands import Prompt
 from proxy.core.value import Value
-from proxy.core.values import Accept, Entry, ModelReply, ModelRequest, ToolSet
+from proxy.core.values import Accept, Adaptation, Entry, ModelReply, ModelRequest, ToolSet
+from proxy.dialects.adapting.layout import Layout
+from proxy.dialects.adapting.request import adapted, cause_for
 from proxy.dialects.base import ConversationRecord, Json
 from proxy.dialects.document import Document
 from proxy.dialects.stream.events import Decoder, Encoder
@@ -43,13 +45,24 @@ class WireRequest(ABC):
 
     request: ModelRequest
     fields: Json
+    layout: Layout
+    _body: bytes
     _document: Document
     remembered = False  # a later request may build on the provider's copy of the reply
     follows: str | None = None  # the stored reply or conversation that it continues
 
-    @abstractmethod
     def write(self, prompt: Prompt) -> bytes:
         """The body for the provider, which is the original one if nothing differs."""
+        body = self._write(prompt)
+        return adapted(body, prompt.adaptations, self.layout, self.request) if prompt.adaptations else body
+
+    @abstractmethod
+    def _write(self, prompt: Prompt) -> bytes:
+        """The body without the prompt's adaptations."""
+
+    def cause_for(self, adaptation: Adaptation) -> frozenset[str]:
+        """Digests of what the adaptation would change in the agent's request. With none it is of no use."""
+        return cause_for(adaptation, self._body, self._document, self.layout, self.request)
 
     def size_beside_history(self) -> int:
         return self._document.size_beside("messages", "input")

@@ -37,12 +37,6 @@ ERRORS = (
     _row("Mistral", r"role \W*user\W* after role \W*tool", Remedy.USER_AFTER_RESULT),
     _row("Bedrock", r"toolConfig", Remedy.TOOLS_KEPT),  # it wants tools whenever the history has calls
     _row("OpenAI", r"required following item", Remedy.LONE_REASONING),
-    _row("OpenAI", r"array schema missing items", Remedy.ARRAY_ITEMS),
-    _row(
-        "Gemini",
-        r"\bitems\W{1,3}(?:missing field|field required)|array.{0,60}(?:missing|must have|requires?) \W?items",
-        Remedy.ARRAY_ITEMS,
-    ),
     _row("OpenAI", r"image.{0,200}\btool\b|\btool\b.{0,200}image", Remedy.IMAGE_IN_RESULT),
     _row(
         "several",
@@ -99,6 +93,7 @@ FINISH_REASONS = {
 MALFORMED_FINISH = "MALFORMED_FUNCTION_CALL"  # Gemini's, alone or inside a finish reason, in either case
 REASONING_FIELDS = ("reasoning_content", "reasoning")  # DeepSeek's name, and OpenRouter's
 STOP_SEQUENCE_FIELDS = ("stop_reason", "matched_stop")  # of a choice, in which vLLM and SGLang name the one met
+THINKING_FIELDS = ("thinking", "enable_thinking", "reasoning", "reasoning_effort", "chat_template_kwargs")
 REQUIRED_CHOICES = ("required", "any")  # the second is Mistral's
 # What may go back of a reply that the agent never saw. Groq, for one, refuses fields that it has streamed itself.
 ECHOED_FIELDS = ("content", *REASONING_FIELDS, "reasoning_details", "thinking_blocks", "extra_content")

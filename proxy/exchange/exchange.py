@@ -85,7 +85,7 @@ async def _ask(prepared: PreparedRequest, client: ClientReply, ask: Ask) -> Atte
         await asyncio.sleep(ask.wait)
     reply = None
     try:
-        reply = UpstreamReply(prepared, await send(prepared, body, len(client.attempts)), ask.live)
+        reply = UpstreamReply(prepared, await send(prepared, body, len(client.attempts)), ask)
         await client.take_up(reply)
         if not reply.is_readable and not any(attempt.replies for attempt, _ in client.attempts):
             return None

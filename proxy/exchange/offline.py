@@ -58,7 +58,7 @@ def read_offline(
         live = b"".join([events.relay(buffer, buffer.feed(chunk)) for chunk in chunks])
     else:
         live, body, writer = b"", b"".join(chunks), dialect.whole_writer(wire.fields)
-    received = read_received(dialect, wire, context, status, body)
+    received = read_received(dialect, wire, context.judging.toolset, lift, status, body)
     attempt = attempt_of(wire, Prompt(context.history), status, received, lift)
     return OfflineExchange(live, attempt, writer, steps)
 

@@ -14,6 +14,7 @@ from proxy.core.loop.context import LoopContext, loop_context
 from proxy.core.policy.settings import MAX_NAME
 from proxy.core.request.blind_spots import has_plain_text_history
 from proxy.core.request.plan import plan
+from proxy.core.request.refusals import needed_adaptations
 from proxy.core.resilience.breaker import BreakerEvent
 from proxy.core.value import Value
 from proxy.core.values import ModelRequest
@@ -47,7 +48,7 @@ class PreparedRequest(Value, frozen=True):
     @property
     def is_judged(self) -> bool:
         """Whether its reply is read at all."""
-        return bool(self.wire.request.toolset.tools or self.wire.remembered)
+        return bool(self.wire.request.toolset.tools or self.wire.remembered or self.context.judging.toolset.output)
 
 
 def work_in(body: bytes) -> int:
@@ -110,6 +111,9 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     context = await trace.in_thread_if_large(size, loop_context, *given) if policy.has_keys else loop_context(*given)
     support, sizing = runtime.providers.support_of(provider), RequestSizing(wire, http.headers)
     context = context.replace(support=support, window=known.window, sizing=sizing)
+    if refusals := runtime.providers.refusals_of(provider):
+        needed = await trace.in_thread_if_large(size, needed_adaptations, refusals, wire.cause_for, policy)
+        context = context.replace(adaptations=context.adaptations | needed)
     _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
     return PreparedRequest(inbound, wire, size, caller, provider, known.in_scope, before, history.review, context)
 

@@ -8,7 +8,8 @@ from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
 from proxy.core.history.window import SMALLEST_SUSPECT
-from proxy.core.loop.commands import Attempt, Prompt
+from proxy.core.loop.commands import Ask, Attempt, Prompt
+from proxy.dialects.adapting.reply import as_the_model_knows_it
 from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.base import NotInspected
 from proxy.dialects.quirks import SILENT_DROP_PORT, SILENT_DROP_SIGN
@@ -51,20 +52,22 @@ def with_counts(attempt: Attempt, prepared: PreparedRequest, reply: bytes) -> At
 
 
 class UpstreamReply:
-    def __init__(self, prepared: PreparedRequest, response: Incoming, live: bool) -> None:
-        """Unless it is `live`, nothing of it goes out as it comes."""
-        self._prepared, self._inbound, self.response, self.live = prepared, prepared.inbound, response, live
+    def __init__(self, prepared: PreparedRequest, response: Incoming, ask: Ask) -> None:
+        self._prepared, self._inbound, self.response, self.live = prepared, prepared.inbound, response, ask.live
+        self._toolset = prepared.context.judging.toolset
+        if ask.prompt.adaptations:
+            self._toolset = as_the_model_knows_it(self._toolset, prepared.wire.request, ask.prompt)
         self.status, wants_stream, content_type = response.status, prepared.wire.request.stream, response.content_type
         streamed = content_type == sse.MEDIA_TYPE or (wants_stream and content_type in _UNTYPED)
-        self.is_readable = self.status >= 400 or (
-            self.status == 200 and prepared.is_judged and streamed == wants_stream
-        )
+        # A reply to an adapted request is read too, since it shows that the adaptation works.
+        is_wanted = prepared.is_judged or bool(ask.prompt.adaptations)
+        self.is_readable = self.status >= 400 or (self.status == 200 and is_wanted and streamed == wants_stream)
         self.body = self._first_chunk = b""  # the first is for a reply that came in one piece
         self.buffer: StreamBuffer | None = None
         self.broken = False  # its connection ended before it did
         if self.is_readable and self.status == 200 and streamed:
-            decoder = self._inbound.dialect.decoder(prepared.wire.fields, prepared.context.judging.toolset)
-            self.buffer = StreamBuffer(decoder, self._inbound.policy.repair.lift, live)
+            decoder = self._inbound.dialect.decoder(prepared.wire.fields, self._toolset)
+            self.buffer = StreamBuffer(decoder, self._inbound.policy.repair.lift, ask.live)
 
     @property
     def work_size(self) -> int:
@@ -95,14 +98,14 @@ class UpstreamReply:
             return b""
 
     def _attempt(self, prompt: Prompt) -> Attempt:
-        wire, context = self._prepared.wire, self._prepared.context
+        wire, lift, body = self._prepared.wire, self._inbound.policy.repair.lift, self.buffer or self.body
         try:
-            received = read_received(self._inbound.dialect, wire, context, self.status, self.buffer or self.body)
+            received = read_received(self._inbound.dialect, wire, self._toolset, lift, self.status, body)
         except NotInspected:
             if not prompt.sample:
                 raise
             raise _no_reply(self.status) from None
-        attempt = attempt_of(wire, prompt, self.status, received, context.policy.repair.lift)
+        attempt = attempt_of(wire, prompt, self.status, received, lift)
         if attempt.error:
             return attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
         return with_counts(attempt, self._prepared, self.body or self._first_chunk)

@@ -7,6 +7,7 @@ from multidict import CIMultiDict
 
 from proxy.core.loop.commands import (
     AskWindow,
+    NoteAdapted,
     NoteFinished,
     NoteSupport,
     NoteWindow,
@@ -32,6 +33,10 @@ async def carry_out(command: StateCommand, prepared: PreparedRequest) -> object:
     match command:
         case NoteSupport():
             runtime.providers.note(prepared.provider, command)
+        case NoteAdapted():
+            for one in command.adaptations:
+                cause = await prepared.inbound.trace.in_thread_if_large(prepared.size, prepared.wire.cause_for, one)
+                runtime.providers.note_refusal(prepared.provider, one, cause)
         case Report():
             prepared.inbound.trace.report(command.actions)
         case NoteWindow():

@@ -25,6 +25,7 @@ COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "mask": ("masks", "Times that a tool was hidden from the model", _BY_RULE),
     "truncate": ("truncations", "Fresh results that were shortened or given advice", _BY_RULE),
     "fit": ("fits", "Overflows, and histories that were fitted to the model's window", _BY_RULE),
+    "adapt": ("adaptations", "Requests put in a form that the provider takes", _BY_RULE),
     "heal": ("heals", "Rules applied to histories that providers refuse", _BY_RULE),
     "key": ("idempotency_keys", "Idempotency arguments filled in", _BY_RULE),
     "breaker": ("breaker_transitions", "Breakers that opened or closed", _BY_RULE),

@@ -25,6 +25,8 @@ _NOTICES = {
     ("fit", "no_room"): "A prompt did not fit the model's window even with its results cut. Offer fewer tools, shorten"
     " the prompt, or raise the window: OLLAMA_CONTEXT_LENGTH for Ollama, --ctx-size for llama.cpp,"
     " --max-model-len for vLLM.",
+    ("adapt", "too_many_tools"): "The provider refused a request for having too many tools. Most take 128. toolmend"
+    " can't choose among them, so switch off some tools or MCP servers in the agent.",
 }
 _NOT_BY_TOOL = ("error", "tokens", "upstream")
 

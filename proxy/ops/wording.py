@@ -23,6 +23,7 @@ _FAULTS = {
     "repeated_calls": "the reply repeated one call in a loop",
     "cut_marker": "the call held the marker of a cut result",
     "already_done": "the call had the key of a write that an earlier conversation finished",
+    "output": "the answer did not fit the response format",
     "too_large": "the arguments were too large",
     "not_in_conversation": "the mended call would not be in the stored conversation",
 }
@@ -37,6 +38,8 @@ _WORDS = {
         "namespace": "gave a call its tool's namespace",
         "one_call": "kept one call, as the client takes no more",
         "answer": "took an answer out of a grammar's JSON",
+        "output": "mended an answer to fit the response format",
+        "alias": "gave a call its tool's own name in place of an alias",
         "id": "gave a call an id of its own",
         "lenient": "let json-repair guess at the arguments",
         "stream": "put a faulty stream back together",
@@ -87,6 +90,15 @@ _WORDS = {
         "old_results": "shortened old results to fit the model's window",
         "newest_results": "shortened even the newest results to fit the model's window",
         "no_room": "could not fit the prompt into the model's window, even with its results cut",
+    },
+    "adapt": {
+        "schema": "simplified the schemas that the provider refuses",
+        "name": "gave aliases to the tools whose names the provider refuses",
+        "tool_choice": "enforced a tool_choice that the provider refuses",
+        "surrogate": "replaced half a surrogate pair, which the provider refuses",
+        "tools_by_prompt": "described the tools in the prompt",
+        "system_role": "moved the system prompt into the first message, as the model has no system role",
+        "too_many_tools": "saw the provider refuse a request for having too many tools",
     },
     "heal": {"": "mended a history that providers refuse"},
     "key": {

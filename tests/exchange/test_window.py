@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 import pytest
 from aiohttp import web
@@ -41,7 +42,7 @@ async def test_the_start_of_the_prompt_survives_most_turns(running, provider):
         await talk.answer(report(number, rows=150))
     prompts = [body["messages"] for body in provider.bodies[-31:]]
     assert "cut" in prompts[0][2]["content"]
-    assert sum(after[: len(before)] != before for before, after in zip(prompts, prompts[1:], strict=False)) <= 4
+    assert sum(after[: len(before)] != before for before, after in pairwise(prompts)) <= 4
 
 
 @pytest.mark.parametrize(

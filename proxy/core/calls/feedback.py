@@ -27,6 +27,7 @@ _NEXT_STEP = {
     "already_done": "Otherwise tell the user that it was already done.",
     "repeated_calls": "Make each call once, and then stop.",
     "cut_marker": "Leave that text as it is, or change only the part that you have read.",
+    "output": "Give your answer again, as JSON alone.",
     "several_calls": "Make the first one alone.",
 }
 

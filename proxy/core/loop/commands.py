@@ -9,7 +9,7 @@ from proxy.core.history.key_choice import KeyUse
 from proxy.core.history.window import Window
 from proxy.core.request.mask import Mask
 from proxy.core.value import Value
-from proxy.core.values import Accept, Action, Entry, ModelReply, ProviderError, Remedy, ToolCall
+from proxy.core.values import Accept, Action, Adaptation, Entry, ModelReply, ProviderError, Remedy, ToolCall
 
 
 class ConstraintMethod(StrEnum):
@@ -43,6 +43,7 @@ class Prompt(Value, frozen=True):
     remedies: frozenset[Remedy] = frozenset()
     constraint: Constraint | None = None
     sample: int = 0  # changes the request's seed, if it has one
+    adaptations: frozenset[Adaptation] = frozenset()
 
     @property
     def in_json(self) -> bool:
@@ -81,6 +82,12 @@ class NoteSupport(Value, frozen=True):
 
     constraint: Constraint
     support: ProviderSupport
+
+
+class NoteAdapted(Value, frozen=True):
+    """Remember that the provider refused this request, and took it with these adaptations."""
+
+    adaptations: frozenset[Adaptation]
 
 
 class NoteWindow(Value, frozen=True):
@@ -137,7 +144,7 @@ class Fail(Value, frozen=True):
     actions: tuple[Action, ...] = ()
 
 
-StateCommand = Report | NoteSupport | NoteWindow | AskWindow | UseKey | NoteFinished | WhenFinished
+StateCommand = Report | NoteSupport | NoteAdapted | NoteWindow | AskWindow | UseKey | NoteFinished | WhenFinished
 Command = Ask | StateCommand
 Answer = AnswerLocally | Deliver | Fail
 T = TypeVar("T")

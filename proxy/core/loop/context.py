@@ -10,9 +10,10 @@ from proxy.core.history.window import Window
 from proxy.core.loop.commands import ConstraintMethod, ProviderSupport
 from proxy.core.policy.settings import Policy
 from proxy.core.request.plan import Forward, Plan
+from proxy.core.request.tool_prompt import has_tools
 from proxy.core.results.pages import PAGER, WholeResult
 from proxy.core.value import Value
-from proxy.core.values import Entry, ModelRequest
+from proxy.core.values import Adaptation, Entry, ModelRequest
 
 _ANY_ARGUMENTS = Schema({})  # the pager answers a wrong one itself
 
@@ -50,6 +51,7 @@ class LoopContext(Value, frozen=True):
     support: KnownSupport = {}
     window: Window = Window()
     sizing: Sizing = Sizing()
+    adaptations: frozenset[Adaptation] = frozenset()  # that the provider is known to need for this request
 
     @property
     def may_offer_pager(self) -> bool:
@@ -74,8 +76,11 @@ def loop_context(
 ) -> LoopContext:
     """`seed` is random, and all new ids are derived from it."""
     masked = plan.mask.tools if isinstance(plan, Forward) else frozenset()
-    judging = JudgeContext(request.toolset, policy, masked, seed, request.history)
+    toolset = request.toolset if policy.repair.output else request.toolset.replace(output=None)
+    judging = JudgeContext(toolset, policy, masked, seed, request.history)
     if policy.has_keys:
         judging = judging.replace(keys=key_context(request, history.review.summary, policy, credential))
     context = LoopContext(request, policy, history.entries, plan, judging)
+    if policy.upstream.tools == "prompt" and has_tools(request):
+        context = context.replace(adaptations=frozenset({Adaptation.TOOLS_BY_PROMPT}))
     return context.with_pages(history.whole) if history.whole else context

@@ -6,7 +6,7 @@ from proxy.core.values import Action, ToolCall
 
 FATES = AS_THEY_WERE, RESCUED, GIVEN_UP = "as_they_were", "rescued", "given_up"
 _RESCUES = ("repair", "lift", "reprompt")
-_NO_CALL = ("empty", "silence", "several_calls", "unconfirmed")  # faults of a reply that spoil no call
+_NO_CALL = ("empty", "silence", "several_calls", "unconfirmed", "output")  # faults of a reply that spoil no call
 
 
 def fates(

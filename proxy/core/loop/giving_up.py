@@ -16,6 +16,7 @@ from proxy.core.loop import paging, stalls
 from proxy.core.loop.commands import Attempt, Deliver, Fail
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.verdicts import JudgedReply, faults, judge_reply, verdict_under
+from proxy.core.request.aliases import ALIAS
 from proxy.core.values import Accept, Action, Reject
 
 _MESSAGE = Accept((), (Action("repair", "answer"),), text=EXHAUSTED)
@@ -95,5 +96,7 @@ def _as_it_came(judged: JudgedReply, context: LoopContext) -> Accept | None:
     if any(marker_problem(call, context.request, context.history) for call in written):
         return None
     verdict = with_keys_filled(written, judged.judging)
+    if ALIAS in judged.reply.mended:
+        verdict = verdict.replace(actions=(*verdict.actions, Action("repair", ALIAS)))
     verdict = paging.without_pager_calls(verdict) if paging.is_ours(context) else verdict
     return verdict if verdict.calls or not written else None

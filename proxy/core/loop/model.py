@@ -4,12 +4,22 @@ from collections.abc import Sequence
 
 from proxy.core.history.heal import heal_for
 from proxy.core.history.markers import cut_results
-from proxy.core.loop.commands import Ask, Attempt, Constraint, Prompt, Report, Steps
+from proxy.core.loop.commands import Ask, Attempt, Constraint, NoteAdapted, Prompt, Report, Steps
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.fitting import NO_ROOM, Fitting
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward
-from proxy.core.values import HISTORY_REMEDIES, WIRE_REMEDIES, Action, Entry, ProviderError, Remedy, ToolCall
+from proxy.core.request.refusals import allowed_adaptations
+from proxy.core.values import (
+    HISTORY_REMEDIES,
+    WIRE_REMEDIES,
+    Action,
+    Adaptation,
+    Entry,
+    ProviderError,
+    Remedy,
+    ToolCall,
+)
 
 MAX_REQUESTS = 16  # to the provider for one of the agent's, whatever they are for
 MAX_RESENDS = 3
@@ -25,8 +35,11 @@ class Model:
         self._history, self._hidden = context.history, list[Entry]()
         self._mask = Mask() if context.plan.mask.unsaid else context.plan.mask
         self._pending_actions = context.plan.actions
+        if context.adaptations:
+            self._pending_actions = [*self._pending_actions, *_adapting(context.adaptations)]
         self.fitting = Fitting(context)
         self._remedies: frozenset[Remedy] = frozenset()
+        self.adaptations = context.adaptations
         self._requests = self._samples = self._resends = 0
         self._waited = 0.0
         self._stream_has_begun = False
@@ -46,7 +59,7 @@ class Model:
         self._hidden += hidden
         prompt, fit_actions = self._prompt(constraint)
         ask: Ask | None = Ask(prompt, (*self._pending_actions, *actions, *fit_actions), live)
-        self._pending_actions, refused = [], None
+        self._pending_actions, refused, proven = [], None, self.adaptations
         while ask:
             self._requests += 1
             attempt: Attempt = yield ask
@@ -63,6 +76,8 @@ class Model:
                 )
             ask = ask if self.may_ask else None
         self._samples += 1
+        if self.adaptations is not proven and not error:
+            yield NoteAdapted(self.adaptations - proven)
         # The provider's first refusal is the one about the request that the agent wrote.
         return refused if refused and error and error.is_refusal else attempt
 
@@ -86,7 +101,8 @@ class Model:
         if self._remedies & HISTORY_REMEDIES and self.context.request.self_contained:
             history, rules = heal_for(self._remedies, history)
             actions += tuple(Action("heal", rule) for rule in rules)
-        return Prompt(history, self._mask, bool(self.context.pages), self._remedies, constraint, self._samples), actions
+        pager = bool(self.context.pages)
+        return Prompt(history, self._mask, pager, self._remedies, constraint, self._samples, self.adaptations), actions
 
     def _after_reply(self, asked: Ask, attempt: Attempt) -> Steps[Ask | None]:
         dropped = yield from self.fitting.after_reply(attempt)
@@ -98,8 +114,15 @@ class Model:
         if error.overflow:
             may_fit = yield from self.fitting.after_overflow(attempt, error.overflow)
             return (yield from self._shorter(asked, attempt, "overflow", may_fit))
-        if healed := self._healed(asked, error):
-            return healed
+        if error.too_many_tools:
+            yield Report((Action("adapt", "too_many_tools"),))
+            return None
+        if self.context.policy.repair.heal and (
+            changed := self._adapted(asked, error.calls_for)
+            or self._healed(asked, error)
+            or self._adapted(asked, error.may_call_for)
+        ):
+            return changed
         if wait := self._wait_after(error, asked.prompt.constraint):
             action = Action("resend", "rate_limit" if error.status == 429 else "provider_error")
             return asked.replace(actions=(action,), wait=wait)
@@ -116,11 +139,19 @@ class Model:
             yield Report((NO_ROOM,))
         return None
 
+    def _adapted(self, refused: Ask, called_for: frozenset[Adaptation]) -> Ask | None:
+        """A constrained request follows one that the provider took, so its refusal is about the constraint."""
+        new = (called_for - self.adaptations) & allowed_adaptations(self.context.policy)
+        if not new or refused.prompt.constraint:
+            return None
+        self.adaptations |= new
+        return Ask(refused.prompt.replace(adaptations=self.adaptations), _adapting(new), refused.live)
+
     def _healed(self, refused: Ask, error: ProviderError) -> Ask | None:
         """The prompt under the rules that only some providers have, if that changes it. Each is tried once."""
         new, constraint = error.remedies - self._remedies, refused.prompt.constraint
         # A vague refusal of a constrained request is most likely about the constraint.
-        if not (new & WIRE_REMEDIES if constraint else new) or not self.context.policy.repair.heal:
+        if not (new & WIRE_REMEDIES if constraint else new):
             return None
         self._remedies |= new
         rules = sorted(remedy.value for remedy in new & WIRE_REMEDIES)
@@ -147,3 +178,7 @@ class Model:
             return 0
         self._resends, self._waited = self._resends + 1, self._waited + wait
         return wait
+
+
+def _adapting(adaptations: frozenset[Adaptation]) -> tuple[Action, ...]:
+    return tuple(Action("adapt", rule) for rule in sorted(one.value for one in adaptations))

@@ -6,13 +6,14 @@ A retry's text is not streamed. If asking again fails, the agent can then still 
 from proxy.core.calls.feedback import feedback
 from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.lifting import UNCONFIRMED
+from proxy.core.calls.output import OUTPUT
 from proxy.core.calls.sameness import meanings
 from proxy.core.history.markers import CUT_MARKER
 from proxy.core.loop import constraints, stalls
 from proxy.core.loop.commands import Attempt, Constraint, ConstraintMethod, NoteSupport, ProviderSupport, Steps
 from proxy.core.loop.model import Model
 from proxy.core.loop.verdicts import JudgedReply, faults, judge_attempt
-from proxy.core.values import Accept, Action, Entry, Reject, StopReason
+from proxy.core.values import Accept, Action, Adaptation, Entry, Reject, StopReason
 
 
 class Reprompts:
@@ -59,7 +60,7 @@ class Reprompts:
         if not calls:
             no_answer = judged.reply.stop is StopReason.CUT or not first_fault.isdisjoint((stalls.SEVERAL, UNCONFIRMED))
             return None if no_answer else judged
-        if first_fault == {stalls.SILENCE} and stalls.repeats_a_write(calls, self._model.context):
+        if first_fault <= {stalls.SILENCE, OUTPUT} and stalls.repeats_a_write(calls, self._model.context):
             return None
         constraint = judged.attempt.prompt.constraint
         if not (constraint and constraint.chooses):
@@ -86,9 +87,11 @@ class Reprompts:
         return self._used < limit and self._model.may_ask and not spoilt
 
     def _constraint_for(self, judged: JudgedReply) -> Constraint | None:
-        if self.rejected[0].rules == {stalls.SILENCE}:
+        if self.rejected[0].rules <= {stalls.SILENCE, OUTPUT}:
             return None
         is_last = self._used == self._model.context.policy.repair.reprompts
+        if not self._model.adaptations.isdisjoint((Adaptation.FREE_CHOICE, Adaptation.TOOLS_BY_PROMPT)):
+            self._failed_methods |= {ConstraintMethod.TOOL_CHOICE}
         return constraints.constraint_for(judged, self._model.context, self._failed_methods, is_last)
 
     def _turns_for(self, judged: JudgedReply, constraint: Constraint | None) -> tuple[Entry, ...]:

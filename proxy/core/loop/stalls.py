@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from proxy.core.calls.lifting import UNCONFIRMED
+from proxy.core.calls.output import OUTPUT
 from proxy.core.calls.sameness import meanings
 from proxy.core.loop.context import LoopContext
 from proxy.core.values import (
@@ -22,7 +23,7 @@ from proxy.core.values import (
 
 EMPTY, MALFORMED, SILENCE, TEXT, SEVERAL = "empty", "malformed_call", "silence", "call_required", "several_calls"
 # Such a reply is better than any bad call that asking again gives.
-HARMLESS = frozenset((EMPTY, SILENCE, TEXT, UNCONFIRMED))
+HARMLESS = frozenset((EMPTY, SILENCE, TEXT, UNCONFIRMED, OUTPUT))
 
 
 def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> Verdict:
@@ -40,7 +41,7 @@ def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> 
     if reply.stop is StopReason.MALFORMED:
         return _rejected(MALFORMED, "your tool call was malformed")
     if toolset.required:
-        return _rejected(TEXT, "this reply must be a tool call")
+        return _rejected(TEXT, f"this reply must be a call to {toolset.forced or 'a tool'}")
     after_result = isinstance(last, ToolResult)
     if reply.text.strip() or request.hidden_stop_sequences or (after_result and request.silence_ends_turn):
         return verdict

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from proxy.core.calls import tolerance
 from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.judge import JudgeContext, judge
+from proxy.core.calls.output import judge_output
 from proxy.core.history.markers import marker_problem
 from proxy.core.loop import stalls
 from proxy.core.loop.commands import Attempt
 from proxy.core.loop.context import LoopContext
 from proxy.core.results.pages import PAGER
+from proxy.core.text_calls.output_scanner import starts_as_json
 from proxy.core.value import Value
-from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, ToolSet, Verdict
+from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, StopReason, ToolSet, Turn, Verdict
 
 
 class JudgedReply(Value, frozen=True):
@@ -61,6 +63,8 @@ def judge_reply(
         verdict = verdict_under(reply, judging.replace(toolset=proven), context) if proven else verdict
     if isinstance(verdict, Accept):
         verdict = stalls.unless_stalled(reply, verdict, context)
+    if judging.toolset.output and isinstance(verdict, Accept) and _is_output(reply, verdict, context, not rejected):
+        verdict = judge_output(reply, judging.toolset.output, verdict)
     return JudgedReply(attempt, reply, verdict, judging)
 
 
@@ -83,6 +87,15 @@ def verdict_under(reply: ModelReply, judging: JudgeContext, context: LoopContext
 
 def faults(kind: str, rejected: Reject) -> tuple[Action, ...]:
     return tuple(dict.fromkeys(Action(kind, one.rule, one.tool, one.place) for one in rejected.problems if one))
+
+
+def _is_output(reply: ModelReply, verdict: Accept, context: LoopContext, is_live: bool) -> bool:
+    """Whether the reply is a whole answer in the response format, and none of it has gone out."""
+    request = context.request
+    has_streamed = request.stream and is_live and starts_as_json(reply.text)
+    is_prefilled = request.history and isinstance(request.history[-1], Turn)
+    is_whole = reply.stop is StopReason.COMPLETE and not (reply.holds_more or reply.at_stop_sequence or is_prefilled)
+    return is_whole and bool(reply.text.strip()) and not (verdict.calls or has_streamed or request.provider_appends)
 
 
 def _in_namespaces(verdict: Accept, toolset: ToolSet) -> Accept:

@@ -118,6 +118,7 @@ class UpstreamSettings(Section):
     base_url: Url = "https://api.openai.com/v1"
     timeout: Duration = 600
     context_window: WholeNumber | None = Field(default=None, ge=512)  # in tokens; learnt if unset
+    tools: Literal["auto", "native", "prompt"] = "auto"
     mask: Literal["remove", "allowed_tools", "reject"] = "remove"
     constrain: Literal["auto", "tool_choice", "json_schema", "never"] = "auto"
 
@@ -139,6 +140,7 @@ class Repair(Section):
     usage: Literal["auto", "sum", "last"] = "auto"
     lift: bool = True
     heal: bool = True
+    output: bool = True
 
 
 class Limits(Section):
@@ -202,6 +204,12 @@ class Policy(Section):
         for rules, own in zip(policy.tools.values(), entries.values(), strict=True):
             rules._own_keys = frozenset(_keys_in(own))
         return policy
+
+    @model_validator(mode="after")
+    def _prompted_calls_are_lifted(self) -> Self:
+        if not self.repair.lift and any(one.tools == "prompt" for one in (self.upstream, *self.upstreams.values())):
+            raise ValueError("with tools: prompt every call is in the reply's text, so it needs repair.lift: true")
+        return self
 
     @field_validator("store")
     @classmethod

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+ALIAS = "alias"  # the rule under which a call gets its own name back
 _MAX_LENGTH = 64
 # OpenAI sets the length and the characters. Gemini wants a letter or an underscore first, and Moonshot a letter.
 _PORTABLE = re.compile(rf"[A-Za-z][A-Za-z0-9_-]{{0,{_MAX_LENGTH - 1}}}")

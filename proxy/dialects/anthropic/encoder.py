@@ -55,7 +55,7 @@ class MessageEncoder(Encoder):
             return self._stop() if part is self._latest else b""
         return self._whole(part.value) + self._stop()
 
-    def text(self, text: str, choice: int) -> bytes:
+    def text(self, text: str, choice: int, in_place_of: Part | None = None) -> bytes:
         return self._whole(text_block(text)) + self._stop()
 
     def call(self, call: ToolCall, choice: int, done: bool) -> bytes:

@@ -8,11 +8,12 @@ from proxy.core.exact_json import Verbatim
 from proxy.core.loop.commands import Prompt
 from proxy.core.results import pages
 from proxy.core.values import Entry, ModelRequest, Remedy, ToolResult, ToolSet, Turn
+from proxy.dialects.adapting.layout import Layout
 from proxy.dialects.anthropic.history import MessageWriter, ReadMessage, read_message, without_thinking
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
-from proxy.dialects.schemas import with_array_items
+from proxy.dialects.response_formats import output_schema
 
 _RUN_BY_AGENT = ("bash_", "text_editor_", "memory_", "computer_")  # types of tool whose schema the model knows
 _NEED_SAME_REQUEST = frozenset(("thread", "resumption", "fallback_credit_token"))
@@ -33,6 +34,8 @@ _EACH, _WHOLE = {"messages": read_message}, {"tools": read_tools}
 
 
 class MessagesRequest(WireRequest):
+    layout = Layout("messages", "system", "input_schema", stop_field="stop_sequences", free_choice={"type": "auto"})
+
     def __init__(self, body: bytes) -> None:
         self._body, self._document = body, Document(body, _EACH, _WHOLE)
         self.fields = fields = self._document.fields
@@ -42,7 +45,7 @@ class MessagesRequest(WireRequest):
         if not _NEED_SAME_REQUEST.isdisjoint(fields):
             raise NotInspected("server_held")
         history, unfinished, adds_tools = _gathered(messages)
-        if adds_tools or "tool_choice" in fields or "output_config" in fields:
+        if adds_tools or "tool_choice" in fields or "output_config" in fields or "output_format" in fields:
             toolset = _as_chosen(toolset.replace(partial=toolset.partial or adds_tools), fields)
         # Its newest models think unasked, so no request is taken to be free of signatures.
         stream = fields.get("stream") is True
@@ -56,16 +59,15 @@ class MessagesRequest(WireRequest):
             silence_ends_turn=True,
         )
 
-    def write(self, prompt: Prompt) -> bytes:
+    def _write(self, prompt: Prompt) -> bytes:
         given = self.request.history
         if prompt.history is given and not prompt.remedies:
             return self._body
         changes: Json = {"messages": MessageWriter(given, prompt.history).messages()}
-        if self.fields.get("tools") and (prompt.pager or Remedy.ARRAY_ITEMS in prompt.remedies):
+        if self.fields.get("tools") and prompt.pager:
             tools = objects_in(exact_json.loads(self._document.raw("tools")))
-            tools = with_array_items(tools) if Remedy.ARRAY_ITEMS in prompt.remedies else tools
             pager = {"name": pages.PAGER, "description": pages.DESCRIPTION, "input_schema": pages.PARAMETERS}
-            changes["tools"] = tools + [pager] * prompt.pager
+            changes["tools"] = [*tools, pager]
         if Remedy.WITHOUT_THINKING in prompt.remedies:
             changes["messages"] = without_thinking(changes["messages"])
             if object_of(self.fields.get("thinking")).get("type") == "enabled":  # which would demand those blocks
@@ -102,12 +104,13 @@ def _gathered(messages: list[ReadMessage]) -> tuple[list[Entry], set[str], bool]
 
 def _as_chosen(toolset: ToolSet, fields: Json) -> ToolSet:
     choice = object_of(fields.get("tool_choice"))
-    kind = choice.get("type")
+    kind, form = choice.get("type"), object_of(fields.get("output_config")).get("format") or fields.get("output_format")
     forced = text_of(choice.get("name")) or None if kind == "tool" else None
     return toolset.replace(
         allowed=frozenset((forced,)) if forced else frozenset() if kind == "none" else None,
         required=kind in ("any", "tool"),
         forced=forced,
-        wants_format=bool(object_of(fields.get("output_config")).get("format")),
+        wants_format=bool(form),
+        output=output_schema(form),
         one_call=choice.get("disable_parallel_tool_use") is True,
     )

@@ -10,11 +10,11 @@ from proxy.core.loop.commands import Prompt
 from proxy.core.request.mask import Mask
 from proxy.core.results import pages
 from proxy.core.value import Value
-from proxy.core.values import Remedy, ToolSet
+from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.document import Document
 from proxy.dialects.quirks import REQUIRED_CHOICES
-from proxy.dialects.schemas import with_array_items
+from proxy.dialects.response_formats import output_schema
 
 _OURS = ("function", "custom")
 
@@ -43,7 +43,8 @@ def read_tools(value: Any, _raw: Verbatim) -> Declared:
     return Declared(tools, any(tool.get("type") == "tool_search" for tool in objects_in(value)), namespaces)
 
 
-def read_toolset(fields: Json, wants_format: bool, partial: bool = False) -> ToolSet:
+def read_toolset(fields: Json, form: Any, partial: bool = False) -> ToolSet:
+    """`form` is the response format."""
     declared = fields.get("tools") or Declared()
     if not isinstance(declared, Declared):
         raise NotInspected("unreadable_body")
@@ -57,20 +58,22 @@ def read_toolset(fields: Json, wants_format: bool, partial: bool = False) -> Too
     elif isinstance(choice, dict) and (forced := _name(choice) or None):
         allowed, required = frozenset((forced,)), True
     one_call, unseen = fields.get("parallel_tool_calls") is False, declared.partial or partial
-    return ToolSet(declared.tools, allowed, required, forced, unseen, wants_format, declared.namespaces, one_call)
+    toolset = ToolSet(declared.tools, allowed, required, forced, unseen, False, declared.namespaces, one_call)
+    if form and object_of(form).get("type", "text") != "text":
+        return toolset.replace(wants_format=True, output=output_schema(form))
+    return toolset
 
 
 def tool_changes(document: Document, prompt: Prompt, nested: bool) -> Json:
     """The fields that differ from the request's own."""
-    mask, completed = prompt.mask, Remedy.ARRAY_ITEMS in prompt.remedies
-    if not (mask.tools or completed or prompt.pager) or not document.fields.get("tools"):
+    mask = prompt.mask
+    if not (mask.tools or prompt.pager) or not document.fields.get("tools"):
         return {}
     tools = objects_in(exact_json.loads(document.raw("tools")))
-    tools = list(map(with_array_items, tools)) if completed else tools
     if prompt.pager:
         pager = {"name": pages.PAGER, "description": pages.DESCRIPTION, "parameters": pages.PARAMETERS}
         tools.append({"type": "function"} | ({"function": pager} if nested else pager | {"strict": False}))
-    changes: Json = {"tools": tools} if completed or prompt.pager else {}
+    changes: Json = {"tools": tools} if prompt.pager else {}
     return (
         changes | _masked(tools, mask, _spelled_out(document.fields.get("tool_choice")), nested)
         if mask.tools

@@ -11,6 +11,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from proxy.core.calls.judge import MAX_ARGUMENT_CHARS
+from proxy.core.text_calls.output_scanner import OutputScanner
 from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS, TextCallScanner
 from proxy.core.values import StopReason, TextCalls
 from proxy.dialects.document import read_json
@@ -139,7 +140,9 @@ class StreamBuffer:
             self._release(free)
 
     def _new_scan(self, part: Part) -> _Scan:
-        return self._scans.setdefault(part, _Scan(TextCallScanner(self._decoder.toolset, self._lift)))
+        toolset = self._decoder.toolset
+        scanner = OutputScanner if toolset.output and part.kind is PartKind.TEXT else TextCallScanner
+        return self._scans.setdefault(part, _Scan(scanner(toolset, self._lift)))
 
     def _release(self, free: list[Event]) -> None:
         while self._queue:

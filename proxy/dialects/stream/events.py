@@ -118,7 +118,7 @@ class Encoder(ABC):
         """Whatever the client still lacks of a part once all its events have been relayed."""
 
     @abstractmethod
-    def text(self, text: str, choice: int) -> bytes:
+    def text(self, text: str, choice: int, in_place_of: Part | None = None) -> bytes:
         """A whole text."""
 
     @abstractmethod

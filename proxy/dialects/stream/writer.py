@@ -105,6 +105,7 @@ class StreamWriter:
         encoder, out = self._encoder, b""
         verdict = verdict or Accept(ending.replies[choice].calls, keeps_stop=True)
         calls, finished = calls_by_source(verdict.calls), ending.complete or verdict.ends_reply
+        replaced = None
         for part in (one for one in stream.parts if one.choice == choice) if stream else ():
             assert stream
             if part.kind is PartKind.CALL:
@@ -113,12 +114,13 @@ class StreamWriter:
                 )
             elif part.kind is PartKind.TEXT and (verdict.text or verdict.replaces_text):
                 gap = SEPARATOR * bool(verdict.text)
+                replaced = part if verdict.replaces_text and part not in self._begun else None
                 out += self._prose(stream, part, held[part], gap) if part in self._begun else b""
             elif part.kind is PartKind.TEXT and verdict.lifted and part in stream.text_calls:
                 out += self._prose(stream, part, held[part], "")
             elif not (part.kind is PartKind.CLIENT_ACTION and verdict.text):
                 out += self._relayed(held[part]) + (encoder.close(part) if finished or part.done else b"")
-        out += encoder.text(verdict.text, choice) if verdict.text else b""
+        out += encoder.text(verdict.text, choice, replaced) if verdict.text else b""
         return out + b"".join(encoder.call(one, choice, finished) for group in calls.values() for one in group)
 
     def _prose(self, stream: StreamBuffer, part: Part, held: list[Event], gap: str) -> bytes:

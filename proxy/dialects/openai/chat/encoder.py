@@ -46,7 +46,7 @@ class ChatEncoder(Encoder):
     def close(self, part: Part) -> bytes:
         return b""
 
-    def text(self, text: str, choice: int) -> bytes:
+    def text(self, text: str, choice: int, in_place_of: Part | None = None) -> bytes:
         return self._delta({"content": text}, choice)
 
     def call(self, call: ToolCall, choice: int, done: bool) -> bytes:

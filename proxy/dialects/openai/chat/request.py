@@ -5,7 +5,8 @@ from typing import Any
 from proxy.core import exact_json
 from proxy.core.loop.commands import Prompt
 from proxy.core.values import Message, ModelRequest
-from proxy.dialects.base import NotInspected, object_of, text_of
+from proxy.dialects.adapting.layout import Layout
+from proxy.dialects.base import NotInspected, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
 from proxy.dialects.openai import tools
@@ -17,6 +18,8 @@ _EACH, _WHOLE = {"messages": read_message}, {"tools": tools.read_tools}
 
 
 class ChatRequest(WireRequest):
+    layout = Layout("messages", stop_field="stop")
+
     def __init__(self, body: bytes) -> None:
         self._body, self._document = body, Document(body, _EACH, _WHOLE)
         self.fields = fields = self._document.fields
@@ -24,8 +27,7 @@ class ChatRequest(WireRequest):
             raise NotInspected("unreadable_body")
         if fields.get("functions"):
             raise NotInspected("legacy_functions")
-        wants_format = object_of(fields.get("response_format")).get("type", "text") != "text"
-        toolset = tools.read_toolset(fields, wants_format)
+        toolset = tools.read_toolset(fields, fields.get("response_format"))
         self.request = ModelRequest(
             fields["messages"],
             toolset,
@@ -34,7 +36,7 @@ class ChatRequest(WireRequest):
             hidden_stop_sequences=bool(fields.get("stop")),
         )
 
-    def write(self, prompt: Prompt) -> bytes:
+    def _write(self, prompt: Prompt) -> bytes:
         history, mask = prompt.history, prompt.mask
         if history is self.request.history and not (mask.notice or prompt.remedies or prompt.sample):
             return self._body

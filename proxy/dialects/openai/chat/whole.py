@@ -99,10 +99,10 @@ def _choice(choice: Json, reply: ModelReply, verdict: Accept | None) -> Json:
     if verdict is None or not verdict.actions:
         return choice
     message = {"role": "assistant", "content": None} | object_of(choice.get("message"))
-    if verdict.text:
+    if verdict.replaces_text:
+        message["content"] = verdict.text or None
+    elif verdict.text:
         message = {"role": "assistant", "content": verdict.text}
-    elif verdict.replaces_text:
-        message["content"] = None
     elif verdict.lifted:
         message["content"] = (reply.text_calls and without_text_calls(reply.text, reply.text_calls)) or None
     finish = finish_of(verdict, choice.get("finish_reason"))

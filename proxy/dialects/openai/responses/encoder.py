@@ -90,8 +90,8 @@ class ResponseEncoder(Encoder):
             return self.finish_text(part, "")
         return b"" if shown.last_event == "response.output_item.done" else self._close_item(shown.index, part.value)
 
-    def text(self, text: str, choice: int) -> bytes:
-        return self._whole_item(own_message(text))
+    def text(self, text: str, choice: int, in_place_of: Part | None = None) -> bytes:
+        return self._whole_item(own_message(text, in_place_of.value if in_place_of else {}))
 
     def call(self, call: ToolCall, choice: int, done: bool) -> bytes:
         item, index = write_call(call), len(self._output)

@@ -185,11 +185,12 @@ def _is_custom(call: ToolCall) -> bool:
     return call.opaque if call.source is None else bool(call.source.get("type") == "custom_tool_call")
 
 
-def own_message(text: str) -> Json:
+def own_message(text: str, in_place_of: Json) -> Json:
+    """One that mends a message of the provider's keeps its id, by which a later request may refer to it."""
     part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
     return {
         "type": "message",
-        "id": OWN_MESSAGE + ids.fresh(),
+        "id": in_place_of.get("id") or OWN_MESSAGE + ids.fresh(),
         "role": "assistant",
         "status": "completed",
         "content": [part],

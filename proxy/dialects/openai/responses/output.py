@@ -65,8 +65,11 @@ def output_for(items: Sequence[Json], verdict: Accept | None) -> list[Json]:
     """The items to deliver. One that is unchanged is the provider's very object."""
     if verdict is None or not verdict.actions:
         return list(items)
+    if verdict.text and verdict.replaces_text and items and items[-1].get("type") == "message":
+        kept = [item for item in items if item.get("type") not in ("message", *CALLS)]
+        return [*kept, own_message(verdict.text, items[-1])]
     if verdict.text:
-        return [*already_run(items), own_message(verdict.text)]
+        return [*already_run(items), own_message(verdict.text, {})]
     if verdict.replaces_text:
         items = already_run(items)
     groups = {owner: list(map(write_call, calls)) for owner, calls in calls_by_source(verdict.calls).items()}

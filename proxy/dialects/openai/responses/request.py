@@ -7,6 +7,7 @@ from proxy.core.exact_json import Verbatim
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.commands import Prompt
 from proxy.core.values import Entry, Message, ModelReply, ModelRequest, ToolResult, ToolSet, Turn
+from proxy.dialects.adapting.layout import Layout
 from proxy.dialects.base import ConversationRecord, Json, NotInspected, by_program, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
@@ -28,6 +29,8 @@ _EACH, _WHOLE = {"input": read_item}, {"tools": tools.read_tools}
 
 
 class ResponsesRequest(WireRequest):
+    layout = Layout("input", system_field="instructions", text_type="input_text")
+
     def __init__(self, body: bytes) -> None:
         self._body, self._document = body, Document(body, _EACH, _WHOLE)
         self.fields = fields = self._document.fields
@@ -54,7 +57,7 @@ class ResponsesRequest(WireRequest):
             self._parent, self._resumed = record.parent, True
             self.request = self._read()
 
-    def write(self, prompt: Prompt) -> bytes:
+    def _write(self, prompt: Prompt) -> bytes:
         history, mask = prompt.history, prompt.mask
         if self._background:
             relinked = {"input": write_items(merged(self._given)), "previous_response_id": self._parent}
@@ -113,10 +116,9 @@ class ResponsesRequest(WireRequest):
         self._own_ids = any(turn.edited for turn in turns)
         stored = bool(self._conversation or self._parent)
         self_contained = not stored and not any(isinstance(turn.source[0][0], Unpaired) for turn in turns)
-        wants_format = object_of(object_of(fields.get("text")).get("format")).get("type", "text") != "text"
         more = [_loaded_tools(one.source) for one in history if isinstance(one, Message) and one.role == MORE_TOOLS]
         unseen = bool(more or fields.get("prompt") or not fields.get("tools"))
-        toolset = tools.read_toolset(fields, wants_format, unseen)
+        toolset = tools.read_toolset(fields, object_of(fields.get("text")).get("format"), unseen)
         for loaded in more:
             added = {name: namespace for name, namespace in loaded.namespaces.items() if name not in toolset.tools}
             toolset = toolset.replace(

@@ -1,0 +1,83 @@
+"""Tools, calls and results as text, for a model whose server has no support for tools."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from proxy.core import exact_json
+from proxy.core.request.portable import portable_schema
+from proxy.core.values import ModelRequest, ToolSet, Turn
+
+RESULT_START = "<tool_response>"
+OPENING = "Begin."  # for a history that starts with the model, which strict templates refuse
+_HOW_TO_CALL = """To call a tool, write:
+<tool_call>
+{"name": "tool name", "arguments": {"argument name": "value"}}
+</tool_call>
+Write one such block for each call, and then stop. The results come back in <tool_response> blocks."""
+_IN_SIGNATURE = ("type", "enum", "anyOf", "properties", "required", "items", "description")
+# What could end a result's block or its turn. In JSON these stand only inside strings, where they can be escaped.
+_MARKUP = re.compile(r"<|\[(?=/?[A-Z_]{3,}\])")
+
+
+def has_tools(request: ModelRequest) -> bool:
+    return bool(request.toolset.tools) or any(isinstance(entry, Turn) and entry.calls for entry in request.history)
+
+
+def instructions(tools: Sequence[tuple[str, str, Any]], toolset: ToolSet) -> str:
+    """Each tool is a name, a description and a schema."""
+    offered = [_described(*tool) for tool in tools if toolset.allowed is None or tool[0] in toolset.allowed]
+    if not offered:
+        return ""
+    when = "You must call a tool now." if toolset.required else "If no tool is needed, answer in plain text."
+    return "You have these tools:\n\n" + "\n\n".join(offered) + f"\n\n{_HOW_TO_CALL} {when}"
+
+
+def call_text(name: str, arguments: str) -> str:
+    return f'<tool_call>\n{{"name": {exact_json.dumps(name)}, "arguments": {_sealed(arguments or "{}")}}}\n</tool_call>'
+
+
+def result_text(text: str, failed: bool) -> str:
+    said = f'{{"error": {_sealed(text)}}}' if failed else _sealed(text)
+    return f"{RESULT_START}\n{said}\n</tool_response>"
+
+
+def _sealed(text: str) -> str:
+    """As JSON with no markup in it, which loses nothing and which nothing can break out of."""
+    try:
+        exact_json.loads(text)
+    except exact_json.UNREADABLE:
+        text = exact_json.dumps(text)
+    return _MARKUP.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def _described(name: str, description: str, schema: Any) -> str:
+    root = portable_schema(schema)
+    notes = [f"  {path}: {note}" for path, note in _notes(root, "") if path]
+    return "\n".join([f"{name}({_fields(root)})", *([f"  {description}"] if description else []), *notes])
+
+
+def _fields(node: dict[str, Any]) -> str:
+    required = node.get("required", ())
+    return ", ".join(f"{key}{'' if key in required else '?'}: {_type(one)}" for key, one in node["properties"].items())
+
+
+def _type(node: dict[str, Any]) -> str:
+    if "enum" in node:
+        return " | ".join(map(exact_json.dumps, node["enum"]))
+    if "anyOf" in node:
+        return " | ".join(map(_type, node["anyOf"]))
+    if node.get("properties"):
+        return f"{{{_fields(node)}}}"
+    return f"[{_type(node['items'])}]" if "items" in node else str(node.get("type", "any"))
+
+
+def _notes(node: dict[str, Any], path: str) -> list[tuple[str, str]]:
+    limits = [f"{key} {exact_json.dumps(node[key])}" for key in node if key not in _IN_SIGNATURE]
+    said = " ".join([node.get("description", ""), f"({', '.join(limits)})" if limits else ""]).strip()
+    notes = [(path, said)] if said else []
+    for key, inner in node.get("properties", {}).items():
+        notes += _notes(inner, f"{path}.{key}".lstrip("."))
+    for inner in (*node.get("anyOf", ()), *([node["items"]] if "items" in node else ())):
+        notes += _notes(inner, path)
+    return notes

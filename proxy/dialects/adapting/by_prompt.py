@@ -1,0 +1,88 @@
+"""A request with no tools, calls or results in it, but only text that stands for them.
+
+It has at most one system prompt, and then turns of the user and the model by turns, as the strictest templates want.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from proxy.core.request import tool_prompt
+from proxy.core.values import ToolSet
+from proxy.dialects import content
+from proxy.dialects.adapting.layout import Layout, functions_in
+from proxy.dialects.base import Json, object_of, objects_in, text_of
+
+Piece = tuple[str, str | Json]  # a role, and a text or a part of another kind, such as an image
+
+_TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "max_tool_calls")
+_CALLS = ("function_call", "custom_tool_call", "tool_use")
+_RESULTS = ("function_call_output", "custom_tool_call_output", "tool_result")
+_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
+_ROLES = {"system": "system", "developer": "system", "assistant": "assistant"}
+_MAX_STOP_SEQUENCES = 4
+
+
+def with_tools_in_prompt(body: Json, layout: Layout, toolset: ToolSet, has_system_role: bool) -> Json:
+    given = body.get(layout.history_field)
+    entries = [{"role": "user", "content": given}] if isinstance(given, str) else objects_in(given)
+    pieces = [piece for entry in entries for piece in _pieces(entry, text_of(entry.get("role"))) if piece[1]]
+    start = next((at for at, (role, _) in enumerate(pieces) if role != "system"), len(pieces))
+    offered = [
+        (text_of(one.get("name")), text_of(one.get("description")), one.get(layout.schema_field))
+        for one in functions_in(body.get("tools"), layout)
+    ]
+    told = (content.joined(body.get(layout.system_field)), *(text_of(said) for _, said in pieces[:start]))
+    system = "\n\n".join(filter(None, (*told, tool_prompt.instructions(offered, toolset))))
+    turns: list[Piece] = [("user" if role == "system" else role, said) for role, said in pieces[start:]]
+    if system and not has_system_role:
+        turns, system = [("user", system), *turns], ""
+    if turns and turns[0][0] == "assistant":
+        turns.insert(0, ("user", tool_prompt.OPENING))
+    messages = [_message(role, [said for _, said in run], layout) for role, run in groupby(turns, itemgetter(0))]
+    rest = {name: value for name, value in body.items() if name not in (*_TOOL_FIELDS, layout.system_field)}
+    if system and layout.system_field:
+        rest[layout.system_field] = system
+    elif system:
+        messages.insert(0, {"role": "system", "content": system})
+    return rest | {layout.history_field: messages} | _stop_sequences(body, layout)
+
+
+def _pieces(node: Json, role: str) -> Iterator[Piece]:
+    """Of a message, an item or a part of either."""
+    kind = node.get("type")
+    if kind in _CALLS:
+        yield "assistant", _call_text(node)
+    elif kind in _RESULTS or node.get("role") == "tool":
+        said = node.get("output", node.get("content"))
+        yield "user", tool_prompt.result_text(content.joined(said), failed=node.get("is_error") is True)
+        yield from (("user", part) for part in objects_in(said) if "text" not in part)
+    elif "role" in node:
+        said = node.get("content")
+        for part in [{"text": said}] if isinstance(said, str) else objects_in(said):
+            yield from _pieces(part, role)
+        for call in objects_in(node.get("tool_calls")):
+            yield "assistant", _call_text(object_of(call.get("function") or call.get("custom")))
+    elif role and kind not in _THOUGHTS:
+        yield _ROLES.get(role, "user"), text_of(node["text"]) if "text" in node else node
+
+
+def _call_text(call: Json) -> str:
+    arguments = content.argument_text(call.get("arguments", call.get("input")))
+    return tool_prompt.call_text(text_of(call.get("name")), arguments)
+
+
+def _message(role: str, said: list[Any], layout: Layout) -> Json:
+    if role == "assistant" or all(isinstance(one, str) for one in said):
+        return {"role": role, "content": "\n".join(filter(None, map(text_of, said)))}
+    parts = [{"type": layout.text_type, "text": one} if isinstance(one, str) else one for one in said]
+    return {"role": role, "content": parts}
+
+
+def _stop_sequences(body: Json, layout: Layout) -> Json:
+    """A model that was not trained to stop after its call goes on to make up the result."""
+    own = body.get(layout.stop_field) or []
+    own = own if isinstance(own, list) else [own]
+    has_room = layout.stop_field and len(own) < _MAX_STOP_SEQUENCES
+    return {layout.stop_field: [*own, tool_prompt.RESULT_START]} if has_room else {}
