@@ -21,7 +21,7 @@ MAX_ENTRY = 1500  # characters
 def excerpt(text: str, query: str, limit: int, advice: str = "", with_ends: bool = False) -> str:
     """The text if it fits, and else at most `limit` characters of it. JSON stays JSON.
 
-    `with_ends` adds the head and the tail to the entries that match the query, and fills the limit. So does a large limit.
+    With `with_ends` or a large limit, the head and the tail fill the room that the matches leave.
     """
     if len(text) <= limit:
         return text
