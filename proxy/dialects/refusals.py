@@ -1,7 +1,7 @@
 """How providers say what they refuse in a request. A new wording is a row here.
 
 A row is matched against the error's message, code and parameter, in lower case and without quotation marks.
-Every gap in a row has a bound, so matching takes linear time.
+Every gap in a row has a bound or starts at the start of the text, so matching takes linear time.
 """
 
 import re
@@ -13,10 +13,10 @@ _QUOTES = re.compile(r"\\[\"']|[\"'`]")
 _SPACE = re.compile(r"(?:\s|\\n)+")
 _PHRASES = {
     "<tool>": r"\b(?:tools|functions)(?:\[\d{1,4}\]|\.\d{1,4}|, \d{1,4})(?:[., ]{1,2}(?:function|custom))?[., ]{1,2}",
-    # Without the guards, "parallel tool calls" and "built-in tools" would read as tools in general.
+    # Where a clause starts, no word such as "parallel" or "built-in" can narrow what follows.
+    "<clause>": r"(?:^|[^\w\s.-]|(?:\W|\d{3}|\b(?:the|that|use of|but|or|native)) )",
+    # These are tools in general, not tools of one type or beside another feature.
     "<tools>": (
-        r"(?<![\w.-])(?<!parallel )(?<!multiple )(?<!built-in )(?<!builtin )(?<!hosted )(?<!custom )(?<!server )"
-        r"(?<!side )(?<!strict )(?<!forced )(?<!search )(?<!following )(?<!these )(?<!streaming )(?<!with )"
         r"(?:tools|functions|(?:tool|function)[ _-](?:use|usage|calling|calls?))(?![\w\[]|\.\w)"
         r"(?! (?:with|in|when|while|and|together with) (?:the |a )?"
         r"(?:stream|think|reason|json|response|structured|search)| of type| other than| (?:type|id)s?\b)"
@@ -54,7 +54,7 @@ _ROWS = (
     ("schema", "SGLang", r"function has invalid parameters schema"),
     ("schema", "Cerebras", r"(?:unsupported|incompatible) json schema|invalid fields for schema"),
     ("schema", "Fireworks", r"json schema not supported|error resolving schema reference"),
-    ("schema", "Qwen, Together", r"(?:tool|function)s? (?:parameters?|schema).{0,60}(?:invalid|valid json schema)"),
+    ("schema", "several", r"(?:tool|function)s? (?:parameters?|schema).{0,60}(?:invalid|valid json|unsupported)"),
     ("name", "OpenAI, Azure, Anthropic, DeepSeek", r"<tool>name\b(?!.{0,12}(?:field required|missing))"),
     ("name", "OpenAI", r"(?:tool_calls\[\d{1,4}\]\.function|input\[\d{1,5}\])\.name: string (?:too long|does not)"),
     ("name", "Anthropic", r"tool_use\.name: string should"),
@@ -77,7 +77,7 @@ _ROWS = (
     ("surrogate", "Anthropic, OpenAI, vLLM, llama.cpp", r"surrogate"),
     ("surrogate", "DeepSeek, xAI", r"unexpected end of hex escape|invalid unicode code point"),
     ("tools", "Ollama, xAI, Bedrock, DeepSeek", r"<lacks> (?:the )?(?:native )?<tools>"),
-    ("tools", "OpenAI, Azure, Groq, Mistral, Gemini, Qwen", r"<tools> (?:param(?:eter)? |feature )?<unsupported>"),
+    ("tools", "OpenAI, Azure, Groq, Mistral, Gemini", r"<clause><tools> (?:param(?:eter)? )?<unsupported>"),
     ("tools", "OpenAI, Azure", r"(?:unsupported param(?:eter)?s?|unrecognized request arguments? supplied): <tools>"),
     ("tools", "Azure, NVIDIA", r"unrecognized request arguments supplied: [a-z_, ]{0,80}\btools\b"),
     ("tools", "vLLM", r"enable-auto-tool-choice|requires --tool-call-parser"),
@@ -85,7 +85,7 @@ _ROWS = (
     ("tools", "OpenRouter", r"no endpoints found that support <tools>"),
     ("tools", "Together", r"not supported for (?:json mode/)?function calling"),
     ("tools", "LiteLLM", r"<lacks> parameters: [\[{][a-z_, ]{0,80}\btools\b"),
-    ("tools", "NVIDIA, Databricks", r"<tools> has not been enabled|body, tools[)\]], msg: extra inputs"),
+    ("tools", "NVIDIA, Databricks", r"<clause><tools> has not been enabled|body, tools[)\]], msg: extra inputs"),
     ("too_many_tools", "OpenAI, Azure", r"\b(?:tools|functions): array too long|is too long - (?:tools|functions)\b"),
     ("too_many_tools", "Groq", r"\btools ?: maximum number of items"),
     ("too_many_tools", "xAI", r"maximum tools limit|too many (?:tools|functions)\b"),
@@ -105,12 +105,13 @@ _ROWS = (
 )
 # Where one of these matches, the error is not of that kind, though a row above matches too.
 _LOOK_ALIKES = (
+    # A tool may have a property named `response_format`, and Cerebras blames that parameter for a tool's schema too.
     (
         "schema",
         "a reply's format",
-        r"response_?format|response_?(?:json_)?schema|text\.format|output_(?:config|format)",
+        r"^(?!.*(?:tool|function|wrong_api_format)).*(?:response_?(?:format|schema)|text\.format|output_(?:config|format))",
     ),
-    ("name", "a name given twice", r"unique|duplicate"),
+    ("name", "a name given twice", r"be unique|duplicate (?:tool|function)"),
     ("forced_choice", "a choice with no tools", r"only allowed when|tools must be set|tools (?:are|were) specified"),
     ("forced_choice", "no support for any choice", r"auto tool choice requires|<lacks> tool use"),
     ("tools", "a mix of tools", r"multiple tools|built-?in tools|reasoning_effort|response mime type"),
