@@ -43,12 +43,12 @@ def results_in_context(history: Sequence[Entry]) -> dict[int, ResultInContext]:
     return found
 
 
-def remembered_excerpt(text: str, query: str, limit: int, advice: str) -> str:
+def remembered_excerpt(text: str, query: str, limit: int, advice: str, with_ends: bool) -> str:
     """Every later turn of the conversation asks for the same excerpt again."""
-    return _excerpt(text, query, limit, advice)[0]
+    return _excerpt(text, query, limit, advice, with_ends)[0]
 
 
 @cached(LRUCache(CACHE_CHARS, getsizeof=lambda entry: entry[1]), lock=Lock())
-def _excerpt(text: str, query: str, limit: int, advice: str) -> tuple[str, int]:
-    short = excerpt(text, query, limit, advice)
+def _excerpt(text: str, query: str, limit: int, advice: str, with_ends: bool) -> tuple[str, int]:
+    short = excerpt(text, query, limit, advice, with_ends)
     return short, len(text) + len(query) + len(short) + 200

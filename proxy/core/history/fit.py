@@ -62,10 +62,10 @@ class Fitter:
         each = min(max(room // 30, _SMALLEST_EXCERPT), 4000)
         with_excerpt = min(allowance, max(room - size, 0)) // each
         limits |= dict.fromkeys(old, 0) | dict.fromkeys(old[::-1][:with_excerpt], each)
-        return self._cut(history, contexts, limits, any(at in limits for at in newest))
+        return self._cut(history, contexts, limits, limits.keys() & newest)
 
     def _cut(
-        self, history: list[Entry], contexts: Mapping[int, ResultInContext], limits: Mapping[int, int], newest: bool
+        self, history: list[Entry], contexts: Mapping[int, ResultInContext], limits: Mapping[int, int], newest: set[int]
     ) -> Fitted:
         fitted, whole = list(history), {}
         for at, limit in limits.items():
@@ -75,9 +75,11 @@ class Fitter:
             if self._has_pager and results.paging and entry.source is not None:
                 advice, whole[context.name] = advice_for(context.name), WholeResult(text, results.max_chars)
             characters = limit * len(entry.text) // _size(entry.text)
-            short = remembered_excerpt(text, context.query, characters, advice) if limit else _stub(text, advice)
-            fitted[at] = entry.replace(text=short, edited=True)
-        return Fitted(fitted, whole, newest)
+            # Later calls draw on any part of an old result, so it keeps its ends too.
+            with_ends = at not in newest
+            short = limit and remembered_excerpt(text, context.query, characters, advice, with_ends)
+            fitted[at] = entry.replace(text=short or _stub(text, advice), edited=True)
+        return Fitted(fitted, whole, bool(newest))
 
 
 def _size(text: str) -> int:
