@@ -5,6 +5,7 @@
 upstream:
   base_url: https://api.openai.com/v1  # what OPENAI_BASE_URL used to be
   timeout: 600s                        # of silence, not in total
+  tools: auto                          # in the prompt if the server refuses them; or always native, or prompt
   constrain: auto                      # hold a re-prompt to the schema: auto, tool_choice, json_schema or never
   mask: remove                         # allowed_tools keeps the provider's prompt cache, where it is supported
   # context_window: 32768              # in tokens; without it, the window is learnt from the provider
@@ -21,7 +22,8 @@ repair:
   on_exhausted: auto                   # and then the agent gets the model's own reply; or message, error, pass
   usage: auto                          # the sum of all attempts, but the last for agents that size their context from it
   lift: true                           # turn calls that were left in the text into real ones
-  heal: true                           # mend histories that providers refuse
+  heal: true                           # mend requests and histories that providers refuse
+  output: true                         # mend answers that must fit a response format
 
 limits:
   max_body: 64MB
