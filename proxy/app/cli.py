@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import os
 import sys
 from collections.abc import Callable, Coroutine, Sequence
@@ -58,11 +59,20 @@ def _parser() -> argparse.ArgumentParser:
     _flag(serve, "ops-host", "the ops port's address; the same as --host unless given")
     _flag(serve, "ops-port", "the port for health, metrics and the status page", _within(int, 0, 65535), "9090")
     _flag(serve, "allow-hosts", "other names that Host and Origin may have on loopback, with commas; * for any")
+    _flag(serve, "record", "a folder in which to keep each exchange that was changed, with its content", Path)
 
     command("check", _check, "validate a policy file").add_argument("file", type=Path)
 
-    explain = command("explain", _explain, "show what the proxy would change in a saved request or reply")
-    explain.add_argument("file", type=Path, help="a request or a reply as JSON, or a saved event stream")
+    command("schema", _schema, "print the policy's JSON Schema, for editors")
+
+    inject = command("inject", _inject, "print Kubernetes manifests with the sidecar added")
+    inject.add_argument("file", help="the manifests, or - for standard input")
+    inject.add_argument("--image", required=True, help="toolmend's image in your registry")
+    inject.add_argument("--config", type=Path, help="the policy file for the sidecars")
+    inject.add_argument("--redis-secret", metavar="NAME", help="a Secret whose key `url` names the Redis to use")
+
+    explain = command("explain", _explain, "show what was changed in a recording, or would be in a request or reply")
+    explain.add_argument("file", type=Path, help="a recording, a request or a reply as JSON, or a saved event stream")
     explain.add_argument("--request", type=Path, help="the request that a reply answers, for its tools")
     _flag(explain, "config", "the policy file", Path)
 
@@ -130,7 +140,7 @@ def _serve(arguments: argparse.Namespace) -> int:
     allowed = frozenset((arguments.allow_hosts or "").lower().replace(",", " ").split())
     addresses = arguments.host, arguments.port, ops_host, arguments.ops_port
     try:
-        _run(serve(Options(arguments.config, *addresses, overrides, token, allowed)))
+        _run(serve(Options(arguments.config, *addresses, overrides, token, allowed, record=arguments.record)))
     except (CannotStart, MissingExtra) as error:
         print(f"toolmend: {error}", file=sys.stderr)
         return 1
@@ -145,10 +155,28 @@ def _check(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _schema(_: argparse.Namespace) -> int:
+    from proxy.app.policy_schema import policy_schema
+
+    print(json.dumps(policy_schema(), indent=2))
+    return 0
+
+
+def _inject(arguments: argparse.Namespace) -> int:
+    from proxy.app.inject.command import run
+
+    return run(arguments.file, arguments.image, arguments.config, arguments.redis_secret)
+
+
 def _explain(arguments: argparse.Namespace) -> int:
     from proxy.app.explain import CannotExplain, explain
+    from proxy.app.explain_recording import explain_recording
+    from proxy.exchange.recording.folder import is_recording
 
     try:
+        if is_recording(arguments.file):
+            print(explain_recording(arguments.file))
+            return 0
         print(explain(arguments.file, arguments.request, policy_file.load(arguments.config)))
     except CannotExplain as error:
         print(f"toolmend: {error}", file=sys.stderr)

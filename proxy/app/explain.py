@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from proxy.app.terminal import printable
 from proxy.core import exact_json
 from proxy.core.loop.commands import AnswerLocally, Ask, Deliver, Fail
 from proxy.core.policy.settings import Policy
@@ -44,7 +45,7 @@ def explain(path: Path, request_path: Path | None, policy: Policy) -> str:
         lines = [f"It would be relayed as it is, without inspection ({why})."]
     if policy.mode == "shadow":
         lines.insert(0, "The policy's mode is shadow, so all of this would only be reported.")
-    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _read(path: Path, policy: Policy) -> bytes:
@@ -87,7 +88,7 @@ def _request(saved: Json, policy: Policy) -> Iterator[str]:
         yield f"result: {call.name} ({call.id}) counts as {outcome}"
         if outcome is Outcome.TOOL_FAILURE and policy.rules(call.name).effect == "write":
             yield "  no replay: the policy does not give it effect: read or idempotent"
-    yield from map(_action, [*history.actions, *step.actions])
+    yield from map(action_line, [*history.actions, *step.actions])
     if history.review.replayed:
         yield "fold: replayed rounds are hidden from the model"
     match step:
@@ -128,7 +129,7 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
         yield "Without --request, each call is taken to name a tool that accepts any arguments."
         judged = judged_with([*_any_tools(judged.attempt.replies), _UNNAMED])
     step = judged.next_step()
-    yield from map(_action, step.actions)
+    yield from map(action_line, step.actions)
     match step:
         case Ask(prompt):
             hidden = prompt.history[len(judged.attempt.prompt.history) :]
@@ -154,7 +155,7 @@ def _any_tools(replies: Sequence[ModelReply]) -> list[Json]:
     return [{"name": call.name} | ({"type": "custom"} if call.opaque else {}) for call in calls]
 
 
-def _action(action: Action) -> str:
+def action_line(action: Action) -> str:
     return f"{action.kind}:{action.rule}{f' ({action.tool})' if action.tool else ''}: {in_words(action)}"
 
 

@@ -9,6 +9,7 @@ from proxy.app.door import Door
 from proxy.core.errors import ProxyError
 from proxy.dialects.registry import CHAT, DIALECTS, MESSAGES
 from proxy.exchange.exchange import inspect
+from proxy.exchange.recording.recorder import Recorder
 from proxy.gateway.http.route import HttpGateway
 from proxy.gateway.mcp.route import McpGateway
 from proxy.gateway.stack import GatewayStack
@@ -26,10 +27,11 @@ _MESSAGES = re.compile(r"(?:/to/[^/?]*)?/v1/messages\b")
 
 
 class Routes:
-    def __init__(self, runtime: Runtime, clients: ToolClients, door: Door) -> None:
+    def __init__(self, runtime: Runtime, clients: ToolClients, door: Door, recorder: Recorder | None = None) -> None:
         self._runtime, stack = runtime, GatewayStack(runtime)
         self._gateway, self._mcp = HttpGateway(runtime, stack, clients), McpGateway(runtime, stack, clients)
         self._door = door
+        self._inspect = recorder.inspect if recorder else inspect
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         memory = request[SHARE] = MemoryShare(self._runtime.memory)
@@ -64,7 +66,7 @@ class Routes:
         body = await read_body(request, policy.limits)
         inspected = _INSPECTED.match(path) if request.method == "POST" else None
         if inspected and headers.get("X-Toolmend", "").lower() != "off":
-            return await inspect(runtime, policy, request, body, DIALECTS[inspected[1]])
+            return await self._inspect(runtime, policy, request, body, DIALECTS[inspected[1]])
         if headers.get("Upgrade", "").lower() == "websocket":
             runtime.telemetry.blind_spot("websocket")
             return await relay_websocket(request, runtime.upstream, policy)

@@ -21,6 +21,7 @@ from proxy.app.exposure import refuse_exposed_credentials
 from proxy.app.ops_port import OpsPort
 from proxy.app.reload import Reloader
 from proxy.app.routes import Routes
+from proxy.exchange.recording.recorder import Recorder
 from proxy.http.client import MAX_HEADER
 from proxy.http.connections import Connections
 from proxy.http.hosts import is_loopback
@@ -47,6 +48,7 @@ class Options:
     overrides: Mapping[policy_file.Where, tuple[str, str]] = field(default_factory=dict)
     token: str = field(default="", repr=False)
     allowed_hosts: frozenset[str] = frozenset()
+    record: Path | None = None
 
 
 async def serve(options: Options) -> None:
@@ -61,7 +63,8 @@ async def serve(options: Options) -> None:
         await _open_store(runtime)
         clients = ToolClients()
         stack.push_async_callback(clients.close)
-        routes = Routes(runtime, clients, Door(options.token, options.host, options.allowed_hosts))
+        recorder = _open_recorder(stack, runtime, options.record) if options.record else None
+        routes = Routes(runtime, clients, Door(options.token, options.host, options.allowed_hosts), recorder)
         ops = OpsPort(runtime, Door(options.token, options.ops_host, options.allowed_hosts))
         files = open_files.raise_limit()
         most, most_ops = open_files.for_data_port(files), open_files.for_ops_port(files)
@@ -109,6 +112,16 @@ async def _open_store(runtime: Runtime) -> None:
     except StoreUnavailable as why:
         advice = "set `store` to sqlite:PATH in a writable folder or to a Redis URL, or set XDG_STATE_HOME"
         raise CannotStart(f"{why}. The policy can lock a write, so {advice}") from None
+
+
+def _open_recorder(stack: contextlib.AsyncExitStack, runtime: Runtime, folder: Path) -> Recorder:
+    try:
+        recorder = Recorder(folder, runtime.telemetry.log)
+    except OSError as error:
+        raise CannotStart(f"cannot record in {folder}: {error.strerror}; give --record a writable folder") from None
+    stack.push_async_callback(recorder.close)
+    runtime.telemetry.log.say(f"exchanges that are changed are recorded in {folder}, with their content")
+    return recorder
 
 
 async def _sweep_store(runtime: Runtime) -> None:

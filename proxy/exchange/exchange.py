@@ -24,6 +24,7 @@ from proxy.exchange.deliver import ClientReply
 from proxy.exchange.inbound import Inbound
 from proxy.exchange.prepare import PreparedRequest, prepare
 from proxy.exchange.receive import UpstreamReply, send
+from proxy.exchange.recording.capture import CAPTURE
 from proxy.exchange.shadow import shadow
 from proxy.exchange.state_commands import carry_out
 from proxy.http.relay import relay
@@ -36,6 +37,8 @@ async def inspect(
 ) -> web.StreamResponse:
     with RequestTrace(runtime.telemetry, request.headers) as trace:
         client = None
+        if capture := request.get(CAPTURE):
+            capture.trace = trace
         try:
             with FaultBoundary(trace):
                 prepared = await prepare(Inbound(runtime, policy, dialect, request, body, trace))

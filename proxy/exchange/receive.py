@@ -17,6 +17,7 @@ from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.dialects.stream.writer import StreamWriter
 from proxy.dialects.usage import prompt_tokens_in
 from proxy.exchange.prepare import PreparedRequest
+from proxy.exchange.recording.capture import CAPTURE
 from proxy.http import sse, upstream
 from proxy.http.bodies import read_answer
 from proxy.http.client import Incoming
@@ -40,7 +41,12 @@ async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) ->
         headers["Idempotency-Key"] += f"-{earlier_attempts}-{zlib.crc32(body):08x}"
     inbound.trace.propagate(headers)
     settings, path, acts = inbound.policy.upstream, inbound.http.raw_path, prepared.wire.request.acts
-    return await inbound.runtime.upstream.send(settings, "POST", path, headers, body, inflate=True, acts=acts)
+    if capture := inbound.http.get(CAPTURE):
+        capture.sending(headers, body)
+    answer = await inbound.runtime.upstream.send(settings, "POST", path, headers, body, inflate=True, acts=acts)
+    if capture:
+        capture.receiving(answer)
+    return answer
 
 
 def with_counts(attempt: Attempt, prepared: PreparedRequest, reply: bytes) -> Attempt:

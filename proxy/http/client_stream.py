@@ -12,6 +12,7 @@ from multidict import CIMultiDict
 from proxy.core.policy.settings import Limits
 from proxy.http import sse
 from proxy.http.connections import close_if_draining
+from proxy.http.copies import REPLY_COPY, MessageCopy
 
 KEEP_ALIVE_EVERY = 5.0
 _TICKS = 3  # of the timer in that time
@@ -19,6 +20,8 @@ _TICKS = 3  # of the timer in that time
 
 class ClientStream:
     """One timer serves the keep-alives and both deadlines."""
+
+    _copy: MessageCopy | None = None
 
     def __init__(self, request: web.BaseRequest, limits: Limits, keep_alive: Callable[[], bytes] | None = None) -> None:
         self._request, self._limits, self._keep_alive = request, limits, keep_alive
@@ -47,6 +50,9 @@ class ClientStream:
     async def open(self, status: int, headers: CIMultiDict[str]) -> None:
         self._response = web.StreamResponse(status=status, headers=headers)
         close_if_draining(self._request, self._response)
+        self._copy = self._request.get(REPLY_COPY)
+        if self._copy:
+            self._copy.status, self._copy.headers = status, headers
         self._began = self._moved = time.monotonic()
         self._watch_later()
         await self._response.prepare(self._request)
@@ -54,14 +60,14 @@ class ClientStream:
     async def send(self, data: bytes) -> None:
         assert self._response is not None
         self._writing = True
-        await self._response.write(data)
+        await self._response.write(self._copy.add(data) if self._copy else data)
         self._writing = False
         self._sent += 1
 
     async def finish(self, data: bytes = b"") -> web.StreamResponse:
         assert self._response is not None
         self._writing = True
-        await self._response.write_eof(data)
+        await self._response.write_eof(self._copy.add(data) if self._copy else data)
         return self._response
 
     def cut(self) -> web.StreamResponse:

@@ -14,6 +14,7 @@ import yaml
 from proxy.app.cli import main
 from tests.rig import ROOT, program
 from tests.rig.credentials import CREDENTIALS
+from tests.rig.manifests import FROM_SECRET, KINDS, container, workload
 from tests.rig.servers import Proxy, answering, free_port, until
 
 EVERYTHING = [f"--set={key}.enabled=true" for key in ("autoscaling", "networkPolicy", "serviceMonitor")]
@@ -225,12 +226,12 @@ def test_a_sidecar_refuses_what_only_a_deployment_has(charts, key):
 @pytest.mark.parametrize(("values", "kind"), [([], "emptyDir"), (ONE_POD, "persistentVolumeClaim")])
 def test_the_default_store_is_on_a_writable_volume(charts, values, kind):
     pod = pod_of(ok("helm", "template", charts / "toolmend", *values))
-    (container,) = pod["containers"]
-    home = next(one["value"] for one in container["env"] if one["name"] == "XDG_STATE_HOME")
-    mount = next(one for one in container["volumeMounts"] if one["mountPath"] == f"{home}/toolmend")
+    (proxy,) = pod["containers"]
+    home = next(one["value"] for one in proxy["env"] if one["name"] == "XDG_STATE_HOME")
+    mount = next(one for one in proxy["volumeMounts"] if one["mountPath"] == f"{home}/toolmend")
     assert kind in next(one for one in pod["volumes"] if one["name"] == mount["name"]) and not mount.get("readOnly")
-    assert container["securityContext"]["readOnlyRootFilesystem"]
-    assert pod["securityContext"].get("fsGroup") == (container["securityContext"]["runAsGroup"] if values else None)
+    assert proxy["securityContext"]["readOnlyRootFilesystem"]
+    assert pod["securityContext"].get("fsGroup") == (proxy["securityContext"]["runAsGroup"] if values else None)
 
 
 @pytest.mark.parametrize("first", ["stated", "defaulted"])
@@ -271,3 +272,27 @@ async def test_unchanged_sdks_get_in_with_the_agents_environment(charts, provide
             async with client(api_key="key") as stranger:
                 with pytest.raises(sdk.AuthenticationError):
                     await stranger.models.list()
+
+
+def injected(tmp_path, capsys, manifest, *flags):
+    (tmp_path / "in.json").write_text(json.dumps(manifest))
+    assert main(["inject", "--image=example.com/toolmend:1", *flags, str(tmp_path / "in.json")]) == 0
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("secret", ["", "redis"])
+def test_inject_adds_the_charts_own_sidecar(charts, tmp_path, capsys, secret):
+    values = ["image.repository=example.com/toolmend", "ports.data=18080", "ports.ops=19090"]
+    flags = [f"--set=toolmend.{one}" for one in (*values, f"redis.secretName={secret}")]
+    flags.append("--set-string=toolmend.image.tag=1")
+    chart = pod_of(ok("helm", "template", "injected-deployment", charts / "example", *flags))
+    pod = pod_of(injected(tmp_path, capsys, workload(container(), kind="Deployment"), f"--redis-secret={secret}"))
+    for key in ("initContainers", "volumes", "terminationGracePeriodSeconds"):
+        assert pod[key] == chart[key]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_server_accepts_what_inject_prints(cluster, tmp_path, capsys, kind):
+    agent = container(OPENAI_BASE_URL=FROM_SECRET, ANTHROPIC_BASE_URL="http://claude")
+    out = injected(tmp_path, capsys, workload(agent, kind=kind), "--redis-secret=redis")
+    assert ok("kubectl", cluster, "apply", "--dry-run=server", "--validate=strict", "-f-", input=out).count("\n") == 2

@@ -2,10 +2,11 @@
 
 import re
 import string
+from collections.abc import Iterable
 from typing import Annotated
 from urllib.parse import quote, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
 from proxy.core.value import Value
 
@@ -75,14 +76,21 @@ def _no_flag(written: object) -> object:
     return written
 
 
-Delay = Annotated[float, BeforeValidator(_seconds)]
-Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
-Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes)]
+def _quantity_schema(units: Iterable[str], example: str, between: str = "") -> WithJsonSchema:
+    """For `toolmend schema`. Its patterns have no flag to ignore case."""
+    any_unit = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in unit) for unit in units if unit)
+    pattern = rf"^\s*\d+(\.\d+)?\s*({between}({any_unit}))?\s*$"
+    return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "pattern": pattern, "examples": [example]})
+
+
+Delay = Annotated[float, BeforeValidator(_seconds), _quantity_schema(_SECONDS, "500ms")]
+Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), _quantity_schema(_SECONDS, "10s")]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), _quantity_schema(_BYTES, "64MB")]
 WholeNumber = Annotated[int, BeforeValidator(_no_flag)]
 Number = Annotated[float, BeforeValidator(_no_flag)]
-PerTime = Annotated[Rate, PlainValidator(_rate)]
-Pattern = Annotated[re.Pattern[str], PlainValidator(_pattern)]
+PerTime = Annotated[Rate, PlainValidator(_rate), _quantity_schema(_SECONDS, "100/s", between=r"/\s*")]
+Pattern = Annotated[re.Pattern[str], PlainValidator(_pattern, json_schema_input_type=str)]
 Url = Annotated[str, AfterValidator(_url)]
 RouteName = Annotated[str, AfterValidator(_route_name)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
-HeaderValue = Annotated[str, PlainValidator(_header_value)]
+HeaderValue = Annotated[str, PlainValidator(_header_value, json_schema_input_type=str)]

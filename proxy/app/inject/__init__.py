@@ -1,0 +1,1 @@
+"""`toolmend inject`: adding the sidecar to Kubernetes manifests."""

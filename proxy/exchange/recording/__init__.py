@@ -1,0 +1,1 @@
+"""`--record`: keeping both sides of each exchange that was changed."""
