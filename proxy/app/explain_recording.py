@@ -66,7 +66,7 @@ def _gist(reply: Message, recording: Recording) -> list[str]:
     for one in choices:
         lines += [f"text: {line}" for line in one.text.splitlines()]
         lines += [f"call: {call.name} {call.arguments}" for call in one.calls]
-        lines.append(f"stop: {one.stop}")
+        lines.append(f"stop: {one.stop.name.lower()}")
     return lines or _outline(reply)
 
 
