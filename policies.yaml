@@ -62,6 +62,5 @@ tools:
   #   rate: 100/s
   #   fallback: {status: 200, body: '{"rates": null, "stale": true}'}
   #
-  # charge_card:                       # runs at most once for each key: see docs/payments.md
-  #   url: http://payments.internal/charge
-  #   idempotency_arg: request_id
+  # refund:                            # runs at most once for each order: see docs/payments.md
+  #   once: {by: [order_id], within: 24h}

@@ -1,4 +1,6 @@
 tools:
+  refund:
+    once: {by: [order_id]}
   get_weather:
     effect: read
 mcp:

@@ -7,12 +7,13 @@ import re
 import sys
 
 import pytest
+from aiohttp import web
 
 from proxy.app import policy_file as policy
 from proxy.core.results.pages import PAGER
 from tests.rig import ROOT, missing, program, wire
 from tests.rig.mcp_server import McpServer
-from tests.rig.servers import answering
+from tests.rig.servers import Proxy, answering
 from tests.rig.small_window import SmallWindow, report
 from tests.rig.talk import offered, results_in
 
@@ -115,3 +116,32 @@ async def test_a_flaky_mcp_server_costs_no_extra_turn_through_the_gateway(
         agent = await asyncio.create_subprocess_exec(python, script, env=env, stdout=asyncio.subprocess.PIPE)
         assert (await agent.communicate())[0].decode().splitlines()[-1] == "Sunny."
     assert len(provider.raw) == model_calls
+
+
+@pytest.mark.parametrize(("way", "refunds"), [("direct", 2), ("proxied", 1), ("killed in between", 1)])
+async def test_a_refund_that_times_out_after_it_has_paid(provider, way, refunds):
+    paid, rule = [], policy.load(EXAMPLES / "policies.yaml").rules("refund").once
+
+    async def payments(request):
+        paid.append(json.loads(await request.content.read()))
+        if way == "killed in between":
+            proxy.kill()
+            await proxy.__aenter__()
+        return web.Response(status=504) if len(paid) == 1 else web.Response(text="Refunded.")
+
+    async def model(request):
+        """It tries again after an error, unless it is told not to."""
+        last = [text for _, text in results_in(provider.bodies[-1])][-1:]
+        stops = last and ("Refunded" in last[0] or "Do not call it again" in last[0])
+        say = wire.Say("Finished.") if stops else wire.call("refund", {"order_id": "A1", "cents": 500})
+        return await provider.answer(request, say)
+
+    provider.backend = payments
+    provider.play(model)
+    async with Proxy(f"{provider.url}/v1", {"tools": {"refund": {"once": {"by": rule.by}}}}) as proxy:
+        base = provider.url if way == "direct" else proxy.url
+        given = {"OPENAI_BASE_URL": f"{base}/v1", "OPENAI_API_KEY": "key", "PAYMENTS_URL": f"{provider.url}/backend"}
+        command = sys.executable, EXAMPLES / "refunds.py"
+        agent = await asyncio.create_subprocess_exec(*command, env=os.environ | given, stdout=asyncio.subprocess.PIPE)
+        assert (await agent.communicate())[0] == b"Finished.\n"
+    assert paid == [{"order_id": "A1", "cents": 500}] * refunds

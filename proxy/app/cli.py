@@ -70,6 +70,11 @@ def _parser() -> argparse.ArgumentParser:
     _flag(suggest, "ops-host", "the ops port's address", default=os.environ.get(_variable("host")) or "127.0.0.1")
     _flag(suggest, "ops-port", "the ops port", _within(int, 1, 65535), "9090")
 
+    release = command("release", _release, "free a locked write, after you have checked what became of it")
+    release.add_argument("id", help="the `detail` of the write's event")
+    _flag(release, "config", "the proxy's policy file, for its store", Path)
+    _flag(release, "store", _OVERRIDES["store"][1])
+
     demo = command("demo", _demo, "run a faulty simulated agent with and without the proxy")
     demo.add_argument("--tasks", type=_within(int, 1, 100_000), default=300, help="how many tasks (300)")
     demo.add_argument("--tool-failure-rate", type=_within(float, 0, 1), default=0.3, help="from 0 to 1 (0.3)")
@@ -167,6 +172,20 @@ def _suggest(arguments: argparse.Namespace) -> int:
         print(f"toolmend: {error}", file=sys.stderr)
         return 1
     sys.stdout.buffer.write(draft)  # a policy is UTF-8, whatever the terminal's encoding
+    return 0
+
+
+def _release(arguments: argparse.Namespace) -> int:
+    from proxy.app.release import CannotRelease, release
+
+    content = policy_file.read(arguments.config) if arguments.config else b""
+    store = {_OVERRIDES["store"][0]: (arguments.store, f"--store or {_variable('store')}")} if arguments.store else {}
+    try:
+        _run(release(arguments.id, policy_file.parse(content, str(arguments.config), store)))
+    except CannotRelease as error:
+        print(f"toolmend: {error}", file=sys.stderr)
+        return 1
+    print("Released. The next call with that key will run.")
     return 0
 
 

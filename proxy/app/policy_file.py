@@ -23,7 +23,7 @@ _NEEDS_RESTART = ("store", "tracing")
 _GATEWAY_KEYS = ("timeout", "max_concurrent", "max_queue", "rate", "fallback")
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "null": None, "~": None}
-_TEXT_KEYS = ("hint", "body", "idempotency_arg", "headers", "aliases", "ok", "bad_arguments", "tool_failure")
+_TEXT_KEYS = ("hint", "body", "idempotency_arg", "by", "headers", "aliases", "ok", "bad_arguments", "tool_failure")
 # The keys that map names to a section.
 _OF_NAMES: dict[str | int, type[Section]] = {"tools": ToolRules, "upstreams": NamedUpstream, "mcp": McpServer}
 _REMOVED_KEYS = {"ignore_model_key": "delete it, as CHANGELOG.md says under 0.2.0"}

@@ -67,5 +67,7 @@ class Routes:
             return await inspect(runtime, policy, request, body, DIALECTS[inspected[1]])
         if headers.get("Upgrade", "").lower() == "websocket":
             runtime.telemetry.blind_spot("websocket")
+            if policy.has_once and policy.mode == "enforce" and _INSPECTED.match(path):
+                raise ProxyError(426, "not_inspected", "`once` can't guard calls in a WebSocket, so use HTTP")
             return await relay_websocket(request, runtime.upstream, policy)
         return await relay(request, body, runtime.upstream, policy)

@@ -37,6 +37,7 @@ class ToolCall(Value, frozen=True):
     namespace: str = ""
     model_key: str = ""  # a digest of the model's own idempotency key, which has been replaced
     digest: str = ""  # stands for the arguments, which a stored conversation doesn't keep
+    lock: str = ""  # the id of the lock that it took under `once`
 
 
 class ToolResult(Value, frozen=True):

@@ -49,6 +49,7 @@ class WireRequest(ABC):
     _body: bytes
     _document: Document
     remembered = False  # a later request may build on the provider's copy of the reply
+    deferred = False  # its reply is fetched later, by a route that is only relayed
     follows: str | None = None  # the stored reply or conversation that it continues
 
     def write(self, prompt: Prompt) -> bytes:

@@ -16,6 +16,7 @@ from proxy.dialects.dialect import ReplyWriter
 from proxy.dialects.stream.writer import StreamWriter
 from proxy.dialects.usage import tokens_in, total_usage
 from proxy.exchange.boundary import FaultBoundary
+from proxy.exchange.once import refuse_if_guarded
 from proxy.exchange.prepare import PreparedRequest
 from proxy.exchange.receive import UpstreamReply
 from proxy.exchange.remember import remember_calls, remember_conversation
@@ -77,6 +78,8 @@ class ClientReply:
         size, write = self.work_size + reply.work_size * (reply is not self._latest), self._writer.deliver
         body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)
         await self._remember(chosen.replies[0], calls, bool(earlier) or changes_anything(verdicts))
+        if self._prepared.locks and inbound.http.transport and not inbound.http.transport.is_closing():
+            self._prepared.locks.keep({call.lock for verdict in verdicts if verdict for call in verdict.calls})
         if reply.broken and self.stream.is_open and not any(verdict and verdict.ends_reply for verdict in verdicts):
             await self.stream.send(body)
             return self.stream.cut()
@@ -112,6 +115,7 @@ class ClientReply:
             raise ProxyError(502, "upstream_failed", f"the upstream answered with status {reply.status} and no stream")
         if reply.status == 200 and self._prepared.is_judged:
             inbound.trace.report([Action("relay", "unexpected_content_type")])
+            refuse_if_guarded(inbound.policy, inbound.body, "Content-Encoding" in inbound.http.headers)
         return await pass_on(inbound.http, reply.response, self._with_actions(reply.headers()), inbound.policy)
 
     async def pass_rest(self) -> web.StreamResponse:

@@ -22,6 +22,7 @@ from proxy.dialects.dialect import Dialect
 from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.deliver import ClientReply
 from proxy.exchange.inbound import Inbound
+from proxy.exchange.once import refuse_if_guarded
 from proxy.exchange.prepare import PreparedRequest, prepare
 from proxy.exchange.receive import UpstreamReply, send
 from proxy.exchange.shadow import shadow
@@ -35,15 +36,20 @@ async def inspect(
     runtime: Runtime, policy: Policy, request: web.BaseRequest, body: bytes, dialect: Dialect
 ) -> web.StreamResponse:
     with RequestTrace(runtime.telemetry, request.headers) as trace:
-        client = None
+        client = prepared = None
         try:
             with FaultBoundary(trace):
                 prepared = await prepare(Inbound(runtime, policy, dialect, request, body, trace))
                 if policy.mode == "shadow":
                     return await shadow(prepared)
+                if prepared.wire.deferred:
+                    refuse_if_guarded(policy, body, "Content-Encoding" in request.headers)
                 client = ClientReply(prepared)
                 return await _drive(prepared, client)
             # Only a fault leads here.
+            refuse_if_guarded(
+                prepared.inbound.policy if prepared else policy, body, "Content-Encoding" in request.headers
+            )
             if client and client.begun:
                 return await client.pass_rest()
             return await relay(request, body, runtime.upstream, policy)
@@ -54,6 +60,8 @@ async def inspect(
         finally:
             if client:
                 client.close()
+                if prepared and prepared.locks and prepared.locks.unused:
+                    runtime.spawn(prepared.locks.free_unused())
 
 
 async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamResponse:

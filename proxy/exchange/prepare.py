@@ -16,15 +16,18 @@ from proxy.core.request.blind_spots import has_plain_text_history
 from proxy.core.request.plan import plan
 from proxy.core.request.refusals import needed_adaptations
 from proxy.core.resilience.breaker import BreakerEvent
+from proxy.core.resilience.once import tenant_of
 from proxy.core.value import Value
 from proxy.core.values import ModelRequest
 from proxy.dialects.base import text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.sizes import RequestSizing
 from proxy.exchange.inbound import Inbound
+from proxy.exchange.once import note_outcomes
 from proxy.http.bodies import inflated
 from proxy.http.memory import SHARE
 from proxy.ops.request_trace import HUGE, LARGE
+from proxy.state.once_locks import HeldLocks
 from proxy.state.providers import ProviderName, provider_name
 from proxy.state.runtime import Caller, Runtime
 from proxy.state.shared import ScopeBreakers
@@ -44,11 +47,17 @@ class PreparedRequest(Value, frozen=True):
     before: HistorySummary  # of the stored turns that the request follows
     review: HistoryReview  # of the stored turns and its own
     context: LoopContext
+    locks: HeldLocks | None
 
     @property
     def is_judged(self) -> bool:
         """Whether its reply is read at all."""
-        return bool(self.wire.request.toolset.tools or self.wire.remembered or self.context.judging.toolset.output)
+        toolset = self.context.judging.toolset
+        return bool(toolset.tools or toolset.output or self.wire.remembered or self._may_hide_once)
+
+    @property
+    def _may_hide_once(self) -> bool:
+        return bool(self.locks) and self.wire.request.toolset.partial and not self.wire.deferred
 
 
 def work_in(body: bytes) -> int:
@@ -104,18 +113,24 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     if history.review.fresh:
         own = await _count_results(inbound, caller, wire, history.review, known.in_scope)
         known = known if own is known.in_scope else known.replace(in_scope=own)
+    tenant = tenant_of(caller.scope, policy) if policy.has_once else ""
+    if policy.has_once:
+        await note_outcomes(inbound, history.review.fresh, tenant)
     sick = known.sick(policy, wire.request.toolset) | (links.sick(known.gateway.sick) if links else {})
     chosen = plan(wire.request, history.review, sick, policy, time.time(), random.random())
     given = wire.request, history, chosen, policy, os.urandom(16).hex(), caller.credential
     # With keys, those in the history are read.
     context = await trace.in_thread_if_large(size, loop_context, *given) if policy.has_keys else loop_context(*given)
     support, sizing = runtime.providers.support_of(provider), RequestSizing(wire, http.headers)
-    context = context.replace(support=support, window=known.window, sizing=sizing)
+    context = context.replace(support=support, window=known.window, sizing=sizing, tenant=tenant)
     if refusals := runtime.providers.refusals_of(provider):
         needed = await trace.in_thread_if_large(size, needed_adaptations, refusals, wire.cause_for, policy)
         context = context.replace(adaptations=context.adaptations | needed)
     _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
-    return PreparedRequest(inbound, wire, size, caller, provider, known.in_scope, before, history.review, context)
+    locks = HeldLocks(runtime.store) if policy.has_once else None
+    return PreparedRequest(
+        inbound, wire, size, caller, provider, known.in_scope, before, history.review, context, locks
+    )
 
 
 def _note_blind_spots(runtime: Runtime, request: ModelRequest, review: HistoryReview, breakers: ScopeBreakers) -> None:

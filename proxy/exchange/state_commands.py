@@ -13,6 +13,7 @@ from proxy.core.loop.commands import (
     NoteWindow,
     Report,
     StateCommand,
+    TakeLocks,
     UseKey,
     WhenFinished,
 )
@@ -44,6 +45,9 @@ async def carry_out(command: StateCommand, prepared: PreparedRequest) -> object:
             await runtime.state.keep_window(prepared.provider.digest, command.window)
         case AskWindow():
             return await _window_of_loaded_model(prepared)
+        case TakeLocks():
+            assert prepared.locks
+            return await prepared.locks.take(command.locks)
         case UseKey():
             return await runtime.keys.use(command.name, command.choose)
         case NoteFinished():

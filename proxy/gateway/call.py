@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol
 
 from proxy.core.policy.settings import Fallback, Policy, ToolRules
 from proxy.core.resilience.idempotency import StoredAnswer
+from proxy.core.resilience.once import Correctable
 
 
 class ToolAnswer(ABC):
@@ -117,6 +118,10 @@ class CallTransport(Protocol):
     def fallback(self, fallback: Fallback) -> ToolAnswer: ...
 
 
+class Reporter(Protocol):
+    def __call__(self, rule: str, detail: str = "") -> None: ...
+
+
 @dataclass(frozen=True)
 class GatewayCall:
     tool: str
@@ -126,9 +131,11 @@ class GatewayCall:
     credential: str
     key: str | None  # the caller's own idempotency key, which takes a lock
     payload: str  # a digest that is the same for a repeat of the same call
-    report: Callable[[str], None]
+    report: Reporter
     make_room: Callable[[int], Awaitable[None]]  # waits until an answer of that many bytes may be held
     service: str = ""  # the name of a breaker that it shares with the other tools of its service
+    correctable: Correctable | None = None  # if its key comes from `once`
+    refusal: Declined | None = None  # if it has no key, and must not run without one
     sent: asyncio.Event = field(default_factory=asyncio.Event)  # set once any attempt may have reached the service
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # set once no further attempt is wanted
     failures: list[CallResult] = field(default_factory=list)  # the last attempt that failed, if any did

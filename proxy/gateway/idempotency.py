@@ -6,7 +6,9 @@ import secrets
 import time
 
 from proxy.core import ids
+from proxy.core.resilience import once
 from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, OnRepeat, StoredAnswer, after_call, on_repeat
+from proxy.core.results.outcomes import EDGE
 from proxy.gateway.call import CallResult, GatewayCall, KeyConflict, KeyUnchecked, Layer, ToolAnswer
 from proxy.gateway.record_format import read_record, write_record
 from proxy.state.runtime import Runtime
@@ -24,11 +26,16 @@ _CONFLICTS = {
 }
 
 
+def record_id(call: GatewayCall) -> str:
+    """What `toolmend release` takes."""
+    return ids.digest(call.tool, call.key or "")
+
+
 def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
     async def layer(call: GatewayCall) -> CallResult:
-        if call.key is None:
-            return await inner(call)
-        name = key("write", ids.digest(call.tool, call.key))
+        if call.key is None or call.refusal:
+            return call.refusal or await inner(call)
+        name = key("write", record_id(call))
         try:
             claim = await claimed(call, name)
         except StoreUnavailable as why:
@@ -41,30 +48,30 @@ def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
             result = await inner(call)
         except asyncio.CancelledError:  # the proxy is stopping
             may_have_run = call.writes and call.sent.is_set()
-            await settled(name, claim, claim.replace(stage=KeyStage.UNKNOWN) if may_have_run else None)
+            await settled(call, claim, claim.replace(stage=KeyStage.UNKNOWN) if may_have_run else None)
             raise
-        if not await settled(name, claim, after := _after(call, claim, result)):
-            runtime.spawn(persist(name, claim, after))
+        if not await settled(call, claim, after := _after(call, claim, result)):
+            runtime.spawn(persist(call, claim, after))
+        if after and call.writes and (after.stage is KeyStage.UNKNOWN or result.failed):
+            call.report("unknown", record_id(call))
         return result
 
     async def claimed(call: GatewayCall, name: str) -> IdempotencyRecord | CallResult:
         patience, pause, found = time.monotonic() + min(MAX_WAIT, call.rules.timeout), 0.01, None
         while True:
             record = read_record(found) if found else None
-            repeat = on_repeat(record, call.payload, call.credential, call.writes, time.time())
+            claim = _claim(call)
+            repeat = on_repeat(record, claim, call.writes, time.time())
             if repeat is OnRepeat.CLAIM:
-                claim = IdempotencyRecord(
-                    KeyStage.RUNNING, call.payload, call.credential, secrets.token_hex(8), time.time() + _longest(call)
-                )
                 try:
-                    if await runtime.store.lock(name, found, write_record(claim), KEEP):
+                    if await runtime.store.lock(name, found, write_record(claim), max(_keep(call), _longest(call))):
                         return claim
                 except StoreUnavailable as why:
                     if why.unsure:
-                        runtime.spawn(persist(name, claim, None))  # the claim may yet land, with nothing sent
+                        runtime.spawn(persist(call, claim, None))  # the claim may yet land, with nothing sent
                     raise
             elif record and repeat is OnRepeat.STORED:
-                call.report("repeat")
+                call.report("repeat", record_id(call))
                 return call.transport.repeated(record.answer)
             elif repeat is not OnRepeat.WAIT or time.monotonic() >= patience:
                 return KeyConflict(*_CONFLICTS[repeat])
@@ -72,21 +79,32 @@ def with_idempotency(inner: Layer, runtime: Runtime) -> Layer:
                 await asyncio.sleep(pause := min(pause * 2, 0.25))
             (found,) = await runtime.store.get([name])
 
-    async def settled(name: str, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> bool:
+    async def settled(call: GatewayCall, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> bool:
         # A store with no room for the answer may still have room for the fact that the call ran.
         for record in (after, _without_body(after)) if after else (after,):
             with contextlib.suppress(StoreUnavailable):
-                await runtime.store.swap(name, write_record(claim), write_record(record) if record else None, KEEP)
+                written = write_record(record) if record else None
+                await runtime.store.swap(key("write", record_id(call)), write_record(claim), written, _keep(call))
                 return True
         return False
 
-    async def persist(name: str, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> None:
+    async def persist(call: GatewayCall, claim: IdempotencyRecord, after: IdempotencyRecord | None) -> None:
         for _ in range(PERSIST * 2):
             await asyncio.sleep(0.5)
-            if await settled(name, claim, after):
+            if await settled(call, claim, after):
                 return
 
     return layer
+
+
+def _claim(call: GatewayCall) -> IdempotencyRecord:
+    holder, until = secrets.token_hex(8), time.time() + _longest(call)
+    claim = IdempotencyRecord(KeyStage.RUNNING, call.payload, call.credential, holder, until)
+    return claim.replace(correctable=call.correctable) if call.correctable else claim
+
+
+def _keep(call: GatewayCall) -> float:
+    return call.rules.once.within if call.rules.once and call.correctable else KEEP
 
 
 def _after(call: GatewayCall, claim: IdempotencyRecord, result: CallResult) -> IdempotencyRecord | None:
@@ -98,6 +116,10 @@ def _after(call: GatewayCall, claim: IdempotencyRecord, result: CallResult) -> I
     if (stored := result.stored()) is None:
         return claim.replace(stage=KeyStage.UNKNOWN) if call.writes else None
     done = claim.replace(stage=stage, answer=stored)
+    if call.correctable and not (result.succeeded or result.failed):
+        said, status = (stored.body or b"")[:EDGE].decode(errors="replace"), stored.code if stored.code >= 400 else None
+        blamed = once.blamed_in(said, status, call.rules, call.correctable)
+        done = done.replace(correctable=call.correctable.replace(blamed=blamed))
     if done.answer.size <= call.policy.limits.max_stored_response:
         return done
     return _without_body(done) if call.writes else None

@@ -33,6 +33,7 @@ def with_fallback(inner: Layer) -> Layer:
         if (
             not fallback
             or not result.failed
+            or call.refusal
             or isinstance(result, KeyConflict)
             or (call.writes and result.may_have_run)
         ):

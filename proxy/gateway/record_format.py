@@ -2,14 +2,17 @@
 
 import json
 
+import msgspec
 from msgspec.structs import asdict
 
 from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, StoredAnswer
+from proxy.core.resilience.once import Correctable
 
 
 def write_record(record: IdempotencyRecord) -> bytes:
     head = asdict(record)
-    answer = head.pop("answer")
+    answer, _ = head.pop("answer"), head.pop("correctable")
+    head |= msgspec.to_builtins(record.correctable)
     head |= {"status": answer.code, "headers": answer.metadata, "body": answer.body is not None}
     return json.dumps(head, separators=(",", ":")).encode() + b"\n" + (answer.body or b"")
 
@@ -19,6 +22,5 @@ def read_record(written: bytes) -> IdempotencyRecord:
     head = json.loads(line)
     metadata = tuple((name, value) for name, value in head["headers"])
     answer = StoredAnswer(head["status"], metadata, body if head["body"] else None)
-    return IdempotencyRecord(
-        KeyStage(head["stage"]), head["payload"], head["credential"], head["holder"], head["until"], answer
-    )
+    claim = KeyStage(head["stage"]), head["payload"], head["credential"], head["holder"], head["until"]
+    return IdempotencyRecord(*claim, answer, msgspec.convert(head, Correctable))

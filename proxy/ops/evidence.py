@@ -1,12 +1,15 @@
 """Counts for each tool, from which a policy is drafted. They are bounded, and hold no value or content."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from itertools import accumulate
 
+from proxy.core import exact_json
+from proxy.core.calls.sameness import canonical
 from proxy.core.history.review import AnsweredCall
 from proxy.core.policy.advice import LONG_ERROR, SHORT, SOUNDS_DOWN, ToolEvidence
 from proxy.core.policy.settings import MAX_NAME
+from proxy.core.results.error_patterns import MAY_HAVE_RUN
 from proxy.core.values import Action, Outcome, ToolCall
 
 MAX_TOOLS = 1000
@@ -18,7 +21,8 @@ class _Tally:
     def __init__(self) -> None:
         self.calls = self.unanswered = self.results = self.failures = self.recoveries = self.errors = 0
         self.long_errors = self.sampled = self.sounded_down = self.cut = self.longest = self.schema_misses = 0
-        self.just_failed = False
+        self.just_failed, self.repeats = False, 0
+        self.timed_out: deque[int] = deque(maxlen=MAX_FAULTS)  # hashes of the latest such calls
         self.error_lengths: set[int] = set()
         self.sizes: Counter[int] = Counter()  # of successes, by the bits in their length
         self.faults: Counter[str] = Counter()
@@ -59,6 +63,7 @@ class _Tally:
             longest=self.longest,
             usual=next((1 << one for one, count in zip(bits, so_far, strict=True) if count >= most), 0),
             schema_misses=self.schema_misses,
+            repeats=self.repeats,
             faults=dict(self.faults),
         )
 
@@ -71,11 +76,14 @@ class Evidence:
         for call in calls:
             if tally := self._tally(call.name):
                 tally.calls += 1
+                tally.repeats += bool(tally.timed_out) and _hash(call) in tally.timed_out
 
     def results(self, runs: Sequence[AnsweredCall]) -> None:
         for run in runs:
             if tally := self._tally(run.call.name):
                 tally.add(run.outcome, run.result.text)
+                if run.outcome is Outcome.TOOL_FAILURE and MAY_HAVE_RUN.search(run.result.text[-LONG_ERROR:]):
+                    tally.timed_out.append(_hash(run.call))
 
     def report(self, action: Action) -> None:
         match action.kind, action.rule:
@@ -97,3 +105,9 @@ class Evidence:
         if tally is None and 0 < len(tool) <= MAX_NAME and len(self._tallies) < MAX_TOOLS:
             tally = self._tallies[tool] = _Tally()
         return tally
+
+
+def _hash(call: ToolCall) -> int:
+    """A long call is not parsed again, and so counts only if it is spelt the same."""
+    arguments = exact_json.as_object(call.arguments) if len(call.arguments) <= LONG_ERROR else None
+    return hash(call.arguments if arguments is None else canonical(arguments))

@@ -27,6 +27,7 @@ COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "fit": ("fits", "Overflows, and histories that were fitted to the model's window", _BY_RULE),
     "adapt": ("adaptations", "Requests put in a form that the provider takes", _BY_RULE),
     "heal": ("heals", "Rules applied to histories that providers refuse", _BY_RULE),
+    "once": ("once", "Writes that were withheld under `once`, or whose outcome is unknown", _BY_RULE),
     "key": ("idempotency_keys", "Idempotency arguments filled in", _BY_RULE),
     "breaker": ("breaker_transitions", "Breakers that opened or closed", _BY_RULE),
     "relay": ("uninspected", "Bodies relayed without inspection", _BY_RULE),

@@ -27,6 +27,8 @@ _NOTICES = {
     " --max-model-len for vLLM.",
     ("adapt", "too_many_tools"): "The provider refused a request for having too many tools. Most take 128. toolmend"
     " can't choose among them, so switch off some tools or MCP servers in the agent.",
+    ("once", "undeclared"): "A tool's calls are withheld, because its schema lacks an argument that `once` goes by."
+    ' Filter the interventions by the action "once" to see which, and correct `by` in the policy.',
 }
 _NOT_BY_TOOL = ("error", "tokens", "upstream")
 

@@ -56,7 +56,7 @@ class Telemetry:
         self._numbers = itertools.count(1)
         self._names: dict[str, str] = {"": ""}
         self._labels = {""}
-        self._awaited: OrderedDict[int, tuple[float, str]] = OrderedDict()
+        self._awaited: OrderedDict[int, tuple[float, str, str]] = OrderedDict()  # since when, the tool, its lock
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:
@@ -92,7 +92,7 @@ class Telemetry:
         self.events.append((next(self._numbers), now, request_id, shown, self.shadow))
         self.log.say_soon(_line(shown, self.shadow, self.log.as_json), request_id)
         self.counts[action.kind, tool, action.rule] += 1
-        if action.kind in ("relay", "fit", "adapt"):
+        if action.kind in ("relay", "fit", "adapt", "once"):
             self.last_seen[action.kind, action.rule] = now
         counted = action if tool == action.tool and not action.detail else Action(action.kind, action.rule, tool)
         self.recent[counted] = now, self.shadow
@@ -162,7 +162,7 @@ class Telemetry:
             tool = self.name(call.name)
             self.counts["call", tool] += 1
             if not self._policy.rules(call.name).final:
-                self._awaited.setdefault(hash((credential, call.id)), (time.monotonic(), tool))
+                self._awaited.setdefault(hash((credential, call.id)), (time.monotonic(), tool, call.lock))
                 if len(self._awaited) > MAX_AWAITED:
                     self._awaited.popitem(last=False)
 
@@ -172,7 +172,9 @@ class Telemetry:
 
     def sweep(self, now: float) -> None:
         while self._awaited and next(iter(self._awaited.values()))[0] + self._policy.limits.result_wait < now:
-            tool = self._awaited.popitem(last=False)[1][1]
+            _, tool, lock = self._awaited.popitem(last=False)[1]
+            if lock:
+                self.report(Action("once", "no_result", tool, lock))
             self.report(Action("unanswered", "no_result", tool))
             self.outcomes[tool].add(NO_RESULT, time.time())
 

@@ -23,6 +23,7 @@ _FAULTS = {
     "repeated_calls": "the reply repeated one call in a loop",
     "cut_marker": "the call held the marker of a cut result",
     "already_done": "the call had the key of a write that an earlier conversation finished",
+    "no_key": "the call lacked an argument that `once` goes by",
     "output": "the answer did not fit the response format",
     "too_large": "the arguments were too large",
     "not_in_conversation": "the mended call would not be in the stored conversation",
@@ -101,6 +102,16 @@ _WORDS = {
         "too_many_tools": "saw the provider refuse a request for having too many tools",
     },
     "heal": {"": "mended a history that providers refuse"},
+    "once": {
+        "repeat": "withheld a repeat of a write that may run only once",
+        "twin": "dropped the second of two equal writes in one reply",
+        "twins": "withheld a reply with two writes for one key",
+        "no_key": "withheld a write that lacks an argument of its key",
+        "undeclared": "withheld a write whose schema lacks an argument that `once` goes by",
+        "store_unavailable": "withheld a write, as the store could not lock it",
+        "unknown": "saw a result that leaves the outcome of a write unknown; it stays locked",
+        "no_result": "saw no result for a write; it stays locked",
+    },
     "key": {
         "undeclared": "could not fill in idempotency_arg, which the tool does not declare",
         "new": "gave a call a new idempotency key",
@@ -122,6 +133,7 @@ _WORDS = {
         "retry": "retried a call to the tool's service",
         "fallback": "answered with the tool's fallback",
         "repeat": "answered a repeated call with the stored response",
+        "unknown": "got no answer to a write, so its outcome is unknown; it stays locked",
         "": "refused a call to the tool's service",
     },
 }

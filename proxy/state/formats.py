@@ -31,6 +31,7 @@ class _Link(Value, frozen=True):
     last_calls: dict[str, str] = {}  # a digest for each streak
     opening: tuple[str, str] | None = None
     succeeded: tuple[str, ...] = ()
+    locks: dict[str, str] = {}  # the id for each waiting call that took one
 
 
 def write_breakers(breakers: Mapping[str, Breaker]) -> bytes:
@@ -61,6 +62,7 @@ def write_conversation(conversation: ConversationRecord, policy: Policy) -> byte
         {tool: one.calls for tool, one in streaks},
         (summary.opening.first_line, summary.opening.whole) if summary.opening else None,
         summary.succeeded[-MAX_REMEMBERED:],
+        {call.id: call.lock for call in waiting if call.lock},
     )
     return json.dumps(msgspec.structs.asdict(link)).encode()
 
@@ -71,7 +73,10 @@ def read_conversation(record: bytes) -> ConversationRecord:
     summary = HistorySummary(
         link.turns,
         link.answered,
-        {one: ToolCall(one, name, "", digest=link.arguments.get(one, "")) for one, name in link.waiting.items()},
+        {
+            one: ToolCall(one, name, "", digest=link.arguments.get(one, ""), lock=link.locks.get(one, ""))
+            for one, name in link.waiting.items()
+        },
         {tool: Streak(*streak, link.last_calls.get(tool, "")) for tool, streak in link.streaks.items()},
         {same: OpenKey(*open_key) for same, open_key in link.keys.items()},
         Opening(*opening) if opening else None,

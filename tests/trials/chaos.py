@@ -1,4 +1,4 @@
-"""Keyed writes over HTTP and MCP, each sent several times, while replicas die and the store is in trouble."""
+"""Writes over HTTP, MCP and `once`, each sent several times, while replicas die and the store is in trouble."""
 
 import argparse
 import asyncio
@@ -110,6 +110,35 @@ class McpWrites(HttpWrites):
         return "turned away" if text.endswith(("nothing was sent.", "was not sent.")) else "isError", text
 
 
+class OnceWrites(HttpWrites):
+    """There is no gateway. Each caller is an agent that asks the model, and runs whatever call it gets."""
+
+    def policy(self, _backend):
+        return {"tools": {"charge": {"once": {"by": ["key"]}}}}
+
+    async def model(self, request):
+        """It makes the call, whatever it is told."""
+        key = json.loads(self.provider.raw.pop())["messages"][0]["content"]
+        self.provider.requests.clear()
+        if self.dice.random() < 0.02:
+            self.events["dropped connections"] += 1
+            request.transport.abort()
+        return web.json_response(wire.chat_whole(wire.chat_message(wire.call("charge", {"key": key}), 1), "tool_calls"))
+
+    async def post(self, http, url, key):
+        tools = [{"type": "function", "function": wire.tool("charge", key="string")}]
+        asked = {"messages": [{"role": "user", "content": key}], "tools": tools}
+        async with http.post(f"{url}/v1/chat/completions", json=asked) as reply:
+            if reply.status != 200:
+                return reply.status, ""
+            message = (await reply.json())["choices"][0]["message"]
+        if not message.get("tool_calls"):
+            return "withheld" if "already called" in message["content"] else "turned away", ""
+        self.ledger[key] += len(message["tool_calls"])
+        self.receipts.add(receipt := f"{key} run {self.ledger[key]}")
+        return 200, receipt
+
+
 # Each kind of write, and its store: Redis with planned failovers, Redis whose primary crashes, or the default.
 TRIALS = {
     "http-redis": (HttpWrites, Switched),
@@ -117,6 +146,8 @@ TRIALS = {
     "http-crashing-redis": (HttpWrites, Lagging),
     "http-sqlite": (HttpWrites, None),
     "mcp-sqlite": (McpWrites, None),
+    "once-crashing-redis": (OnceWrites, Lagging),
+    "once-sqlite": (OnceWrites, None),
 }
 
 
@@ -131,7 +162,8 @@ async def trial(name, options):
         provider, http = [await stack.enter_async_context(one) for one in (Provider(), aiohttp.ClientSession())]
         redis = await stack.enter_async_context(servers()) if servers else None
         state = stack.enter_context(tempfile.TemporaryDirectory())
-        provider.backend = run.backend
+        provider.backend, run.provider = run.backend, provider
+        provider.play(run.model if kind is OnceWrites else None)
         policy = ({"store": redis.url} if redis else {}) | run.policy(f"{provider.url}/backend")
         replicas = [await stack.enter_async_context(Proxy(f"{provider.url}/v1", policy, state=state)) for _ in range(3)]
         havoc = asyncio.create_task(run.havoc(replicas, redis))

@@ -1,6 +1,6 @@
 """What the loop asks its driver to do, what it is told in return, and the ways in which it can end."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from enum import Enum, StrEnum
 from typing import Any, TypeVar
 
@@ -8,6 +8,7 @@ from proxy.core.errors import ProxyError
 from proxy.core.history.key_choice import KeyUse
 from proxy.core.history.window import Window
 from proxy.core.request.mask import Mask
+from proxy.core.resilience.once import OnceLock
 from proxy.core.value import Value
 from proxy.core.values import Accept, Action, Adaptation, Entry, ModelReply, ProviderError, Remedy, ToolCall
 
@@ -120,6 +121,16 @@ class WhenFinished(Value, frozen=True):
     name: str
 
 
+class TakeLocks(Value, frozen=True):
+    """Take all these locks or none. The answer is a LockRefusal, or None if they were taken."""
+
+    locks: Mapping[str, tuple[OnceLock, float]]  # by id, each with the seconds that it lasts
+
+
+class LockRefusal(Value, frozen=True):
+    in_the_way: Mapping[str, OnceLock] = {}  # none: the store can't say
+
+
 class AnswerLocally(Value, frozen=True):
     """After a wait, give the agent these calls without asking the model."""
 
@@ -144,7 +155,9 @@ class Fail(Value, frozen=True):
     actions: tuple[Action, ...] = ()
 
 
-StateCommand = Report | NoteSupport | NoteAdapted | NoteWindow | AskWindow | UseKey | NoteFinished | WhenFinished
+StateCommand = (
+    Report | NoteSupport | NoteAdapted | NoteWindow | AskWindow | UseKey | NoteFinished | WhenFinished | TakeLocks
+)
 Command = Ask | StateCommand
 Answer = AnswerLocally | Deliver | Fail
 T = TypeVar("T")

@@ -51,6 +51,7 @@ class LoopContext(Value, frozen=True):
     support: KnownSupport = {}
     window: Window = Window()
     sizing: Sizing = Sizing()
+    tenant: str = ""  # whose locks its `once` calls take
     adaptations: frozenset[Adaptation] = frozenset()  # that the provider is known to need for this request
 
     @property

@@ -10,9 +10,10 @@ from proxy.core.loop import giving_up, paging
 from proxy.core.loop.commands import Answer, AnswerLocally, Attempt, Deliver, Fail, Steps
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.model import Model
+from proxy.core.loop.once import OnceGuard
 from proxy.core.loop.reprompts import Reprompts
 from proxy.core.loop.verdicts import JudgedReply, judge_attempt
-from proxy.core.loop.writes import Writes
+from proxy.core.loop.writes import Tell, Writes
 from proxy.core.values import Accept, Action
 
 
@@ -22,9 +23,16 @@ def loop(context: LoopContext) -> Steps[Answer]:
         return AnswerLocally(plan.calls, plan.wait, actions)
     model = Model(context)
     answer = yield from _until_answered((yield from model.ask()), model)
-    writes = Writes(context) if context.policy.has_keys else None
-    while writes and isinstance(answer, Deliver):
-        checked = yield from writes.check(answer, may_tell=context.request.can_be_asked_again and model.may_ask)
+    policy = context.policy
+    if not (policy.has_keys or policy.has_once):
+        return answer
+    # Locks are taken last, so that no reply which holds one is turned back.
+    guards: tuple[Writes | OnceGuard, ...] = Writes(context), OnceGuard(context)
+    while isinstance(answer, Deliver):
+        checked: Deliver | Tell = answer
+        for guard in guards:
+            if isinstance(checked, Deliver):
+                checked = yield from guard.check(checked, context.request.can_be_asked_again and model.may_ask)
         if isinstance(checked, Deliver):
             return checked
         # The reply repeats a write. The model is told so, and goes on from there.

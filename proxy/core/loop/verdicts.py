@@ -7,13 +7,15 @@ from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.output import judge_output
 from proxy.core.history.markers import marker_problem
+from proxy.core.history.once_outcomes import arguments_of
 from proxy.core.loop import stalls
 from proxy.core.loop.commands import Attempt
 from proxy.core.loop.context import LoopContext
+from proxy.core.resilience.once import lacking
 from proxy.core.results.pages import PAGER
 from proxy.core.text_calls.output_scanner import starts_as_json
 from proxy.core.value import Value
-from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, StopReason, ToolSet, Turn, Verdict
+from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, StopReason, ToolCall, ToolSet, Turn, Verdict
 
 
 class JudgedReply(Value, frozen=True):
@@ -79,6 +81,8 @@ def verdict_under(reply: ModelReply, judging: JudgeContext, context: LoopContext
         problems = tuple(marker_problem(call, request, context.history) for call in verdict.calls)
         if any(problems):
             return Reject(verdict.calls, problems)
+    if context.policy.has_once and any(problems := tuple(_lacks_key(call, context) for call in verdict.calls)):
+        return Reject(verdict.calls, problems)
     # In a conversation that the provider keeps, a result can only answer a call that it has too.
     if request.provider_appends and [one.id for one in verdict.calls] != [one.id for one in reply.calls]:
         return Reject((), (Problem("not_in_conversation", "", ""),))
@@ -87,6 +91,15 @@ def verdict_under(reply: ModelReply, judging: JudgeContext, context: LoopContext
 
 def faults(kind: str, rejected: Reject) -> tuple[Action, ...]:
     return tuple(dict.fromkeys(Action(kind, one.rule, one.tool, one.place) for one in rejected.problems if one))
+
+
+def _lacks_key(call: ToolCall, context: LoopContext) -> Problem | None:
+    """An argument that `once` goes by is required, whatever the schema says."""
+    rule, schema = context.policy.rules(call.name).once, context.request.toolset.tools.get(call.name)
+    missing = lacking(rule, arguments_of(call) or {}) if rule else []
+    if not missing or (schema and missing[0] not in schema.shape.declared):
+        return None
+    return Problem("no_key", call.name, f"{call.name} needs a value for {missing[0]}", f"{missing[0]}: required")
 
 
 def _is_output(reply: ModelReply, verdict: Accept, context: LoopContext, is_live: bool) -> bool:

@@ -27,6 +27,7 @@ _WRITING_VERBS = frozenset(
         "delete",
         "insert",
         "pay",
+        "refund",
         "remove",
         "reserve",
         "send",
@@ -53,6 +54,7 @@ class ToolEvidence(Value, frozen=True):
     longest: int = 0  # of the successes, in characters
     usual: int = 0  # nine in ten successes are shorter
     schema_misses: int = 0
+    repeats: int = 0  # of a call that had timed out
     faults: Mapping[str, int] = {}  # by the argument's path and rule
 
 
@@ -69,17 +71,32 @@ def advise(tool: str, seen: ToolEvidence, policy: Policy) -> list[Advice]:
 def _flaky(tool: str, seen: ToolEvidence, policy: Policy) -> Advice | None:
     rules = policy.rules(tool)
     declared = rules.states("effect")
-    if seen.failures < 2 or not seen.recoveries or rules.effect != "write" or declared or rules.idempotency_arg:
+    if seen.failures < 2 or not seen.recoveries or rules.effect != "write" or declared:
+        return None
+    if rules.idempotency_arg or rules.once:
         return None
     if _WRITING_VERBS.intersection(word.lower() for word in re.findall(r"[A-Z]?[a-z]+", tool)):
         return Advice(
             f"{seen.failures:,} of {seen.results:,} results were failures. By its name it writes, so it must not be"
-            " replayed. To make the model's own repeats safe, give it an idempotency_arg: see docs/payments.md."
+            " replayed. To stop the model's own repeats, set `once`: see docs/payments.md."
         )
     return Advice(
         f"{seen.failures:,} of {seen.results:,} results were failures, and a success came next after"
         f" {seen.recoveries:,} of them, so replay would help. Set this only if the tool changes nothing.",
         "effect: read",
+    )
+
+
+def _repeated_write(tool: str, seen: ToolEvidence, policy: Policy) -> Advice | None:
+    rules = policy.rules(tool)
+    if not seen.repeats or rules.effect != "write" or rules.once or rules.idempotency_arg:
+        return None
+    counted = f"A call was repeated after a timeout {seen.repeats:,} time(s), so it may have run twice."
+    if (flaky := _flaky(tool, seen, policy)) and flaky.setting:  # a policy can't have both
+        return Advice(f"{counted} If the tool does change something, set `once: true` instead.")
+    return Advice(
+        f"{counted} Set this if the tool changes something. With `once: {{by: [order_id]}}`, one argument is the key.",
+        "once: true",
     )
 
 
@@ -153,4 +170,4 @@ def _rounded_up(characters: int) -> int:
     return math.ceil(characters / 1000) * 1000
 
 
-_ADVISERS = (_flaky, _sizes, _data_read_as_errors, _errors_read_as_data, _ends_runs, _schema_missed)
+_ADVISERS = (_flaky, _repeated_write, _sizes, _data_read_as_errors, _errors_read_as_data, _ends_runs, _schema_missed)

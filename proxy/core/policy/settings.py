@@ -74,6 +74,16 @@ class Fallback(Section):
     content_type: str = Field(default="application/json", pattern=r"^[ -~]+$")
 
 
+class Once(Section):
+    by: tuple[str, ...] = Field(default=(), min_length=1)  # none: all arguments
+    within: Duration = 86_400
+
+    @field_validator("by", mode="before")
+    @classmethod
+    def _one_name_is_a_list(cls, written: Any) -> Any:
+        return [name.strip() for name in written.split(",")] if isinstance(written, str) else written
+
+
 class ToolRules(Section):
     effect: Literal["read", "idempotent", "write"] = "write"
     lenient: bool = False
@@ -87,6 +97,7 @@ class ToolRules(Section):
     workspace: bool | None = None
     hint: str = Field(default="", max_length=1000)
     idempotency_arg: str | None = None
+    once: Once | None = None
     url: Url | None = None
     timeout: Duration = 30
     max_concurrent: WholeNumber | None = Field(default=None, ge=1)
@@ -106,6 +117,26 @@ class ToolRules(Section):
         rules = self.model_copy(update={"effect": other.effect, "lenient": False})
         rules._own_keys = self._own_keys - {"effect"} | other._own_keys & {"effect"}
         return rules
+
+    @model_validator(mode="before")
+    @classmethod
+    def _once_spelled_out(cls, written: Any) -> Any:
+        """A tool that must run once is never run again by the proxy, even if that would be harmless."""
+        if not isinstance(written, dict) or "once" not in written:
+            return written
+        if written["once"] is None:
+            raise ValueError("once is empty; write `once: true`, or `once: {by: [ARGUMENT]}`")
+        once = {} if written["once"] is True else None if written["once"] is False else written["once"]
+        is_repeatable = once is not None and written.get("effect") == "idempotent"
+        return written | {"once": once} | ({"effect": "write"} if is_repeatable else {})
+
+    @model_validator(mode="after")
+    def _once_only_for_writes(self) -> Self:
+        if self.once and self.effect == "read":
+            raise ValueError("once is for a tool that writes, and this one has effect: read")
+        if self.once and self.idempotency_arg:
+            raise ValueError("once and idempotency_arg each give a call its key, so keep only one of them")
+        return self
 
     @model_validator(mode="after")
     def _guesses_only_for_reads(self) -> Self:
@@ -234,6 +265,10 @@ class Policy(Section):
     def has_keys(self) -> bool:
         return any(rules.idempotency_arg for rules in (self.defaults, *self.tools.values()))
 
+    @cached_property
+    def has_once(self) -> bool:
+        return any(rules.once for rules in (self.defaults, *self.tools.values()))
+
     @property
     def store_kind(self) -> str:
         return "redis" if self.store.startswith("redis") else self.store.partition(":")[0]
@@ -242,7 +277,8 @@ class Policy(Section):
     def can_lock_writes(self) -> bool:
         """Behind a gateway any write may come with a key, in its caller's header."""
         every = (self.defaults, *self.tools.values())
-        return self.has_keys or bool(self.mcp) or any(rules.url and rules.effect == "write" for rules in every)
+        behind_gateway = bool(self.mcp) or any(rules.url and rules.effect == "write" for rules in every)
+        return self.has_keys or self.has_once or behind_gateway
 
     @property
     def mcp_labels(self) -> dict[str, tuple[str, ...]]:

@@ -30,7 +30,7 @@ class McpLinks(Value, frozen=True):
 
 def annotated(rules: ToolRules, effect: Effect | None) -> ToolRules:
     """With the effect that a trusted server claims for the tool, unless the tool's own rules state one."""
-    if effect in (None, rules.effect) or rules.states("effect"):
+    if effect in (None, rules.effect) or rules.states("effect") or rules.once:
         return rules
     return rules.model_copy(update={"effect": effect})
 
@@ -50,16 +50,24 @@ def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, 
             if tool := seen.get((server, mcp_names.cleaned(name))):
                 bare.append((server, tool))
         if meant := prefixed or bare:
-            each = [_rules_at(server, tool, name, effects, policy) for server, tool in meant]
+            each = [_rules_at(server, tool, name, known, effects, policy) for server, tool in meant]
             tools[name] = tuple(meant)
             # A name that several servers have gets the most careful of their rules.
-            linked[name] = max(each, key=lambda rules: (EFFECTS.index(rules.effect), bool(rules.idempotency_arg)))
+            linked[name] = max(each, key=_care)
+            if linked[name].once and not all(rules.once and rules.url for rules in each):
+                linked[name] = linked[name].model_copy(update={"url": None})
     fields: dict[str, Any] = {key: getattr(policy, key) for key in Policy.model_fields}
     fields["tools"] = policy.tools | linked
     return McpLinks(Policy.model_construct(**fields) if linked else policy, tools)
 
 
-def _rules_at(server: str, tool: str, name: str, effects: Mapping[str, Effect], policy: Policy) -> ToolRules:
+def _care(rules: ToolRules) -> tuple[int, bool, bool]:
+    return EFFECTS.index(rules.effect), bool(rules.once), bool(rules.idempotency_arg)
+
+
+def _rules_at(
+    server: str, tool: str, name: str, known: Collection[str], effects: Mapping[str, Effect], policy: Policy
+) -> ToolRules:
     """The rules for the client's `name`, if it means this server's tool."""
     qualified = mcp_names.gateway_name(server, tool)
     rules = at_gateway = policy.rules(qualified)
@@ -67,4 +75,6 @@ def _rules_at(server: str, tool: str, name: str, effects: Mapping[str, Effect], 
         rules = policy.rules(name)
         if len(policy.mcp) > 1:
             rules = rules.no_bolder_than(at_gateway)
+    if rules.once and (qualified not in known or at_gateway.once != rules.once):
+        return rules  # the gateway may not lock it, so it is locked when it is delivered
     return annotated(rules, effects.get(qualified)).model_copy(update={"url": policy.mcp[server].url})

@@ -11,6 +11,7 @@ A call that certainly took no effect frees the key.
 
 from enum import Enum, StrEnum
 
+from proxy.core.resilience.once import Correctable
 from proxy.core.value import Value
 
 
@@ -39,6 +40,7 @@ class IdempotencyRecord(Value, frozen=True):
     holder: str
     until: float  # when a running claim lapses
     answer: StoredAnswer = StoredAnswer()
+    correctable: Correctable = Correctable()  # only under `once`
 
 
 class OnRepeat(Enum):
@@ -51,13 +53,14 @@ class OnRepeat(Enum):
     NOT_STORED = "response_not_stored"
 
 
-def on_repeat(record: IdempotencyRecord | None, payload: str, credential: str, writes: bool, now: float) -> OnRepeat:
+def on_repeat(record: IdempotencyRecord | None, later: IdempotencyRecord, writes: bool, now: float) -> OnRepeat:
+    """`later` is the record that the new call would claim the key with."""
     if record is None:
         return OnRepeat.CLAIM
-    if record.credential != credential:
+    if record.credential != later.credential:
         return OnRepeat.OTHER_CALLER
-    if record.payload != payload:
-        return OnRepeat.OTHER_PAYLOAD
+    if record.payload != later.payload:
+        return OnRepeat.CLAIM if record.correctable.is_corrected_by(later.correctable) else OnRepeat.OTHER_PAYLOAD
     if record.stage is KeyStage.DONE:
         return OnRepeat.STORED if record.answer.body is not None else OnRepeat.NOT_STORED
     if record.stage is KeyStage.RUNNING and now < record.until:

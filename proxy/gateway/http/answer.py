@@ -11,7 +11,7 @@ from proxy.core.resilience.idempotency import StoredAnswer
 from proxy.gateway.call import CallResult, Declined, KeyConflict, NoAnswer, ToolAnswer
 from proxy.http.retry_after import retry_after
 
-_STATUS_OF_CODE = {"other_payload": 422, "rate_limited": 429}
+_STATUS_OF_CODE = {"no_once_key": 400, "other_payload": 422, "rate_limited": 429}
 _STATUS_OF_KIND = ((KeyConflict, 409), (Declined, 503), (NoAnswer, 502))
 
 

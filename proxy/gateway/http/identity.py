@@ -3,13 +3,13 @@
 import hashlib
 import json
 import re
-from urllib.parse import quote_plus, unquote_plus
+from urllib.parse import parse_qs, quote_plus, unquote_plus
 
 from proxy.core import exact_json
 from proxy.core.calls.sameness import canonical
 from proxy.core.policy.settings import Limits
 from proxy.core.value import Value
-from proxy.dialects.base import object_of
+from proxy.dialects.base import Json, object_of
 from proxy.dialects.document import read_json
 from proxy.http.bodies import inflated
 
@@ -37,6 +37,17 @@ def identify_call(
     if boundary := re.search(r'boundary="?([^";\s]+)', content_type):
         body = body.replace(exact_json.encode(boundary[1]), b"")
     return CallIdentity(key, hashlib.sha256(canonical(fields).encode() if fields else body).hexdigest())
+
+
+def arguments_in(query: str, content_type: str, body: bytes, zipped: bool, limits: Limits) -> tuple[Json, str]:
+    """Those of the query, and of a body that is a form or a JSON object; and one spelling of all that was sent."""
+    body = (inflated(body, limits) if zipped else None) or body
+    fields = object_of(read_json(body))
+    is_form = not fields and "x-www-form-urlencoded" in content_type
+    written = parse_qs(f"{query}&{body.decode(errors='replace') if is_form else ''}")
+    arguments = {name: values[0] if len(values) == 1 else values for name, values in written.items()} | fields
+    unread = "" if fields or is_form else identify_call(None, "", content_type, body, False, limits).payload
+    return arguments, canonical(arguments) + unread
 
 
 def _found(name: str, body: bytes) -> str | None:

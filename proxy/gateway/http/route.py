@@ -15,8 +15,9 @@ from proxy.core.policy.settings import MAX_NAME
 from proxy.gateway.call import GatewayCall, NoAnswer
 from proxy.gateway.caller import caller_of
 from proxy.gateway.http.answer import HttpAnswer, http_error, status_of
-from proxy.gateway.http.identity import identify_call
+from proxy.gateway.http.identity import arguments_in, identify_call
 from proxy.gateway.http.transport import HttpTransport
+from proxy.gateway.once import under_once
 from proxy.gateway.stack import GatewayStack
 from proxy.http import upstream
 from proxy.http.bodies import respond
@@ -71,7 +72,12 @@ class HttpGateway:
         payload = ids.digest(request.method, url.raw_path_qs, identity.payload)
         client = self._clients.for_call(rules.effect == "write")
         transport = HttpTransport(client, request.method, url, headers, body)
-        return GatewayCall(tool, rules, policy, transport, credential, key, payload, report, request[SHARE].for_reply)
+        call = GatewayCall(tool, rules, policy, transport, credential, key, payload, report, request[SHARE].for_reply)
+        if not (rules.once and policy.mode == "enforce"):
+            return call
+        arguments, spelling = await asyncio.to_thread(arguments_in, *about[1:], body, zipped, policy.limits)
+        payload = ids.digest(request.method, url.raw_path, spelling)
+        return under_once(call, arguments, runtime.identify(request.headers).scope, payload)
 
 
 def _leaves(path: str) -> bool:

@@ -29,6 +29,7 @@ from proxy.gateway.mcp.messages import STATELESS_FROM, encoded, is_id
 from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
 from proxy.gateway.mcp.transport import McpRequest, McpTransport
+from proxy.gateway.once import under_once
 from proxy.gateway.stack import GatewayStack
 from proxy.http import sse, upstream
 from proxy.http.bodies import read_body
@@ -139,8 +140,8 @@ class McpGateway:
         # In shadow mode the argument holds the model's own value, which two different payments may share.
         argument = rules.idempotency_arg if policy.mode == "enforce" else None
         given = headers.get("Idempotency-Key") or arguments.get(argument or "")
-        key, credential, payload = None, "", ""
-        if given not in (None, ""):
+        key, credential, payload, is_once = None, "", "", bool(rules.once) and policy.mode == "enforce"
+        if is_once or given not in (None, ""):
             key, payload = str(given), ids.digest(canonical(arguments))
             credential = caller_of(runtime, routed.http.headers, name)
         elif argument:
@@ -157,6 +158,8 @@ class McpGateway:
             routed.http[SHARE].for_reply,
             gateway_name(routed.server),
         )
+        if is_once:
+            call = under_once(call, arguments, runtime.identify(routed.http.headers).scope, payload)
         running = self._running.setdefault(session := _session(routed), {})
         running[place := repr(message["id"])] = transport
         try:

@@ -1,5 +1,6 @@
 """From the policy's `store` to the store for locks. Each driver is imported only if it is used."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,13 +10,24 @@ from proxy.state.stores.memory import MemoryStore
 
 
 def lock_store(policy: Policy, on_change: Callable[[bool, str], None]) -> LockStore:
+    """The file is made only for a policy that needs it."""
+    is_needed = policy.store_kind != "sqlite" or policy.can_lock_writes
+    return store_named_in(policy, on_change) if is_needed else MemoryStore()
+
+
+def store_named_in(policy: Policy, on_change: Callable[[bool, str], None]) -> LockStore:
     if policy.store_kind == "redis":
         from proxy.state.stores.redis import RedisStore
 
         return RedisStore(policy.store, on_change)
-    if policy.store_kind == "sqlite" and policy.can_lock_writes:
-        from proxy.state.stores.sqlite import SqliteStore, default_path
+    if policy.store_kind == "sqlite":
+        from proxy.state.stores.sqlite import SqliteStore
 
-        path = policy.store.partition(":")[2]
-        return SqliteStore(Path(path).expanduser() if path else default_path(), on_change)
+        return SqliteStore(sqlite_path(policy), on_change)
     return MemoryStore()
+
+
+def sqlite_path(policy: Policy) -> Path:
+    if path := policy.store.partition(":")[2]:
+        return Path(path).expanduser()
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "toolmend", "state.db")

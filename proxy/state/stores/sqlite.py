@@ -5,7 +5,6 @@ counts. Other changes survive a crash of the process, and losing one to a power 
 """
 
 import asyncio
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -33,10 +32,6 @@ _CAUSES = {
     sqlite3.SQLITE_NOTADB: "it is damaged, or is not a SQLite file",
 }
 T = TypeVar("T")
-
-
-def default_path() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "toolmend", "state.db")
 
 
 class SqliteStore:

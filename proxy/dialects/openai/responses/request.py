@@ -34,7 +34,7 @@ class ResponsesRequest(WireRequest):
     def __init__(self, body: bytes) -> None:
         self._body, self._document = body, Document(body, _EACH, _WHOLE)
         self.fields = fields = self._document.fields
-        self._background = bool(fields.get("background"))
+        self.deferred = bool(fields.get("background"))
         given = fields.get("input", [])
         if isinstance(given, str):
             given = [_entry(exact_json.dumps({"role": "user", "content": given}))]
@@ -45,10 +45,10 @@ class ResponsesRequest(WireRequest):
         self._parent = text_of(fields.get("previous_response_id")) or None
         self._given: list[Entry] = given
         self._resumed = False
-        self.remembered = not self._background and (bool(self._conversation) or fields.get("store") is not False)
+        self.remembered = not self.deferred and (bool(self._conversation) or fields.get("store") is not False)
         self.follows = self._conversation or self._parent
         hosted = "tools" in fields and '"mcp"' in self._document.raw("tools")
-        self._acts = bool(self._conversation or self._background or hosted or fields.get("prompt"))
+        self._acts = bool(self._conversation or self.deferred or hosted or fields.get("prompt"))
         self.request = self._read()
 
     def resume(self, record: ConversationRecord) -> None:
@@ -59,7 +59,7 @@ class ResponsesRequest(WireRequest):
 
     def _write(self, prompt: Prompt) -> bytes:
         history, mask = prompt.history, prompt.mask
-        if self._background:
+        if self.deferred:
             relinked = {"input": write_items(merged(self._given)), "previous_response_id": self._parent}
             return self._document.write(relinked) if self._resumed else self._body
         changes = tools.tool_changes(self._document, prompt, nested=False)
@@ -103,7 +103,7 @@ class ResponsesRequest(WireRequest):
 
     def _read(self) -> ModelRequest:
         fields, history = self._document.fields, merged(self._given)
-        if self._background:
+        if self.deferred:
             return ModelRequest(
                 [],
                 ToolSet({}, partial=True),

@@ -1,0 +1,115 @@
+"""The last look at a reply before it leaves, for calls under `once`. Each takes its lock, or the reply is withheld.
+
+The model is told why, once, and goes on from there. If its next reply must be withheld too, the agent gets a message.
+"""
+
+from datetime import UTC, datetime
+
+from proxy.core.calls import names
+from proxy.core.calls.feedback import feedback
+from proxy.core.calls.sameness import meaning
+from proxy.core.history.loops import call_digest
+from proxy.core.history.once_outcomes import arguments_of, is_locked_on_delivery, lock_id
+from proxy.core.loop.commands import Deliver, LockRefusal, Steps, TakeLocks
+from proxy.core.loop.context import LoopContext
+from proxy.core.loop.writes import Tell
+from proxy.core.resilience import once
+from proxy.core.resilience.once import FirstOutcome, OnceLock
+from proxy.core.values import Accept, Action, Problem, Reject, StopReason, ToolCall
+
+REPEAT, TWINS, UNDECLARED, NO_KEY, NO_STORE = "repeat", "twins", "undeclared", "no_key", "store_unavailable"
+_OUTCOMES = {
+    FirstOutcome.SUCCEEDED: "It succeeded",
+    FirstOutcome.REFUSED: "It was refused for an argument, which this call does not correct",
+    FirstOutcome.UNKNOWN: "Its outcome is unknown, so it may have taken effect",
+    FirstOutcome.UNSEEN: "Its outcome is unknown, so it may have taken effect",
+}
+
+
+class OnceGuard:
+    def __init__(self, context: LoopContext) -> None:
+        self._context, self._policy = context, context.policy
+        self._has_told = False
+
+    def check(self, answer: Deliver, may_tell: bool) -> Steps[Deliver | Tell]:
+        actions, verdicts = list(answer.actions), list[Accept | None]()
+        for reply, verdict in zip(answer.attempt.replies, answer.verdicts, strict=True):
+            if not (verdict and any(self._policy.rules(self._tool(call)).once for call in verdict.calls)):
+                verdicts.append(verdict)
+                continue
+            calls, dropped = self._without_twins(verdict.calls)
+            problems = yield from self._lock(calls, verdict.keeps_stop and reply.stop is StopReason.CUT)
+            withheld = tuple(Action("once", one.rule, one.tool, one.place) for one in problems if one)
+            if withheld and may_tell and not self._has_told:
+                self._has_told = True
+                return Tell(feedback(reply, Reject(calls, problems)), withheld)
+            if withheld:
+                verdicts.append(Accept((), withheld, text=_message(problems)))
+            else:
+                verdicts.append(verdict.replace(calls=calls, actions=verdict.actions + dropped))
+            actions += withheld or dropped
+        return answer.replace(verdicts=tuple(verdicts), actions=tuple(actions))
+
+    def _tool(self, call: ToolCall) -> str:
+        """A broken call that is left to the agent may have a name that the agent would mend."""
+        return names.resolve(call.name, self._context.request.toolset.tools) or call.name
+
+    def _without_twins(self, calls: tuple[ToolCall, ...]) -> tuple[tuple[ToolCall, ...], tuple[Action, ...]]:
+        """Equal calls are one. Each that is kept has the id of its lock, if it needs one."""
+        kept, dropped, seen = list[ToolCall](), list[Action](), set[object]()
+        for call in calls:
+            tool = self._tool(call)
+            if self._policy.rules(tool).once and meaning(call, self._policy) in seen:
+                dropped.append(Action("once", "twin", tool))
+                continue
+            seen.add(meaning(call, self._policy))
+            if is_locked_on_delivery(tool, self._policy):
+                call = call.replace(lock=lock_id(tool, arguments_of(call), self._context.tenant, self._policy))
+            kept.append(call)
+        return tuple(kept), tuple(dropped)
+
+    def _lock(self, calls: tuple[ToolCall, ...], is_cut: bool) -> Steps[tuple[Problem | None, ...]]:
+        """If any call has a problem, no lock is taken."""
+        problems = tuple(self._problem(call, calls[:at], is_cut) for at, call in enumerate(calls))
+        locks = {} if any(problems) else {call.lock: self._wanted(call) for call in calls if call.lock}
+        refusal: LockRefusal | None = (yield TakeLocks(locks)) if locks else None
+        return tuple(self._refused(call, refusal) for call in calls) if refusal else problems
+
+    def _problem(self, call: ToolCall, earlier: tuple[ToolCall, ...], is_cut: bool) -> Problem | None:
+        tool, arguments = self._tool(call), arguments_of(call)
+        rule, schema = self._policy.rules(tool).once, self._context.request.toolset.tools.get(tool)
+        if not rule:
+            return None
+        if undeclared := [name for name in rule.by if schema and name not in schema.shape.declared]:
+            return Problem(UNDECLARED, tool, f"{tool} was not run, because it is set up wrongly", undeclared[0])
+        if is_cut or arguments is None or once.lacking(rule, arguments):
+            return Problem(NO_KEY, tool, f"{tool} was not run, because its arguments were incomplete")
+        if call.lock and any(other.lock == call.lock for other in earlier):
+            return Problem(TWINS, tool, f"{tool} was not run, because it may run only once {self._for_key(tool)}")
+        return None
+
+    def _wanted(self, call: ToolCall) -> tuple[OnceLock, float]:
+        tool = self._tool(call)
+        rule, schema = self._policy.rules(tool).once, self._context.request.toolset.tools.get(tool)
+        assert rule
+        correctable = once.correctable(arguments_of(call) or {}, schema.shape.declared if schema else ())
+        return OnceLock(call_digest(call, self._policy), correctable), rule.within
+
+    def _refused(self, call: ToolCall, refusal: LockRefusal) -> Problem | None:
+        tool = self._tool(call)
+        if call.lock and not refusal.in_the_way:
+            return Problem(NO_STORE, tool, f"{tool} was not run, because its earlier calls can't be checked right now")
+        if not (first := refusal.in_the_way.get(call.lock)):
+            return None
+        when = f"{datetime.fromtimestamp(first.at, UTC):%Y-%m-%d %H:%M} UTC"
+        said = f"{tool} was not run again, because it was already called {self._for_key(tool)} at {when}"
+        return Problem(REPEAT, tool, f"{said}. {_OUTCOMES[first.outcome]}", call.lock)
+
+    def _for_key(self, tool: str) -> str:
+        rule = self._policy.rules(tool).once
+        return f"for this {' and '.join(rule.by)}" if rule and rule.by else "with these arguments"
+
+
+def _message(problems: tuple[Problem | None, ...]) -> str:
+    said = dict.fromkeys(f"{problem.detail}." for problem in problems if problem)
+    return " ".join([*said, *["The other calls of this step were not run either."] * (not all(problems))])
