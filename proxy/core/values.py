@@ -131,6 +131,7 @@ class TextCalls(Value, frozen=True):
     calls: tuple[ToolCall, ...]
     fault: str | None = None
     marked: bool = True  # false for bare JSON or Python, which may be only an example
+    after_prose: bool = False  # it has no marker, and is not the whole reply
 
 
 class ModelReply(Value, frozen=True):

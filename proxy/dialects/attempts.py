@@ -40,7 +40,9 @@ def read_received(
     return dialect.read_reply(body, wire.fields, toolset, lift)
 
 
-def attempt_of(wire: WireRequest, prompt: Prompt, status: int, received: ReceivedReply, lift: bool) -> Attempt:
+def attempt_of(
+    api: str, wire: WireRequest, prompt: Prompt, status: int, received: ReceivedReply, lift: bool
+) -> Attempt:
     if Adaptation.ALIASES in prompt.adaptations:
         received = received.replace(choices=tuple(with_own_names(one, wire.request) for one in received.choices))
     if received.error is None:
@@ -49,7 +51,8 @@ def attempt_of(wire: WireRequest, prompt: Prompt, status: int, received: Receive
     error = _unwrapped(given)
     # An overflow that comes after some of the reply has streamed is not the prompt's alone.
     overflow = None if any(reply.text for reply in received.choices) else overflow_in(error, status)
-    meanings = {row.meaning for row in quirks.ERRORS if row.sign.search(text_of(error.get(row.field))[:MAX_MESSAGE])}
+    rows = (row for row in quirks.ERRORS if row.api in ("", api))
+    meanings = {row.meaning for row in rows if row.sign.search(text_of(error.get(row.field))[:MAX_MESSAGE])}
     remedies = {one for one in meanings if status == 400 and isinstance(one, Remedy) and _may_help(one, wire, prompt)}
     # A change to the history that is made only after a 400 would void signed thinking on the next turn.
     signed = any(isinstance(entry, Turn) and entry.signed for entry in request.history)

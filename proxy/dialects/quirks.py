@@ -15,10 +15,11 @@ class ErrorQuirk(Value, frozen=True):
     field: str
     sign: re.Pattern[str]
     meaning: Meaning
+    api: str = ""  # the path of the only one in which it has that meaning
 
 
-def _row(provider: str, sign: str, meaning: Meaning, field: str = "message") -> ErrorQuirk:
-    return ErrorQuirk(provider, field, re.compile(sign, re.IGNORECASE | re.DOTALL), meaning)
+def _row(provider: str, sign: str, meaning: Meaning, field: str = "message", api: str = "") -> ErrorQuirk:
+    return ErrorQuirk(provider, field, re.compile(sign, re.IGNORECASE | re.DOTALL), meaning, api)
 
 
 _PARAMETER = r"\b(?:temperature|top_[pk]|max_\w*tokens|\w+_penalty|logprobs|seed|reasoning[._]effort|stream_options)\b"
@@ -33,6 +34,15 @@ ERRORS = (
         "malformed_call",
     ),
     _row("Ollama", r"\Aerror parsing tool call", "malformed_call"),
+    _row("vLLM", r"tokens remaining (?:in message header|after extracting content-type)", "malformed_call"),
+    # It decodes the model's arguments only for Messages. In the other APIs these words are about the history.
+    _row(
+        "vLLM",
+        r"(?:Expecting|Unterminated string|Extra data|Invalid (?:control|\\)|Illegal trailing).{0,60}: line \d+ column "
+        r"\d+ \(char \d+\)|validation error for AnthropicContentBlock\s+input\b",
+        "malformed_call",
+        api="messages",
+    ),
     _row("Mistral", r"\bid\b.{0,200}(?:\b9\b|nine)", Remedy.NINE_CHARACTER_IDS),
     _row("Mistral", r"role \W*user\W* after role \W*tool", Remedy.USER_AFTER_RESULT),
     _row("Bedrock", r"toolConfig", Remedy.TOOLS_KEPT),  # it wants tools whenever the history has calls
@@ -101,5 +111,7 @@ ECHOED_CALL_FIELDS = ("extra_content",)  # Gemini's thought signature
 NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # for a call that isn't Gemini's
 SIGNED_REASONING_FIELDS = ("reasoning_details", "thinking_blocks")  # OpenRouter's, and LiteLLM's
 UNBOUND_REASONING_FORMATS = ("google", "openai", "xai")  # others' signatures are bound to all that came before
+RANDOM_SIGNATURE = re.compile("[0-9a-f]{32}")  # vLLM's for thinking on Messages, which binds nothing
+HIDES_ERRORS = "fp_ollama"  # the fingerprint of a server that ends a stream with no word when it can't parse a call
 # Ollama drops messages that don't fit, and says nothing. It is known by a sign in its reply or by its port.
 SILENT_DROP_SIGN, SILENT_DROP_PORT, LOADED_MODELS_PATH = b'"fp_ollama"', ":11434", "/api/ps"

@@ -59,7 +59,7 @@ def read_offline(
     else:
         live, body, writer = b"", b"".join(chunks), dialect.whole_writer(wire.fields)
     received = read_received(dialect, wire, context.judging.toolset, lift, status, body)
-    attempt = attempt_of(wire, Prompt(context.history), status, received, lift)
+    attempt = attempt_of(dialect.path, wire, Prompt(context.history), status, received, lift)
     return OfflineExchange(live, attempt, writer, steps)
 
 

@@ -105,7 +105,7 @@ class UpstreamReply:
             if not prompt.sample:
                 raise
             raise _no_reply(self.status) from None
-        attempt = attempt_of(wire, prompt, self.status, received, lift)
+        attempt = attempt_of(self._inbound.dialect.path, wire, prompt, self.status, received, lift)
         if attempt.error:
             return attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
         return with_counts(attempt, self._prepared, self.body or self._first_chunk)

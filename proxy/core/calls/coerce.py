@@ -1,11 +1,14 @@
-"""Values of the wrong type that have exactly one lossless reading under the schema."""
+"""Values of the wrong type or spelling that have exactly one lossless reading under the schema."""
 
+import re
 from typing import Any
 
 from proxy.core.calls.shape import ANY, Shape
 from proxy.core.calls.syntax import MAX_DEPTH, JsonReader, Unreadable, number
 
 _FLAGS = {"true": True, "false": False}
+# One that is a sign or stands in a number has a meaning, as in `-date`, `A-` and `1.5`.
+_SEPARATOR = re.compile(r"(?<=[^\W\d_])[\s._-]+(?=[^\W_])|(?<=\d)[\s._-]+(?=[^\W\d_])")
 
 
 def coerced(value: Any, shape: Shape, depth: int = 0) -> Any:
@@ -16,8 +19,12 @@ def coerced(value: Any, shape: Shape, depth: int = 0) -> Any:
         if shape.takes_text(value):
             return value
         value = _decoded(value, types)
+        if isinstance(value, str):
+            return _as_listed(value, shape)
     elif type(value) is int and "string" in types and "integer" not in types:
         return str(value)
+    if _wraps_a_list(value, shape):
+        value = value["item"]
     if isinstance(value, list):
         return [coerced(inner, shape.item(at), depth + 1) for at, inner in enumerate(value)]
     if not isinstance(value, dict):
@@ -33,6 +40,24 @@ def coerced(value: Any, shape: Shape, depth: int = 0) -> Any:
 def from_tag(text: str, shape: Shape) -> Any:
     """A tag can't tell a list or an object from its text, so where both may stand it is taken for the former."""
     return text if shape.types is ANY else _decoded(text, shape.types & {"array", "object"})
+
+
+def _as_listed(text: str, shape: Shape) -> str:
+    """The one value of an enum that differs from the text only in case and separators, or else the text."""
+    wanted = _spelling(text)
+    alike = {word for word in shape.words or () if isinstance(word, str) and _spelling(word) == wanted}
+    return alike.pop() if len(alike) == 1 and wanted else text
+
+
+def _spelling(word: str) -> str:
+    return _SEPARATOR.sub("", word.strip()).lower()
+
+
+def _wraps_a_list(value: Any, shape: Shape) -> bool:
+    """A server that turns XML into JSON leaves the tag of a list's entries around it."""
+    if not (isinstance(value, dict) and value.keys() == {"item"} and isinstance(value["item"], list)):
+        return False
+    return "array" in shape.types and "object" not in shape.types and "item" not in shape.item(0).declared
 
 
 def _decoded(text: str, types: frozenset[str]) -> Any:

@@ -9,6 +9,7 @@ from proxy.core import exact_json
 from proxy.core.calls import envelope, grammar, lifting, names
 from proxy.core.calls.arguments import guessed, read_arguments, unwrapped
 from proxy.core.calls.coerce import coerced
+from proxy.core.calls.defaults import without_defaults
 from proxy.core.calls.markup import arguments_in_markup, markup_fault, may_hold_markup
 from proxy.core.calls.schema import Schema
 from proxy.core.calls.spelling import respelt
@@ -128,7 +129,8 @@ def _judge_call(
         return Problem("cut_off", call.name if call.name in toolset.tools else "", CUT_OFF)
     if call.opaque and call.name not in context.masked:
         return call
-    name = names.resolve(call.name, toolset.tools) or (call.name if toolset.partial and call.name else None)
+    name = names.resolve(call.name, toolset.tools, toolset.partial)
+    name = name or (call.name if toolset.partial and call.name else None)
     if name is None:
         return Problem("unknown_tool", "", f"there is no tool named {call.name[:64]!r}")
     if name in context.masked:
@@ -180,10 +182,11 @@ def _with_sound_arguments(
     value = placeholder(value, key_name)
     if not (fits := schema.accepts(value)):
         value = _fitted(value, tool, schema, done)
-        fits = schema.accepts(value)
+        fits = schema.accepts(value) or schema.accepts(without_defaults(value, schema.shape))
     if may_hold_markup(text) and (fault := markup_fault(value, tool, schema.shape.declared)):
         return Problem("markup", tool, fault)
     if not fits:
+        value = without_defaults(value, schema.shape)
         return Problem("schema", tool, schema.complaint(value), schema.place_of_fault(value))
     actions += [Action("repair", rule, tool) for rule in done]
     if key_name:
@@ -264,8 +267,9 @@ def _fitted(value: dict[str, Any], tool: str, schema: Schema, done: list[str]) -
         value = _with_declared_keys(inner, schema, done)
         if schema.accepts(value):
             return value
-    done.append("types")
     typed: dict[str, Any] = coerced(value, schema.shape)
+    if typed != value:
+        done.append("types")
     # A string that was decoded may hold keys, and what is under a renamed one has yet to be typed.
     renamed = _with_declared_keys(typed, schema, done)
     return typed if renamed is typed else dict(coerced(renamed, schema.shape))

@@ -18,8 +18,9 @@ _MAX_MENTIONS = 200  # of a tool's name in one text, that are looked at
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _WORD = re.compile(r"\w+")
 _SYNTAX_WORDS = CALL_KEYS | {"parameter", "arg_key", "arg_value", "string", "true", "false", "True", "False", "ARGS"}
+_SYNTAX_WORDS |= {"param", "CDATA", "plamo", "end_tool_name", "begin_tool_arguments", "constrain", "json", "msg"}
 # What follows a tool's name in a call, and not in a sentence that merely mentions it.
-_IN_A_CALL = r"""(?=\\*["']\s*[,}>]|[({\[>]|\s*<)"""
+_IN_A_CALL = r"""(?=\\*["']\s*(?:[,}>]|:\s*\{)|[({\[>]|\s*<|(?:\n|\\n)\{)"""
 
 
 def is_quotation(text_calls: TextCalls, history: Sequence[Entry]) -> bool:
@@ -33,11 +34,14 @@ def is_quotation(text_calls: TextCalls, history: Sequence[Entry]) -> bool:
 
 
 def example_problem(text_calls: TextCalls, toolset: ToolSet, policy: Policy, may_quote: bool) -> Problem | None:
-    """The model is asked about a call that could do harm, if it has no marker or may quote a turn that we can't see."""
+    """The model is asked about a call that could do harm, if it has no marker or may quote a turn that we can't see.
+
+    A bare call after prose is often a suggestion, so it is asked about for any tool.
+    """
     if (text_calls.marked and not may_quote) or toolset.required:
         return None
     tools = (names.resolve(call.name, toolset.tools) or "" for call in text_calls.calls)
-    if all(tool == PAGER or policy.rules(tool).effect == "read" for tool in tools):
+    if not text_calls.after_prose and all(tool == PAGER or policy.rules(tool).effect == "read" for tool in tools):
         return None
     return Problem(UNCONFIRMED, "", "your reply holds a tool call as plain text, so it was not run")
 

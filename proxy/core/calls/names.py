@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
+from proxy.core.calls.prefixes import prefixed
 from proxy.core.policy.settings import MAX_NAME
 
 MAX_SPELLINGS = 16
@@ -14,7 +15,8 @@ _SUFFIX = re.compile(r"(?::\d+|\(\)|\.call)$")
 _SEPARATORS = re.compile(r"[\s._-]+")
 
 
-def resolve(name: str, declared: Collection[str]) -> str | None:
+def resolve(name: str, declared: Collection[str], partial: bool = False) -> str | None:
+    """If `declared` is only `partial`, a name with no prefix may be that of a tool which we can't see."""
     if name in declared:
         return name
     if len(name) > MAX_NAME:
@@ -33,6 +35,8 @@ def resolve(name: str, declared: Collection[str]) -> str | None:
             return spelling
     wanted = set(map(plain, spellings)) - {""}
     matches = [tool for tool in declared if len(tool) <= MAX_NAME and plain(tool) in wanted]
+    if not matches and not partial:
+        return prefixed(spellings[-1], [tool for tool in declared if len(tool) <= MAX_NAME])
     return matches[0] if len(matches) == 1 else None
 
 

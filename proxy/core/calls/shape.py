@@ -47,12 +47,16 @@ class Shape:
             found.setdefault(plain(key), []).append(key)
         return found
 
+    @cached_property
+    def defaults(self) -> list[Any]:
+        return [node["default"] for node in self._branches if "default" in node]
+
     def takes_text(self, text: str) -> bool:
         """False also where only certain words may stand, and this is none of them."""
-        return "string" in self.types and (self._words is None or text in self._words)
+        return "string" in self.types and (self.words is None or text in self.words)
 
     @cached_property
-    def _words(self) -> list[Any] | None:
+    def words(self) -> list[Any] | None:
         """The only texts that may stand, or None if any may."""
         words = []
         for node in self._branches:

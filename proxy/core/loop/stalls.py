@@ -6,6 +6,7 @@ from proxy.core.calls.lifting import UNCONFIRMED
 from proxy.core.calls.output import OUTPUT
 from proxy.core.calls.sameness import meanings
 from proxy.core.loop.context import LoopContext
+from proxy.core.text_calls.endings import has_answer
 from proxy.core.values import (
     Accept,
     Action,
@@ -43,7 +44,7 @@ def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> 
     if toolset.required:
         return _rejected(TEXT, f"this reply must be a call to {toolset.forced or 'a tool'}")
     after_result = isinstance(last, ToolResult)
-    if reply.text.strip() or request.hidden_stop_sequences or (after_result and request.silence_ends_turn):
+    if has_answer(reply.text) or request.hidden_stop_sequences or (after_result and request.silence_ends_turn):
         return verdict
     return _rejected(SILENCE if after_result else EMPTY, "your reply was empty")
 

@@ -18,6 +18,9 @@ _SERVICE = (
     "service|server|backend|upstream|provider|api|database|db|host|gateway|system|endpoint|sandbox|network"
     "|connection|request|operation|query|call|cluster|site|tool|broker|index|cache|feed|engine|kernel|container"
 )
+_OVER_A_LIMIT = (
+    r"(?:above|beyond|over|past|exceed\w{0,3}|(?:more|greater|larger) than) (?:its|their|the) (?:[\w']+ ){0,2}"
+)
 
 # An agent library's frame around an error. What follows is the error itself.
 FRAME = _any(
@@ -102,6 +105,7 @@ STATUS = _any(
     r"|answered|success|<title>|<h1>)"
     r"""['":= (]{0,4}([45]\d\d)\b(?![.,]\d)""",
     rf"\b([45]\d\d)[:,]? (?:- |\()?(?:{_REASON}|message=)|\[([45]\d\d)\]",
+    r"https?://\S{1,300}: ([45]\d\d) |\bfailed\b[^\n]{0,200}: (40[0-9]|41[035]|42[29])\W*\Z",
 )
 
 # A broken tool, in words that a caller's mistake could be taken for.
@@ -116,6 +120,7 @@ OUTAGE_FIRST = _any(
     r"host lookup|nxdomain|noproc|a nil value|SQLSTATE[=\[]08|too many (?:simultaneous|concurrent)|(?:soap|env):Server",
     r"cannot import name|cannot access local variable|(?:Import|UnboundLocal)Error|TNS:|ORA-0311[34]",
     r"JSONDecodeError|unsupported operand|(?:request|api|usage|daily).?limit.?exceeded|environment variable",
+    rf"\b(?:{_SERVICE}|pool|queue|disk|model|worker)s? (?:\w+ ){{0,3}}{_OVER_A_LIMIT}capacity",
 )
 _PLAIN_MISTAKES = (
     r"\binvalid|validation (?:error|fail)|not (?:a )?valid|malformed|badly formed|out of range|can(?:not|'t) be blank",
@@ -144,6 +149,11 @@ MISTAKE = _any(
     r"|declined|expected (?!error|exception|failure|EOF)\w|expired on",
     r"bad.?user.input|unprocessable|FAILED.?PRECOND|-3260[012]\b|-32700\b|not_in_channel|Argument\w*Exception",
     r"(?:Value|Range|Permission|Integrity|Cast|Format|Parse|Lookup)(?:Error|Exception)|格式|权限|入力|権限",
+    # A refusal that names the rule or the state which forbids the request.
+    rf"\b{_OVER_A_LIMIT}(?:capacity|balance|stock)|\b(?:cannot|can't) exceed|\bcan only\b",
+    r"\b(?:needs?|has|have) to be (?!re)\w+ (?:before|first|when|to)\b|\bnot (?:logged in|authenticated)",
+    r"\b(?:cannot|can't) \w+ an? (?:closed|cancell?ed|locked) "
+    rf"(?!{_SERVICE}|socket|pool|file|stream|cursor|channel|session|client)",
 )
 _PLAIN_OUTAGES = (
     r"timed[ _-]?out|timeout (?:of|after|exceeded|expired|error|while|wait|acquir)|deadline.?exceeded|unreachable",

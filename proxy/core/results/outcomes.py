@@ -250,6 +250,11 @@ def _read_json(text: str, layers: int) -> ResultReading:
         return read_result(value["text"], layers - 1)
     if value.keys() == {"result"} and isinstance(said := value["result"], str) and _starts_as_error(said):
         return read_result(said, layers - 1)  # how Google ADK sends a string
+    if value.keys() == {"error", "response"} and not value["error"]:  # an API hub's envelope around the service's reply
+        said = value["response"]
+        if isinstance(said, str) and _starts_as_error(said):
+            return read_result(said, layers - 1)
+        value = said if isinstance(said, dict) else value
     return _read_object({re.sub("[_-]", "", key.lower()): inner for key, inner in value.items()}, text)
 
 

@@ -1,11 +1,12 @@
 """Readers for the shapes that the body of a call in text can have."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.calls import names
-from proxy.core.calls.syntax import JsonReader, Unreadable
+from proxy.core.calls.syntax import CutOff, JsonReader, Unreadable
 from proxy.core.text_calls.forms import Body, Form
 from proxy.core.text_calls.tags import read_elements, read_tags, stopped
 from proxy.core.values import ToolCall, ToolSet
@@ -33,7 +34,9 @@ def read_body(form: Form, head: re.Match[str], toolset: ToolSet) -> tuple[list[T
     fence: Any = _FENCE_OPEN.match(text, head.end())
     reader = JsonReader(text, fence.end(), form.body is Body.PYTHON)
     if form.body is Body.PYTHON:
-        calls = _python(reader)
+        calls = _python(reader, toolset, fenced=bool(fence[1]))
+    elif form.body is Body.KEYED:
+        calls = as_calls(_named(reader.value()), reader.at)
     elif form.body is Body.CALLS:
         calls = as_calls(reader.value(), reader.at)
     elif form.body is Body.KEYWORDS:
@@ -62,16 +65,50 @@ def as_calls(value: Any, at: int = 0) -> list[ToolCall]:
     return calls
 
 
-def _python(reader: JsonReader) -> list[ToolCall]:
+def _named(value: Any) -> Any:
+    """Calls that are written as {NAME: arguments}, in the usual form."""
+    if isinstance(value, list):
+        return list(map(_named, value))
+    if isinstance(value, dict) and len(value) == 1:
+        ((name, arguments),) = value.items()
+        return {"name": name, "arguments": arguments} if isinstance(arguments, dict) else value
+    return value
+
+
+def _python(reader: JsonReader, toolset: ToolSet, fenced: bool) -> list[ToolCall]:
     listed = reader.peek() == "["
     calls: list[ToolCall] = []
     reader.at += listed
-    while not calls or (listed and reader.peek() != "]"):
-        reader.peek()
-        if not (callee := _CALLEE.match(reader.text, reader.at)):
-            raise stopped(reader.text, reader.at, "expected name(key=value)")
-        reader.at = callee.end()
-        calls.append(ToolCall("", callee[1], exact_json.dumps(reader.members(")", "="))))
+    while not calls or (listed and reader.peek() != "]") or (fenced and not listed and reader.peek().isalpha()):
+        read = _quoted_call if reader.peek() in ('"', "'") else _python_call
+        calls.append(read(reader, toolset))
         reader.at += listed and reader.peek() == ","
     reader.at += listed
     return calls
+
+
+def _quoted_call(reader: JsonReader, toolset: ToolSet) -> ToolCall:
+    inner = JsonReader(reader.value(), python=True)
+    with suppress(Unreadable):
+        call = _python_call(inner, toolset)
+        if not inner.peek():
+            return call
+    raise Unreadable("expected name(key=value) in the string", reader.at)
+
+
+def _python_call(reader: JsonReader, toolset: ToolSet) -> ToolCall:
+    if not (callee := _CALLEE.match(reader.text, reader.at)):
+        raise stopped(reader.text, reader.at, "expected name(key=value)")
+    reader.at = callee.end() + 1
+    if reader.peek() != "{":
+        reader.at = callee.end()
+        return ToolCall("", callee[1], exact_json.dumps(reader.members(")", "=")))
+    arguments = reader.value()
+    if not (following := reader.peek()):
+        raise CutOff(reader.at)
+    # An object with other keys than the tool's own may be the value of its first parameter.
+    schema = toolset.tools.get(names.resolve(callee[1], toolset.tools) or "")
+    if following != ")" or not schema or not schema.shape.declared.issuperset(arguments):
+        raise Unreadable("expected name(key=value)", reader.at)
+    reader.at += 1
+    return ToolCall("", callee[1], exact_json.dumps(arguments))

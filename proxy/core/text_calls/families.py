@@ -49,6 +49,10 @@ def _kimi(side: str, *words: str) -> tuple[str, ...]:
     return tuple(f"<|{side}|>{word}<|sep|>" for word in words)
 
 
+def _plamo(side: str, *words: str) -> tuple[str, ...]:
+    return tuple(f"<|plamo:{side}_tool_{word}:plamo|>" for word in words)
+
+
 _CALL_BEGIN, _SEP = (f"<[｜|]tool[▁_]{word}[｜|]>" for word in ("call[▁_]begin", "sep"))
 _DSML_BLOCKS = tuple(
     f"{bar}DSML{bar}{word}" for bar in ("｜", "|", "｜｜") for word in ("function_calls", "tool_calls", " calls")
@@ -63,7 +67,8 @@ _KIMI_TOOLS = "<|open|>tools<|sep|>"
 _KIMI_NO_ANSWER = (*_kimi("open", "response"), *_kimi("close", "response"))
 
 JSON_CALLS = _form(r"(?=\{|\[\s{0,16}\{)", Body.CALLS)
-PYTHON_CALLS = _form(rf"(?=(?:\[{_S})?[\w.-]{{1,128}}\()", Body.PYTHON)
+PYTHON_CALLS = _form(rf"(?=(?:\[{_S}[\"']?)?[\w.-]{{1,128}}\()", Body.PYTHON)
+NAME_THEN_JSON = _form(rf"(?:<\|assistant\|>)?{_NAME}\n(?=\{{)", Body.ARGUMENTS)  # GLM-4's, which has no marker
 
 FAMILIES = (
     Family(
@@ -256,6 +261,60 @@ FAMILIES = (
         results=(r"(?:<\|START_OF_TURN_TOKEN\|><\|SYSTEM_TOKEN\|>)?<\|START_TOOL_RESULT\|>",),
     ),
     Family("phi", ("functools[",), ("<|/tool_call|>",), (_form(rf"functools(?=\[{_S}\{{)", Body.CALLS),)),
+    Family(
+        "minicpm",
+        (),
+        (),
+        (
+            _tagged(
+                rf'<function name="{_NAME}">(?={_S}<)', rf'<param name="{_KEY}">', "</param>", "</function>", cdata=True
+            ),
+            _form(rf"(?=```python{_S}[\w.-]{{1,128}}\()", Body.PYTHON),
+        ),
+        weak_markers=("<function name=",),
+    ),
+    Family(
+        "plamo",
+        _plamo("begin", "requests", "request"),
+        (*_plamo("begin", "requests", "request"), *_plamo("end", "requests", "request", "arguments"), "<|plamo:tag|>"),
+        (
+            _form(
+                rf"<\|plamo:begin_tool_name:plamo\|>{_NAME}<\|plamo:end_tool_name:plamo\|>{_S}"
+                r"<\|plamo:begin_tool_arguments:plamo\|>(?:<\|plamo:constrain\|>json)?(?:<\|plamo:msg\|>)?"
+                rf"(?={_S}\{{)",
+                Body.ARGUMENTS,
+            ),
+        ),
+        brackets=tuple(zip(_plamo("begin", "request"), _plamo("end", "request"), strict=True)),
+    ),
+    Family(
+        "apertus",
+        ("<|tools_prefix|>",),
+        ("<|tools_suffix|>", "<|assistant_end|>"),
+        (_form(rf"<\|tools_prefix\|>(?={_S}[\[{{])", Body.KEYED),),
+    ),
+    Family(
+        "internlm",
+        ("<|action_start|><|plugin|>", "<|action_start|> <|plugin|>"),
+        ("<|action_start|>", "<|plugin|>", "<|action_end|>"),
+        (),
+        brackets=(("<|action_start|>", "<|action_end|>"),),
+        results=(r"<\|im_start\|>environment",),
+    ),
+    Family(
+        "gigachat",
+        ("<|function_call|>", "<|message_sep|>\n\nfunction call<", "function call<"),
+        ("<|function_call|>", "<|message_sep|>", "function call<|role_sep|>"),
+        (),
+        results=(r"function result<\|role_sep\|>",),
+    ),
+    Family(
+        "granite",
+        ("<function_call>",),
+        (*_pairs("function_call"), "<|endoftext|>"),
+        (),
+        results=("<function_response>",),
+    ),
     Family("lfm", ("<|tool_call_start|>",), ("<|tool_call_start|>",), (PYTHON_CALLS,)),
     Family(
         "hermes",

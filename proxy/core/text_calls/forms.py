@@ -14,6 +14,7 @@ MAX_HEAD = 256  # no head or tag is longer, so a stream that has this much more 
 
 class Body(Enum):
     CALLS = "a JSON object with a name and arguments, or a list of them"
+    KEYED = "a JSON list of objects, each with a name as its one key and the arguments as its value"
     ARGUMENTS = "a JSON object of arguments"
     KEYWORDS = "(key=value)"
     PYTHON = "name(key=value), or a list of them"
@@ -27,6 +28,7 @@ class Tags(Value, frozen=True):
     end: re.Pattern[str]  # of the call
     own_lines: bool = False  # the template puts a newline on each side of a value
     escaped_keys: bool = False  # a key has &quot; and &amp; for " and &
+    cdata: bool = False  # a value may stand in a CDATA section
 
 
 class Form(Value, frozen=True):

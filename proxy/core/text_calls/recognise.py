@@ -16,6 +16,7 @@ from proxy.core.text_calls.families import (
     FORMS,
     JSON_CALLS,
     MARKERS,
+    NAME_THEN_JSON,
     PYTHON_CALLS,
     RESULTS,
     WEAK_MARKERS,
@@ -40,7 +41,7 @@ _MARKER = re.compile("|".join(map(re.escape, sorted(_FAMILY_OF, key=len, reverse
 _RESULT = re.compile(rf"(?:{'|'.join(RESULTS)})\s*+")
 _FENCE = re.compile(r"```(?:json|tool_code|tool_call)?[ \t]*\r?\n\s*|```(?:json)?[ \t]*(?=[{\[])", re.IGNORECASE)
 _FIRST_KEY = re.compile(r"(?:\[\s*)?\{\s*[\"']?(\w*)")
-_FIRST_CALLEE = re.compile(r"(?:\[\s*)?([\w.-]*)")
+_FIRST_CALLEE = re.compile(r"(?:\[\s*[\"']?)?([\w.-]*)")
 _NAMED = re.compile(rf"""["'](?:{"|".join(NAME_KEYS)})["']\s*:\s*["']([^"']*)["']""")
 _HAS_ARGUMENTS = re.compile(rf"""["']?(?:{"|".join(ARGUMENT_KEYS)})["']?\s*:""")
 
@@ -114,7 +115,7 @@ def unmarked(text: str, start: int, toolset: ToolSet, stop: StopReason | None) -
     form = _opening(text, at, toolset)
     if not isinstance(form, Form):
         return undecided if form else Prose(start)
-    family = "bare_json" if form is JSON_CALLS else "pythonic"
+    family = "bare_json" if form is JSON_CALLS else "pythonic" if form is PYTHON_CALLS else "glm4"
     calls: list[ToolCall] = []
     while len(calls) <= MAX_CALLS and (head := form.head.match(text, at)):
         try:
@@ -133,6 +134,14 @@ def unmarked(text: str, start: int, toolset: ToolSet, stop: StopReason | None) -
     if not calls or len(text) - at >= MAX_HEAD or text[at:].rstrip() not in (("```", "") if fence else ("",)):
         return Prose(start)
     return TextCalls(text[start:], family, tuple(calls), None if stop is StopReason.COMPLETE else CUT_OFF, False)
+
+
+def starts_a_call(text: str, at: int, toolset: ToolSet) -> bool:
+    """Whether the text begins here like a call with no marker to a declared tool."""
+    form = _opening(text, at, toolset)
+    if form is JSON_CALLS:
+        return any(names.resolve(name, toolset.tools) for name in _NAMED.findall(text, at, at + MAX_HEAD)[:1])
+    return isinstance(form, Form)
 
 
 def _names_a_tool(head: re.Match[str], toolset: ToolSet) -> bool:
@@ -171,7 +180,12 @@ def _opening(text: str, at: int, toolset: ToolSet) -> Form | bool:
     assert callee
     if callee.end() == len(text):
         return len(text) - at < MAX_HEAD and any(tool.startswith(callee[1]) for tool in toolset.tools)
-    return PYTHON_CALLS if text[callee.end()] == "(" and callee[1] in toolset.tools else False
+    if callee[1] not in toolset.tools:
+        return False
+    following = text[callee.end() : callee.end() + 2]
+    if following.startswith("("):
+        return PYTHON_CALLS
+    return NAME_THEN_JSON if following == "\n{" and callee.start(1) == at else following == "\n"
 
 
 def _is_call(call: ToolCall, toolset: ToolSet) -> bool:
@@ -182,7 +196,7 @@ def _is_call(call: ToolCall, toolset: ToolSet) -> bool:
 
 
 def _began_a_call(text: str, form: Form, toolset: ToolSet) -> bool:
-    if form is PYTHON_CALLS:
+    if form is not JSON_CALLS:
         return True
     named = _NAMED.search(text, 0, MAX_HEAD)
     if not named or '"description"' in text[:MAX_HEAD]:

@@ -11,8 +11,10 @@ Held text is judged again only when it has grown by a quarter, which keeps the w
 import copy
 import re
 import sys
+from collections.abc import Sequence
 from enum import Enum
 
+from proxy.core.text_calls.endings import call_after_prose
 from proxy.core.text_calls.families import FIRST_MARKERS, MARKERS
 from proxy.core.text_calls.forms import MAX_HEAD
 from proxy.core.text_calls.recognise import THINK_END, Prose, marked, unmarked
@@ -96,6 +98,13 @@ class TextCallScanner:
         if text_calls and self._had_call and not text_calls.fault:
             text_calls = text_calls.replace(calls=(), fault="there is text between the calls")
         return prose, text_calls
+
+    def calls_at_end(self, pieces: Sequence[str], stop: StopReason) -> TextCalls | None:
+        """Finish, given all the text. Bare calls after prose are found only now, so they have passed as text."""
+        found = self.finish(stop)[1]
+        if found or self._phase is Phase.OFF or self._had_call:
+            return found
+        return call_after_prose("".join(pieces), stop, self._toolset)
 
     def _advance(self, stop: StopReason | None) -> tuple[str, TextCalls | None]:
         text, at, text_calls = "".join(self._held), 0, None
@@ -186,7 +195,7 @@ class TextCallScanner:
 def read_text(text: str, stop: StopReason, toolset: ToolSet, lift: bool) -> TextCalls | None:
     scanner = TextCallScanner(toolset, lift)
     scanner.feed(text)
-    return scanner.finish(stop)[1]
+    return scanner.calls_at_end((text,), stop)
 
 
 def read_reasoning(text: str, stop: StopReason, toolset: ToolSet, lift: bool) -> TextCalls | None:

@@ -15,6 +15,7 @@ _NEXT_TAG = re.compile(rf"\s*+(?!</){_TAG_WORD}")
 _WORD = re.compile(r"[\w-]+")
 _KEY_WITHIN = 64  # characters from the start of a damaged tag
 _ITEM = "item"
+_CDATA = re.compile(r"\s*+<!\[CDATA\[(.*)\]\]>\s*+", re.DOTALL)
 
 
 def read_tags(text: str, at: int, tags: Tags, shape: Shape | None) -> tuple[dict[str, Any], int]:
@@ -31,6 +32,8 @@ def read_tags(text: str, at: int, tags: Tags, shape: Shape | None) -> tuple[dict
         key, value, at = opener["key"].strip(), text[opener.end() : closer.start()], closer.end()
         if tags.escaped_keys:
             key = key.replace("&quot;", '"').replace("&amp;", "&")
+        if tags.cdata and (section := _CDATA.fullmatch(value)):
+            value = section[1].replace("]]]]><![CDATA[>", "]]>")
         if key in arguments or _holds_opener(value, tags):
             raise Unreadable(f"the argument {key[:40]!r} is repeated or not closed", at)
         written[key] = value = value.removeprefix("\n").removesuffix("\n") if tags.own_lines else value

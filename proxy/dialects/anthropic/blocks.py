@@ -9,6 +9,7 @@ from proxy.core.exact_json import Verbatim
 from proxy.core.values import ToolCall
 from proxy.dialects import content
 from proxy.dialects.base import Json, by_program, object_of, objects_in, text_of
+from proxy.dialects.quirks import RANDOM_SIGNATURE
 
 THINKING = ("thinking", "redacted_thinking")
 
@@ -26,7 +27,8 @@ def is_thinking(block: Json) -> bool:
 
 
 def is_signed(block: Json) -> bool:
-    return is_thinking(block) and bool(block.get("signature") or block.get("data"))
+    signature = text_of(block.get("signature") or block.get("data"))
+    return is_thinking(block) and bool(signature) and not RANDOM_SIGNATURE.fullmatch(signature)
 
 
 def leading_thinking(blocks: Sequence[Json]) -> list[Json]:

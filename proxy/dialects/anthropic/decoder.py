@@ -21,6 +21,8 @@ _DELTAS: dict[str, tuple[tuple[PartKind, ...], Json]] = {
     "thinking": ((PartKind.THOUGHT,), {"type": "thinking", "thinking": "", "signature": ""}),
     "partial_json": ((PartKind.CALL, PartKind.PROVIDER_WORK), {"type": "tool_use", "id": "", "name": "", "input": {}}),
 }
+# The field that a block must start with, since the SDKs add its deltas to it.
+_STARTS: dict[str, Json] = {"text": {"text": ""}, "thinking": {"thinking": ""}, "tool_use": {"input": {}}}
 
 
 class MessageDecoder(Decoder):
@@ -32,32 +34,39 @@ class MessageDecoder(Decoder):
         self._usage: Json = {}
         self._closing: Json = {}
         self._error: Event | None = None
-        self._stopped = self._calls_mended = False
+        self._started = self._stopped = self._calls_mended = self._loose_ending = False
 
     def decode(self, raw: bytes, data: Json) -> Sequence[Event]:
-        match data.get("type"):
+        kind = text_of(data.get("type"))
+        if kind and data is not DONE and not raw.startswith(b"event:") and b"\nevent:" not in raw:
+            raw = sse.write(data, kind)  # the SDKs skip an event that has no name
+        match kind:
             case "content_block_delta":
                 return self._delta(raw, data)
             case "content_block_start":
                 events = self._start(raw, data)
-                self._by_index[str(data.get("index"))] = self.parts[-1]
+                self._by_index[str(data.get("index", len(self.parts) - 1))] = self.parts[-1]
                 return events
             case "content_block_stop":
-                part = self._by_index.get(str(data.get("index")))
-                return self._stop(raw, data) if part is self._open else ()
+                return self._stop(raw, data) if self._part_of(data) is self._open else ()
             case "ping":
                 return (Event(raw, data, Flow.AT_ONCE),)
             case "message_start":
-                return self._message_start(raw, data)
+                repeated, self._started = self._started, True
+                return () if repeated else self._message_start(raw, data)
             case "message_delta":
-                counts = {key: value for key, value in object_of(data.get("usage")).items() if value is not None}
-                self._closing, self._usage = data, self._usage | counts
+                self._message_delta(data)
                 return [*self._stop(), Event(raw, data, Flow.HELD)]
             case "message_stop":
+                if self._stopped:
+                    return ()
                 self._stopped = True
+                if not self._closing and not self._error:
+                    self._message_delta({"delta": {}})
+                self._loose_ending |= self._open is not None
             case _ if data is DONE:  # which older vLLM sends
                 return ()
-            case _ if data.get("error") or raw.lstrip().startswith(b"event: error"):
+            case _ if data.get("error") or kind.endswith("error") or raw.lstrip().startswith(b"event: error"):
                 self._error = Event(raw, data, Flow.HELD)
             case _:
                 return (Event(raw, data, Flow.IN_ORDER),)
@@ -70,12 +79,26 @@ class MessageDecoder(Decoder):
             part.value = part.value | _streamed_field(part)
         text_calls = find_calls(self.parts[-1], stop) if self.parts else None
         reply = reply_of([part.value for part in self.parts], written, stop, text_calls)
-        regular = self._stopped == bool(self._closing) and not self._calls_mended
+        loose = self._calls_mended or self._loose_ending or (bool(self._closing) and not self._started)
+        regular = self._stopped == bool(self._closing) and not loose
         if reply.calls and not (regular and self._stopped):
             reply = reply.replace(mended=("stream",))
         errors = (self._error,) if self._error else ()
         error = self._error and self._error.data
         return Ending({0: reply}, bool(self._closing), regular, self._usage or None, error, errors, self._closing)
+
+    def _message_delta(self, data: Json) -> None:
+        """Some servers send the stop reason and the usage in an event each, or leave one of them out."""
+        counts, delta = _given(data.get("usage")), object_of(data.get("delta"))
+        self._loose_ending |= bool(self._closing) or not counts or not delta.get("stop_reason")
+        self._usage = self._usage | counts
+        self._closing = data | {
+            "delta": delta | _given(self._closing.get("delta")) | _given(delta),
+            "usage": object_of(data.get("usage")) | _given(self._closing.get("usage")) | counts,
+        }
+
+    def _part_of(self, data: Json) -> Part | None:
+        return self._open if data.get("index") is None else self._by_index.get(str(data["index"]))
 
     def _message_start(self, raw: bytes, data: Json) -> Sequence[Event]:
         message = object_of(data.get("message"))
@@ -90,8 +113,9 @@ class MessageDecoder(Decoder):
 
     def _start(self, raw: bytes, data: Json) -> list[Event]:
         stop, block = self._stop(), object_of(data.get("content_block"))
-        if block.get("type") == "tool_use" and "input" not in block:  # as from llama.cpp
-            block = block | {"input": {}}
+        start = _STARTS.get(text_of(block.get("type")), {})
+        if any(block.get(field) is None for field in start):
+            block = block | start
             raw, data = b"", data | {"content_block": block}
         self._open = part = Part(_kind(block), block)
         self.parts.append(part)
@@ -109,10 +133,12 @@ class MessageDecoder(Decoder):
 
     def _delta(self, raw: bytes, data: Json) -> Sequence[Event]:
         index, delta = str(data.get("index")), object_of(data.get("delta"))
-        part, started = self._by_index.get(index), list[Event]()
+        part, started = self._part_of(data), list[Event]()
         name = next((key for key in _DELTAS if key in delta), "")
         if not name:
             if part and "signature" in delta:
+                if part.kind is not PartKind.THOUGHT and part.kind is not PartKind.PROVIDER_WORK:
+                    return ()
                 part.value = part.value | {"signature": delta["signature"]}
             elif part and "citation" in delta:
                 part.value = part.value | {"citations": [*objects_in(part.value.get("citations")), delta["citation"]]}
@@ -140,6 +166,10 @@ class MessageDecoder(Decoder):
             raw = sse.write(data, data["type"])
         flow = {PartKind.TEXT: flow_of_text, PartKind.CALL: Flow.HELD}.get(part.kind, Flow.IN_ORDER)
         return Event(raw, data, flow, part, text)
+
+
+def _given(fields: Any) -> Json:
+    return {key: value for key, value in object_of(fields).items() if value is not None}
 
 
 def _kind(block: Json) -> PartKind:

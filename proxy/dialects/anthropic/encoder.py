@@ -41,7 +41,8 @@ class MessageEncoder(Encoder):
             self._index, self._latest = self._index + 1, part
             self._begun.add(part)
         self._is_open = kind != "content_block_stop"
-        return event.raw if data.get("index") == self._index else sse.write(data | {"index": self._index}, kind)
+        raw = event.raw if data.get("index") == self._index else sse.write(data | {"index": self._index}, kind)
+        return self.begin() + raw
 
     def begin(self) -> bytes:
         first, self._started = not self._started, True

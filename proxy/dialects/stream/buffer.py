@@ -96,7 +96,7 @@ class StreamBuffer:
         rest = sse.data_of(bytes(self._splitter.pending))
         if rest and (rest == b"[DONE]" or read_json(rest)):
             self.held += self._take_all(self._splitter.feed(b"\n\n"))
-        self.ending = self._decoder.end(self._find_calls)
+        self.ending = self._decoder.end(self._find_calls).with_silence_read()
         return self.ending
 
     def unsent(self) -> bytes:
@@ -180,7 +180,7 @@ class StreamBuffer:
                 self._shortcut = event.raw[: start.end()], event.part.pieces
 
     def _find_calls(self, part: Part, stop: StopReason) -> TextCalls | None:
-        if (scan := self._scans.get(part)) and (found := scan.scanner.finish(stop)[1]):
+        if (scan := self._scans.get(part)) and (found := scan.scanner.calls_at_end(part.pieces, stop)):
             self.text_calls[part] = found
         return self.text_calls.get(part)
 

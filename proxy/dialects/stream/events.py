@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from proxy.core.text_calls.endings import has_answer
 from proxy.core.value import Value
 from proxy.core.values import Accept, ModelReply, StopReason, TextCalls, ToolCall, ToolSet
 from proxy.dialects.base import Json, object_of
@@ -68,6 +69,17 @@ class Ending(Value, frozen=True):
     error: Any = None  # as the provider wrote it
     error_events: tuple[Event, ...] = ()
     closing: Json = {}  # the closing events' fields, in the dialect's form
+    hides_errors: bool = False  # the server is known to stop with no word when it can't parse a call
+
+    def with_silence_read(self) -> "Ending":
+        """A stream that just ends before any answer has lost a call that the server could not parse."""
+        if self.complete or self.error or len(self.replies) != 1:
+            return self
+        ((choice, reply),) = self.replies.items()
+        if reply.calls or reply.text_calls or (has_answer(reply.text) and not self.hides_errors):
+            return self
+        # Its reasoning may be cut off, so no call is lifted from it.
+        return self.replace(replies={choice: reply.replace(stop=StopReason.MALFORMED, reasoning="")})
 
 
 FindCalls = Callable[[Part, StopReason], TextCalls | None]

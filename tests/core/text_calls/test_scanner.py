@@ -174,6 +174,31 @@ FORMS = {
     "phi": ("functools[", as_json, ", ", "]"),
     "phi in tokens": ("<|tool_call|>[", as_json, ", ", "]<|/tool_call|>"),
     "mistral with a closer": ("[TOOL_CALLS] [", as_json, ", ", "][/TOOL_CALLS]"),
+    "granite": ("", lambda n, a: f"<function_call> {as_json(n, a)}", " ", ""),
+    "internlm": ("", lambda n, a: f"<|action_start|><|plugin|>\n{as_json(n, a)}<|action_end|>", "", "<|im_end|>"),
+    "gigachat": ("", lambda n, a: f"<|message_sep|>\n\nfunction call<|role_sep|>\n{as_json(n, a)}", "", "</s>"),
+    "gigachat 3.1": ("", lambda n, a: f"<|function_call|>{as_json(n, a)}", "", ""),
+    "apertus": ("<|tools_prefix|>[", lambda n, a: J({n: a}), ", ", "]<|tools_suffix|>"),
+    "plamo": (
+        "<|plamo:begin_tool_requests:plamo|>",
+        lambda n, a: (
+            f"<|plamo:begin_tool_request:plamo|><|plamo:begin_tool_name:plamo|>{n}<|plamo:end_tool_name:plamo|>"
+            f"<|plamo:begin_tool_arguments:plamo|><|plamo:constrain|>json<|plamo:msg|>{J(a)}"
+            "<|plamo:end_tool_arguments:plamo|><|plamo:end_tool_request:plamo|>"
+        ),
+        "",
+        "<|plamo:end_tool_requests:plamo|>",
+    ),
+    "minicpm": (
+        "",
+        lambda n, a: f'<function name="{n}">' + tags(a, '<param name="{k}"><![CDATA[{v}]]></param>') + "</function>",
+        "\n",
+        "",
+    ),
+    "minicpm 3": ("<|tool_call_start|>\n```python\n", python, "\n", "\n```\n<|tool_call_end|>"),
+    "bare glm-4": ("", lambda n, a: f"{n}\n{J(a)}", "<|assistant|>", ""),
+    "bare python in strings": ("[", lambda n, a: J(python(n, a)), ", ", "]"),
+    "bare python with an object": ("[", lambda n, a: f"{n}({J(a)})", ", ", "]"),
     "laguna": ("", lambda n, a: f"<user>{n}\n{J(a)}</user>", "\n", ""),
     "glimmer": ("<|start|>assistant", glimmer, "<|eom|><|start|>assistant", "<|eot|>"),
     "bare glimmer": ("", glimmer, "<|eom|><|start|>assistant", "<|eot|>"),

@@ -7,13 +7,15 @@ from proxy.core.calls.assembly import Assembly
 from proxy.core.values import ModelReply, StopReason, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.openai.chat.messages import NOT_TEXT, read_call, reply_of, stop_reason_of
+from proxy.dialects.openai.chat.parts import beside_text, holds_more, said_in, thought_in
 from proxy.dialects.openai.chat.signatures import merged
-from proxy.dialects.quirks import FINISH_REASONS, REASONING_FIELDS, SIGNED_REASONING_FIELDS
+from proxy.dialects.quirks import FINISH_REASONS, HIDES_ERRORS, REASONING_FIELDS, SIGNED_REASONING_FIELDS
 from proxy.dialects.stream.events import DONE, Decoder, Ending, Event, FindCalls, Flow, Part, PartKind
 from proxy.http import sse
 
 MAX_CHOICES = 128
 _HEAD = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
+_APART_FROM_TEXT = (*REASONING_FIELDS, "content")
 _CALL_FIELDS = ("index", "id", "type", "function", "custom")
 
 _Share = tuple[Part, str, Json]  # of a chunk: the part that it adds to, its text, and a choice with only that
@@ -24,6 +26,7 @@ class _Choice:
         self.text, self.thought = Part(PartKind.TEXT, choice=number), Part(PartKind.THOUGHT, choice=number)
         self.assembly = Assembly(toolset.tools)
         self.fields: dict[str, list[Any]] = {}  # reasoning, a refusal, and whatever else a provider streams
+        self.other_parts: list[Any] = []  # of content that comes as a list
         self.last: Json = {}  # the chunk's choice that held the finish reason
 
     def add_call(self, part: Json) -> str:
@@ -98,10 +101,14 @@ class ChatDecoder(Decoder):
             error=self._error and self._error.data,
             error_events=(self._error,) if self._error else (),
             closing=closing | {"done": self._done, "usage_apart": self._usage_apart},
+            hides_errors=object_of(self._head).get("system_fingerprint") == HIDES_ERRORS,
         )
 
     def _events(self, raw: bytes, chunk: Json) -> list[Event]:
         choices, arguments = objects_in(chunk.get("choices")), list[str]()
+        if len(choices) == 1 and choices[0].get("index") is None:
+            choices = [choices[0] | {"index": 0}]
+            raw = sse.write(chunk := chunk | {"choices": choices})
         holds = bool(chunk.get("usage")) and not choices
         self._usage, self._usage_apart = chunk.get("usage") or self._usage, self._usage_apart or holds
         shares: list[_Share] = []
@@ -129,6 +136,11 @@ class ChatDecoder(Decoder):
                     choice.fields[key] = []
             elif key == "content" and isinstance(value, str):
                 choice.text.pieces.append(text := value)
+            elif key == "content" and isinstance(value, list):
+                choice.text.pieces.append(text := said_in(value))
+                if rest := beside_text(value):
+                    choice.other_parts += rest
+                    others[key] = rest
             elif key == "tool_calls":
                 arguments += map(choice.add_call, objects_in(value))
             elif key != "role":
@@ -140,10 +152,10 @@ class ChatDecoder(Decoder):
             choice.last = written | {"finish_reason": earlier if earlier in FINISH_REASONS else str(finish)}
         own = written | {"index": choice.text.choice, "finish_reason": None}
         role = {"role": delta["role"]} if delta.get("role") else {}
-        if text and others.keys().isdisjoint(REASONING_FIELDS):
+        if text and others.keys().isdisjoint(_APART_FROM_TEXT):
             return [(choice.text, text, own | {"delta": role | others | {"content": text}})]
         thought = next(
-            (text_of(value) for key, value in others.items() if choice.fields[key] is choice.thought.pieces), ""
+            (text_of(value) for key, value in others.items() if choice.fields.get(key) is choice.thought.pieces), ""
         )
         shares = [(choice.thought, thought, own | {"delta": role | others})] if others else []
         return [*shares, (choice.text, text, own | {"delta": {"content": text}})] if text else shares
@@ -162,7 +174,9 @@ class ChatDecoder(Decoder):
         calls = choice.assembly.calls(stop)
         mended = ("stream",) if choice.assembly.irregular or (calls and not self._done) else ()
         reply = reply_of(choice.message(), choice.last, calls, stop, find_calls(choice.text, stop), mended)
-        return reply.replace(holds_more=True) if choice.fields.keys() & {"content", *NOT_TEXT} else reply
+        if choice.fields.keys() & {"content", *NOT_TEXT} or holds_more(choice.other_parts):
+            return reply.replace(holds_more=True)
+        return reply.replace(reasoning=thought_in(choice.other_parts)) if choice.other_parts else reply
 
 
 def _flow(part: Part | None, of_thought: Flow = Flow.AT_ONCE) -> Flow:

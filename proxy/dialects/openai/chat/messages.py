@@ -9,6 +9,7 @@ from proxy.core.values import Entry, Message, ModelReply, StopReason, TextCalls,
 from proxy.dialects import content
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.document import checksum
+from proxy.dialects.openai.chat import parts
 from proxy.dialects.openai.chat.signatures import is_bound
 from proxy.dialects.quirks import (
     ECHOED_CALL_FIELDS,
@@ -89,12 +90,12 @@ def reply_of(
     mended: tuple[str, ...],
 ) -> ModelReply:
     said, announced = message.get("content"), choice.get("finish_reason") == "tool_calls"
-    reply = ModelReply(calls, stop, announced, text_calls, mended, text_of(said), "", message)
+    reply = ModelReply(calls, stop, announced, text_calls, mended, parts.said_in(said), "", message)
     if calls and calls[0].name and message.keys() <= _USUAL_FIELDS:
         return reply
-    more = any(map(message.get, NOT_TEXT)) or (bool(said) and not isinstance(said, str))
+    more = any(map(message.get, NOT_TEXT)) or parts.holds_more(said)
     return reply.replace(
-        reasoning="" if more else reasoning_in(message),
+        reasoning="" if more else reasoning_in(message) or parts.thought_in(said),
         holds_more=more,
         signed=_is_signed(message),
         at_stop_sequence=any(text_of(choice.get(field)) for field in STOP_SEQUENCE_FIELDS),
@@ -102,8 +103,8 @@ def reply_of(
 
 
 def _is_signed(message: Json) -> bool:
-    parts = (part for field in SIGNED_REASONING_FIELDS for part in objects_in(message.get(field)))
-    return any(part.get("signature") and is_bound(part) for part in parts)
+    thoughts = (part for field in SIGNED_REASONING_FIELDS for part in objects_in(message.get(field)))
+    return any(part.get("signature") and is_bound(part) for part in thoughts)
 
 
 def reasoning_in(message: Json) -> str:

@@ -8,7 +8,7 @@ from proxy.core import exact_json, ids
 from proxy.core.text_calls.scanner import read_text, without_text_calls
 from proxy.core.value import Value
 from proxy.core.values import Accept, ModelReply, StopReason, ToolSet, changes_anything
-from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
+from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
 from proxy.dialects.openai.chat.messages import (
@@ -18,6 +18,7 @@ from proxy.dialects.openai.chat.messages import (
     stop_reason_of,
     with_calls,
 )
+from proxy.dialects.openai.chat.parts import said_in, with_text
 from proxy.dialects.openai.chat.signatures import with_first_signatures
 from proxy.dialects.quirks import SIGNED_REASONING_FIELDS
 
@@ -45,7 +46,7 @@ def _reply(choice: Json, toolset: ToolSet, lift: bool) -> ModelReply:
     message = object_of(choice.get("message"))
     stop = StopReason.REFUSED if message.get("refusal") else stop_reason_of(choice)
     calls = tuple(map(read_call, objects_in(message.get("tool_calls"))))
-    text_calls = None if calls and calls[0].name else read_text(text_of(message.get("content")), stop, toolset, lift)
+    text_calls = None if calls and calls[0].name else read_text(said_in(message.get("content")), stop, toolset, lift)
     return reply_of(message, choice, calls, stop, text_calls, () if all(map(is_regular, calls)) else ("envelope",))
 
 
@@ -104,6 +105,7 @@ def _choice(choice: Json, reply: ModelReply, verdict: Accept | None) -> Json:
     elif verdict.text:
         message = {"role": "assistant", "content": verdict.text}
     elif verdict.lifted:
-        message["content"] = (reply.text_calls and without_text_calls(reply.text, reply.text_calls)) or None
+        text = without_text_calls(reply.text, reply.text_calls) if reply.text_calls else ""
+        message["content"] = with_text(message["content"], text)
     finish = finish_of(verdict, choice.get("finish_reason"))
     return choice | {"message": with_calls(message, verdict.calls), "finish_reason": finish}

@@ -7,7 +7,7 @@ from proxy.core.values import Accept, ToolCall
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.document import read_json
 from proxy.dialects.openai.responses.items import own_message, write_call
-from proxy.dialects.openai.responses.output import closed, own_response
+from proxy.dialects.openai.responses.output import closed, own_response, said
 from proxy.dialects.stream.events import Encoder, Ending, Event, Flow, Part, PartKind
 from proxy.http import sse
 
@@ -45,6 +45,7 @@ class ResponseEncoder(Encoder):
             self._head = self._head or object_of(data.get("response"))
         if not part:
             return self._send(data, event.raw) if data else event.raw
+        start = b"" if self._head else self.begin()
         if part not in self._shown:
             self._shown[part] = _Shown(len(self._output))
             self._output.append(part.value)
@@ -56,7 +57,7 @@ class ResponseEncoder(Encoder):
             if isinstance(at := data.get("content_index"), int) and at != shown.content_index:
                 shown.content_index, shown.text = at, []
             shown.text.append(event.text)
-        return self._send(data, event.raw, shown.index)
+        return start + self._send(data, event.raw, shown.index)
 
     def replay(self, raw: bytes, ending: Ending) -> bytes:
         """A keep-alive takes a sequence number, and some servers give none."""
@@ -87,7 +88,9 @@ class ResponseEncoder(Encoder):
         if shown is None:
             return self._whole_item(part.value)
         if part.kind is PartKind.TEXT:
-            return self.finish_text(part, "")
+            # The final output may hold more of the text than any event did.
+            whole, sent = said([part.value]), "".join(shown.text)
+            return self.finish_text(part, whole[len(sent) :] if whole.startswith(sent) else "")
         return b"" if shown.last_event == "response.output_item.done" else self._close_item(shown.index, part.value)
 
     def text(self, text: str, choice: int, in_place_of: Part | None = None) -> bytes:
