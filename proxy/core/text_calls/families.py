@@ -303,9 +303,10 @@ FAMILIES = (
     ),
     Family(
         "gigachat",
-        ("<|function_call|>", "<|message_sep|>\n\nfunction call<", "function call<"),
+        ("<|function_call|>", "<|message_sep|>\n\nfunction call<|role_sep|>"),
         ("<|function_call|>", "<|message_sep|>", "function call<|role_sep|>"),
         (),
+        first_markers=("function call<|role_sep|>",),
         results=(r"function result<\|role_sep\|>",),
     ),
     Family(

@@ -6,7 +6,7 @@ import pytest
 
 from proxy.core.values import Accept
 from proxy.dialects.registry import MESSAGES
-from proxy.exchange.offline import judge_offline, prepare_offline
+from proxy.exchange.offline import prepare_offline, read_offline
 from tests.rig import wire
 from tests.rig.offline import POLICY
 from tests.rig.servers import streaming
@@ -71,7 +71,7 @@ async def test_pings_go_out_while_a_call_is_held(url, provider, http):
 
 def read(*chunks):
     request = MESSAGES.read_request(json.dumps(BODY).encode())
-    judged = judge_offline(MESSAGES, request, prepare_offline(request, POLICY)[1], 200, chunks)
+    judged = read_offline(MESSAGES, request, prepare_offline(request, POLICY)[1], 200, chunks)
     rest = judged.writer.deliver(judged.attempt.source, (), [Accept(judged.attempt.replies[0].calls)], None)
     return judged.live + rest, judged.attempt.replies[0]
 

@@ -16,15 +16,16 @@ from proxy.dialects.stream.events import DONE, Decoder, Ending, Event, FindCalls
 from proxy.http import sse
 
 _CLOSINGS = ("response.completed", "response.incomplete")
-_CONTENT_ADDED = "response.content_part.added"
+_CONTENT_ADDED, _CONTENT_DONE = "response.content_part.added", "response.content_part.done"
 _TEXT_DELTA, _TEXT_DONE = "response.output_text.delta", "response.output_text.done"
 _ARGUMENT_ENDS = ("response.function_call_arguments.done", "response.custom_tool_call_input.done")
 _ARGUMENT_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _FLOW_IN_MESSAGE = {
     **dict.fromkeys((ITEM_ADDED, _CONTENT_ADDED), Flow.TEXT_START),
-    **dict.fromkeys((_TEXT_DONE, "response.content_part.done", ITEM_DONE), Flow.TEXT_END),
+    **dict.fromkeys((_TEXT_DONE, _CONTENT_DONE, ITEM_DONE), Flow.TEXT_END),
     _TEXT_DELTA: Flow.TEXT,
 }
+_OF_CONTENT = (_CONTENT_ADDED, _TEXT_DELTA, _TEXT_DONE, _CONTENT_DONE)
 _OF_AN_ITEM = frozenset((*OWNERS, *_FLOW_IN_MESSAGE))
 
 
@@ -77,16 +78,18 @@ class ResponseDecoder(Decoder):
         before, given = self._openings(part, place, data) if part.kind is PartKind.TEXT else [], data
         self._seen[part].add(kind)
         if data.get("output_index") != place:
-            data = data | {"output_index": place, **({"item_id": part.value.get("id")} if kind in OWNERS else {})}
+            data = data | {"output_index": place}
             self._misplaced.add(part)
-        if kind in (_TEXT_DELTA, _TEXT_DONE) and "content_index" not in data:
-            data = data | {"content_index": 0}
+        if kind in _OF_CONTENT and (data is not given or "content_index" not in data):
+            data = {"content_index": 0} | data | {"item_id": part.value.get("id")}
         if kind == ITEM_DONE:
             part.value, part.done = object_of(data.get("item")), True
             self._note_version(part, part.value)
             if part.kind is PartKind.TEXT and any(part.pieces) and not said([part.value]):
                 part.value = part.value | {"content": [_content("".join(part.pieces))]}
                 data = data | {"item": part.value}
+            if part.kind is PartKind.TEXT and _TEXT_DONE not in self._seen[part]:
+                before += self._text_endings(part, given)
         elif kind in _ARGUMENT_ENDS:
             self._note_version(part, data)
         elif kind in _ARGUMENT_DELTAS or kind == _TEXT_DELTA:
@@ -109,7 +112,8 @@ class ResponseDecoder(Decoder):
         missing: list[Json] = []
         if ITEM_ADDED not in seen and kind != ITEM_ADDED:
             missing.append({"type": ITEM_ADDED, "item": part.value | {"content": [], "status": "in_progress"}})
-        if _CONTENT_ADDED not in seen and kind in (_TEXT_DELTA, _TEXT_DONE) and not part.value.get("content"):
+        opened_with_content = not part.done and part.value.get("content")
+        if _CONTENT_ADDED not in seen and kind in (_TEXT_DELTA, _TEXT_DONE) and not opened_with_content:
             where = {"item_id": part.value.get("id"), "content_index": data.get("content_index", 0)}
             missing.append({"type": _CONTENT_ADDED, **where, "part": _content("")})
         events = []
@@ -117,6 +121,18 @@ class ResponseDecoder(Decoder):
             seen.add(one["type"])
             one["output_index"] = place
             events.append(Event(sse.write(one, one["type"]), one, Flow.TEXT_START, part))
+        return events
+
+    def _text_endings(self, part: Part, done: Json) -> list[Event]:
+        """The events that must end a message's one text before the message is done."""
+        item, events = part.value, list[Event]()
+        contents = objects_in(item.get("content"))
+        if len(contents) != 1 or "text" not in contents[0] or _CONTENT_DONE in self._seen[part]:
+            return events
+        where = {"output_index": done.get("output_index"), "item_id": item.get("id"), "content_index": 0}
+        text_done = {"type": _TEXT_DONE, "text": contents[0]["text"], "logprobs": [], **where}
+        for step in (text_done, {"type": _CONTENT_DONE, "part": contents[0], **where}):
+            events += self._item_events(sse.write(step, step["type"]), step)
         return events
 
     def _note_version(self, part: Part, holder: Json) -> None:
@@ -129,7 +145,7 @@ class ResponseDecoder(Decoder):
         if part.kind is PartKind.TEXT and not part.done:
             status = "completed" if self._response.get("status") == "completed" else "incomplete"
             streamed = part.value | {"content": [_content(joined)], "status": status}
-            part.value = final if said([final]) else streamed
+            part.value = streamed | final | {"id": streamed.get("id")} if said([final]) else streamed
         elif part.kind is not PartKind.CALL and not part.done:
             part.value = final or part.value
         if part.kind is not PartKind.CALL:
@@ -145,8 +161,9 @@ class ResponseDecoder(Decoder):
         if given:
             name = "arguments" if part.value["type"] == "function_call" else "input"
             part.value[name] = "".join(whole) or max(given, key=len)
-        announced = ITEM_ADDED in self._seen[part] and not self._seen[part].isdisjoint(_ARGUMENT_ENDS)
-        return announced and same_call and len({joined, *self._versions[part]}) == 1 and part not in self._misplaced
+        in_steps = bool(part.pieces) and {ITEM_ADDED, _ARGUMENT_ENDS[0]} <= self._seen[part]
+        agree = len({*self._versions[part], *filter(None, [joined])}) <= 1 and same_call
+        return agree and (in_steps or part.value["type"] != "function_call") and part not in self._misplaced
 
 
 def _content(text: str) -> Json:
