@@ -90,7 +90,7 @@ FAULTS = {
         "no item done": without_events("item.done"),
         "nothing done": without_events("done"),
         "no arguments done": without_events("arguments.done"),
-        "no deltas": without_events("delta"),
+        "no text deltas": without_events("text.delta"),
         "only done items": without_events("added", "delta", "text.done", "part.done", "arguments.done"),
         "only the final output": without_events("added", "delta", "done"),
         "empty final output": with_output(lambda output: []),

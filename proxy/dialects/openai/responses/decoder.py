@@ -132,7 +132,7 @@ class ResponseDecoder(Decoder):
         where = {"output_index": done.get("output_index"), "item_id": item.get("id"), "content_index": 0}
         text_done = {"type": _TEXT_DONE, "text": contents[0]["text"], "logprobs": [], **where}
         for step in (text_done, {"type": _CONTENT_DONE, "part": contents[0], **where}):
-            events += self._item_events(sse.write(step, step["type"]), step)
+            events += self._item_events(sse.write(step, str(step["type"])), step)
         return events
 
     def _note_version(self, part: Part, holder: Json) -> None:
@@ -161,7 +161,7 @@ class ResponseDecoder(Decoder):
         if given:
             name = "arguments" if part.value["type"] == "function_call" else "input"
             part.value[name] = "".join(whole) or max(given, key=len)
-        in_steps = bool(part.pieces) and {ITEM_ADDED, _ARGUMENT_ENDS[0]} <= self._seen[part]
+        in_steps = {ITEM_ADDED, _ARGUMENT_ENDS[0]} <= self._seen[part]
         agree = len({*self._versions[part], *filter(None, [joined])}) <= 1 and same_call
         return agree and (in_steps or part.value["type"] != "function_call") and part not in self._misplaced
 
