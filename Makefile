@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 CONFIG ?= policies.yaml
+# Tests often wait for other processes, so three workers keep two cores busy.
+WORKERS ?= 3
 BIN := $(VENV)/bin
 
 .PHONY: run demo test lint bench soak bursts accuracy chaos fuzz lock
@@ -12,7 +14,7 @@ demo: $(VENV)/.run
 	@$(BIN)/toolmend demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

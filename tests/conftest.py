@@ -1,10 +1,13 @@
 import contextlib
+import gc
 import json
+import os
 
 import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.rig import ROOT
 from tests.rig.servers import Provider, Proxy, Redis
 from tests.rig.talk import DONE
 
@@ -18,6 +21,21 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# No test leaves loopback, and each SDK client and each proxy would spend 50 ms or more on the system's authorities.
+os.environ["SSL_CERT_FILE"] = str(ROOT / "tests/rig/unused_authority.pem")
+Proxy.forks = True
+# The SDKs' types are millions of objects, which the garbage collector would go through again and again.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(ROOT / "tests/core"):
+        item.add_marker(pytest.mark.socket_free)
 
 
 @pytest.fixture(scope="session")

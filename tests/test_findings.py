@@ -5,6 +5,8 @@ import pytest
 from tests.rig import ROOT
 from tests.trials.targets import TARGETS
 
+pytestmark = pytest.mark.socket_free
+
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/findings").iterdir()), ids=lambda path: path.name)
 def test_the_targets_assertions_hold(path):

@@ -7,6 +7,8 @@ import pytest
 
 from tests.rig import ROOT
 
+pytestmark = pytest.mark.socket_free
+
 NETWORK = ("aiohttp", "asyncio", "redis", "socket", "ssl", "subprocess", "urllib.request", "uvloop")
 IO = (*NETWORK, "logging", "pathlib", "yaml")
 BELOW_REQUESTS = ("core", "dialects", "http", "ops", "state")

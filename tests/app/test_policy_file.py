@@ -6,6 +6,8 @@ from proxy.app import policy_file as policy
 from proxy.core.policy.settings import Policy, Section
 from tests.rig import ROOT
 
+pytestmark = pytest.mark.socket_free
+
 
 def parsed(text):
     return policy.parse(text if isinstance(text, bytes) else text.encode(), "p.yaml")

@@ -2,11 +2,22 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.rig import ROOT
 
 
 def demo(*flags):
     return subprocess.run([sys.executable, "-m", "proxy", "demo", *flags], capture_output=True, text=True, cwd=ROOT)
+
+
+def seeded_run():
+    return json.loads(demo("--json", "--tasks", "60", "--seed", "7").stdout)
+
+
+@pytest.fixture(scope="module")
+def figures():
+    return seeded_run()
 
 
 def test_it_tells_one_task_and_says_that_the_model_is_simulated():
@@ -16,8 +27,8 @@ def test_it_tells_one_task_and_says_that_the_model_is_simulated():
     )
 
 
-def test_the_same_seed_gives_the_same_counts_and_the_proxy_does_better():
-    first, second = (json.loads(demo("--json", "--tasks", "60", "--seed", "7").stdout) for _ in range(2))
+def test_the_same_seed_gives_the_same_counts_and_the_proxy_does_better(figures):
+    first, second = figures, seeded_run()
     for arm in ("direct", "toolmend"):
         assert [first[arm][key] for key in ("solved", "tokens_per_task")] == [
             second[arm][key] for key in ("solved", "tokens_per_task")
@@ -26,8 +37,7 @@ def test_the_same_seed_gives_the_same_counts_and_the_proxy_does_better():
     assert first["toolmend"]["tokens_per_task"] < first["direct"]["tokens_per_task"]
 
 
-def test_a_modest_trace_saves_less_and_paging_finds_what_a_cut_loses():
-    figures = json.loads(demo("--json", "--tasks", "30").stdout)
+def test_a_modest_trace_saves_less_and_paging_finds_what_a_cut_loses(figures):
     assert figures["direct"]["tokens_per_task_modest_trace"] < figures["direct"]["tokens_per_task"]
     direct, cut, paged = (figures["long_result"][arm] for arm in ("direct", "cut_only", "paged"))
     assert [arm["answers_found"] for arm in (direct, cut, paged)] == [10, 0, 10]

@@ -11,6 +11,8 @@ from tests.rig import cases, wire
 from tests.rig.offline import chat_result, exchange, payloads, prepared
 from tests.rig.talk import check_events
 
+pytestmark = pytest.mark.socket_free
+
 # The labels say whether a text is a call. Only for a `read` tool is one with no marker taken without asking.
 READS = Policy.model_validate({"defaults": {"effect": "read"}})
 CALLS, STREAMS = cases("calls") + cases("text_calls"), cases("streams")

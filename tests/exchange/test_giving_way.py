@@ -1,15 +1,14 @@
 """What would have gone well with no proxy goes well through it, on every API."""
 
 import asyncio
-import itertools
 import json
-import time
 
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
+from proxy.http.client_stream import KEEP_ALIVE_EVERY
 from tests.rig import wire
-from tests.rig.servers import answering, streaming
+from tests.rig.servers import QUICK_KEEP_ALIVE, Proxy, answering, streaming, until
 from tests.rig.talk import CUT_OFF, DONE, FINE, FORMS, GOOD, PARIS, WEATHER, Talk
 from tests.rig.wire import Say, call
 
@@ -94,26 +93,35 @@ async def test_a_client_that_sizes_its_context_from_usage_gets_the_last(running,
     assert (await talk.ask(extra_headers={"User-Agent": "opencode/1.19"})).tokens == tokens
 
 
-async def test_a_held_call_keeps_the_stream_alive_with_events(running, provider, http):
-    url = (await running()).url
+async def test_a_held_call_keeps_the_stream_alive_with_events(provider, http):
+    """The provider withholds the end of each call until the raw client has had three events that say nothing."""
     chat = wire.chat_events(wire.chat_steps(wire.chat_message(GOOD, 1), "tool_calls", 8), usage=True)
     responses = wire.response_events(wire.response(GOOD), 20)
+    body, alive = {"messages": [], "tools": [{"function": WEATHER}], "stream": True}, asyncio.Event()
 
-    async def slowly(request):
+    async def held(request):
         events = chat if request.path.endswith("completions") else responses
-        return await streaming(events, 7.5 / len(events))(request)
 
-    async def gaps():
-        times, body = [time.monotonic()], {"messages": [], "tools": [{"function": WEATHER}], "stream": True}
-        async with http.post(f"{url}/v1/chat/completions", json=body) as reply:
-            times += [time.monotonic() async for line in reply.content if line.startswith(b"data:")]
-        return [later - earlier for earlier, later in itertools.pairwise(times)]
+        async def rest(_, stream):
+            await alive.wait()
+            await stream.write(b"".join(events[-4:]))
 
-    provider.play(slowly)
-    waits, *got = await asyncio.gather(gaps(), Talk(url, "chat", True).ask(), Talk(url, "responses", True).ask())
-    # The call is held for over 7 seconds, and one event is due after 5 of them.
-    assert 4 < max(waits) < 6.5 < sum(waits)
-    assert [one.calls for one in got] == [[("get_weather", PARIS)]] * 2
+        return await streaming(events[:-4], then=rest)(request)
+
+    provider.play(held)
+    async with asyncio.timeout(30), Proxy(f"{provider.url}/v1", timers=QUICK_KEEP_ALIVE) as proxy:
+        got = asyncio.gather(Talk(proxy.url, "chat", True).ask(), Talk(proxy.url, "responses", True).ask())
+        await until(lambda: len(provider.raw) == 2)
+        async with http.post(f"{proxy.url}/v1/chat/completions", json=body) as reply:
+            for _ in range(4):  # the first one has the role
+                event = await reply.content.readuntil(b"\n\n")
+                assert event.startswith(b"data:") and b"tool_calls" not in event
+            alive.set()
+            assert [one.calls for one in await got] == [[("get_weather", PARIS)]] * 2
+
+
+def test_a_keep_alive_is_due_after_five_seconds():
+    assert KEEP_ALIVE_EVERY == 5
 
 
 async def test_what_cannot_be_inspected_is_said_once(running, provider):

@@ -10,6 +10,8 @@ from proxy.gateway.call import GatewayCall
 from proxy.state.shared import GATEWAY, SharedState
 from proxy.state.stores.memory import MemoryStore
 
+pytestmark = pytest.mark.socket_free
+
 
 @pytest.mark.parametrize(("attempts", "samples"), [(1, []), (2, ["x"])])
 async def test_a_cancelled_call_is_a_sample_only_if_an_attempt_had_failed(attempts, samples):

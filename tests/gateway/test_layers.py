@@ -1,6 +1,10 @@
 import ast
 
+import pytest
+
 from tests.rig import ROOT
+
+pytestmark = pytest.mark.socket_free
 
 OF_A_TRANSPORT = ("aiohttp", "multidict", "yarl", "proxy.http", "proxy.gateway.http", "proxy.core.errors")
 

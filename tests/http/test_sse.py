@@ -2,7 +2,11 @@
 
 import itertools
 
+import pytest
+
 from proxy.http import sse
+
+pytestmark = pytest.mark.socket_free
 
 
 def payloads(*chunks):

@@ -1,6 +1,10 @@
+import pytest
+
 from proxy.core.history.review import AnsweredCall
 from proxy.core.values import Action, Outcome, ToolCall, ToolResult
 from proxy.ops.evidence import MAX_FAULTS, MAX_LENGTHS, MAX_TOOLS, Evidence
+
+pytestmark = pytest.mark.socket_free
 
 
 def after(*results):

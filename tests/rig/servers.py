@@ -14,6 +14,10 @@ from pathlib import Path
 from aiohttp import web
 
 from tests.rig import ROOT, messages_rules, program, wire
+from tests.rig.forked import Forked
+
+TOOLMEND = (sys.executable, "-m", "proxy")
+QUICK_KEEP_ALIVE = {"proxy.http.client_stream.KEEP_ALIVE_EVERY": 0.06}
 
 
 def free_port():
@@ -141,7 +145,13 @@ def answering(status, body, **headers):
 
 
 class Proxy:
-    def __init__(self, upstream, policy=None, *flags, env=None, state=None, command=(sys.executable, "-m", "proxy")):
+    """Tests fork it, unless it has its own `env` or `command`. Trials start it as a user does."""
+
+    forks = False
+
+    def __init__(self, upstream, policy=None, *flags, env=None, state=None, command=TOOLMEND, timers=None):
+        self.forks, self.timers = self.forks and not env and command is TOOLMEND, timers or {}
+        assert self.forks or not timers
         self.folder = tempfile.TemporaryDirectory()
         self.config, self.log = Path(self.folder.name, "policies.yaml"), Path(self.folder.name, "log")
         self.config.write_text(json.dumps(policy or {}))
@@ -153,7 +163,10 @@ class Proxy:
 
     async def __aenter__(self):
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(self.command, stderr=log, cwd=ROOT, env=self.env)
+            if self.forks:
+                self.process = Forked(self.command[len(TOOLMEND) :], self.log, self.env, self.timers)
+            else:
+                self.process = subprocess.Popen(self.command, stderr=log, cwd=ROOT, env=self.env)
         await until(lambda: self.process.poll() is not None or listens(self.port), 60)
         assert self.process.poll() is None, self.log.read_text()
         return self

@@ -38,7 +38,7 @@ GROWTH = {
     "tools": lambda n: ({"tools": 30 * n}, whole(GOOD)),
     "arguments": lambda n: ({}, sized(20_000 * n)),
 }
-PAGE_BYTES, MAX_PAGE_MS = 10_000_000, 50
+PAGE_BYTES, MAX_PAGE_RATIO = 10_000_000, 3
 PAGED = {  # a row of the result, the fact at its end, and what it lacks
     "ASCII": ("Order {} is packed and waits in Lisbon\n", "Order 7 left Porto", "order 7 left Madrid"),
     "accents": ("Order {} is packed and waits in Évora\n", "Order 7 left Setúbal", "order 7 left Málaga"),
@@ -96,24 +96,37 @@ def ratio(rounds):
     return statistics.median(each[1] / each[0] for each in rounds)
 
 
+def cpu_milliseconds(work, *arguments):
+    began = time.process_time()
+    work(*arguments)
+    return (time.process_time() - began) * 1000
+
+
 def page_costs():
-    """The CPU for one page. Each search has to read the whole result."""
+    """The CPU for one page, beside that of a plain search that ignores case. Each has to read the whole result."""
     faults = []
     for name, (row, fact, absent) in PAGED.items():
         rows = "".join(map(row.format, range(300_000))).encode()
         text = rows[:PAGE_BYTES].decode(errors="ignore") + fact
         asks = {"offset": {"offset": len(text) // 2}, "match": {"find": fact.upper()}, "no match": {"find": absent}}
         for (ask, arguments), start in zip(asks.items(), ("[Characters", "[Match", "No match"), strict=True):
-            times = []
-            for _ in range(9):
-                began = time.process_time()
-                page = read_page({"one": WholeResult(text, 50_000)}, {"result": "one"} | arguments)
-                times.append((time.process_time() - began) * 1000)
-                assert page.startswith(start)
-            cost = statistics.median(times)
-            print(f"a page from 10 MB, {name}, {ask}: {cost:.2f} ms")
-            faults += [f"a page ({name}, {ask}) takes over {MAX_PAGE_MS} ms"] * (cost > MAX_PAGE_MS)
+            rounds = [
+                (cpu_milliseconds(plain_search, text, absent), cpu_milliseconds(page, text, arguments, start))
+                for _ in range(9)
+            ]
+            cost = statistics.median(each[1] for each in rounds)
+            print(f"a page from 10 MB, {name}, {ask}: {cost:.2f} ms, {ratio(rounds):.2f}x a plain search")
+            if ratio(rounds) > MAX_PAGE_RATIO:
+                faults.append(f"a page ({name}, {ask}) costs over {MAX_PAGE_RATIO}x a plain search")
     return faults
+
+
+def plain_search(text, wanted):
+    return text.casefold().find(wanted.casefold())
+
+
+def page(text, arguments, start):
+    assert read_page({"one": WholeResult(text, 50_000)}, {"result": "one"} | arguments).startswith(start)
 
 
 async def main():

@@ -1,5 +1,6 @@
 """Streams as other servers send them, and in any pieces."""
 
+import asyncio
 import json
 
 import pytest
@@ -9,7 +10,7 @@ from proxy.dialects.registry import MESSAGES
 from proxy.exchange.offline import prepare_offline, read_offline
 from tests.rig import wire
 from tests.rig.offline import POLICY
-from tests.rig.servers import streaming
+from tests.rig.servers import QUICK_KEEP_ALIVE, Proxy, streaming
 from tests.rig.talk import CUT_OFF, GOOD, PARIS, SLOPPY, TOOLS, Talk
 from tests.rig.wire import Say
 
@@ -61,11 +62,22 @@ async def test_the_providers_own_blank_text_arrives(talk, provider, say):
     assert (await talk.ask()).text == say.text
 
 
-async def test_pings_go_out_while_a_call_is_held(url, provider, http):
-    events = wire.messages_events(GOOD)
-    provider.play(streaming(events, 7.5 / len(events)))
-    async with http.post(f"{url}/v1/messages", json=BODY) as reply:
-        got = await reply.read()
+async def test_pings_go_out_while_a_call_is_held(provider, http):
+    events, pinged = wire.messages_events(GOOD), asyncio.Event()
+
+    async def rest(_, stream):
+        await pinged.wait()
+        await stream.write(b"".join(events[-4:]))
+
+    provider.play(streaming(events[:-4], then=rest))
+    async with (
+        asyncio.timeout(30),
+        Proxy(f"{provider.url}/v1", timers=QUICK_KEEP_ALIVE) as proxy,
+        http.post(f"{proxy.url}/v1/messages", json=BODY) as reply,
+    ):
+        got = await reply.content.readuntil(b"event: ping")
+        pinged.set()
+        got += await reply.content.read()
     assert got.index(b"message_start") < got.index(b"event: ping") < got.index(b"tool_use")
 
 
