@@ -209,7 +209,7 @@ class _Tree:
             value = self._value(inner, (*where, name))
             # A section with all its keys commented out is an empty one.
             is_section = (len(where) < 2 and (*where, name)[0] in _OF_NAMES) or _keys_at((*where, name))
-            yield name, {} if value is None and is_section and name not in ("fallback", "patterns") else value
+            yield name, {} if value is None and is_section and name not in ("fallback", "patterns", "once") else value
 
 
 def _keys_at(where: Where) -> list[str]:
