@@ -45,6 +45,8 @@ DESCRIPTIONS = {
     "hint": "Told to the model when the tool fails or is masked.",
     "idempotency_arg": "A declared argument that the proxy fills with a UUID.",
     "once": "Withhold a repeat of a call that was already made.",
+    "by": "The arguments whose values make two calls the same. If unset, all of them.",
+    "within": "How long a repeat is withheld.",
     "ToolRules.url": "Where the gateway sends the tool's calls.",
     "ToolRules.timeout": "For each gateway attempt, and for a wait in the queue.",
     "rate": "Gateway attempts, such as 100/s or 30/m.",

@@ -23,7 +23,7 @@ _NEEDS_RESTART = ("store", "tracing")
 _GATEWAY_KEYS = ("timeout", "max_concurrent", "max_queue", "rate", "fallback")
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "null": None, "~": None}
-TEXT_KEYS = ("hint", "body", "idempotency_arg", "headers", "aliases", "ok", "bad_arguments", "tool_failure")
+TEXT_KEYS = ("hint", "body", "idempotency_arg", "by", "headers", "aliases", "ok", "bad_arguments", "tool_failure")
 # The keys that map names to a section.
 _OF_NAMES: dict[str | int, type[Section]] = {"tools": ToolRules, "upstreams": NamedUpstream, "mcp": McpServer}
 _REMOVED_KEYS = {"ignore_model_key": "delete it, as CHANGELOG.md says under 0.2.0"}
@@ -209,7 +209,7 @@ class _Tree:
             value = self._value(inner, (*where, name))
             # A section with all its keys commented out is an empty one.
             is_section = (len(where) < 2 and (*where, name)[0] in _OF_NAMES) or _keys_at((*where, name))
-            yield name, {} if value is None and is_section and name not in ("fallback", "patterns") else value
+            yield name, {} if value is None and is_section and name not in ("fallback", "patterns", "once") else value
 
 
 def _keys_at(where: Where) -> list[str]:

@@ -16,7 +16,7 @@ from proxy.core.policy.settings import Policy
 _NUMBER_AS_TEXT = r"^\s*[-+]?[0-9_.]+([eE][-+]?[0-9]+)?\s*$"
 _FLAG_WORDS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1")
 _FLAG_AS_TEXT = "^({})$".format("|".join("".join(f"[{c}{c.upper()}]" for c in word) for word in _FLAG_WORDS))
-_SHORT_FORMS = {"once": "boolean", "by": "string"}  # which validators spell out
+_SHORT_FORMS = {"once": ["boolean"], "by": ["string", "number"]}  # which validators spell out
 
 
 class _AsWritten(GenerateJsonSchema):

@@ -108,8 +108,9 @@ def test_the_sidecar_gets_the_variables_that_it_needs(inject):
     assert "needs SHOP" in inject(workload(container()), "--redis-secret=r", policy=policy, status=2)
 
 
-def test_a_keyed_write_needs_redis(inject):
-    pod, policy = workload(container()), "tools: {pay: {idempotency_arg: key}}\n"
+@pytest.mark.parametrize("rule", ["idempotency_arg: key", "once: true", "url: 'http://pay'"])
+def test_a_keyed_write_needs_redis(inject, rule):
+    pod, policy = workload(container()), f"tools: {{pay: {{{rule}}}}}\n"
     assert "without Redis" in inject(pod, policy=policy, status=2)
     assert parts(inject(pod, policy=f"{policy}store: redis://redis"))[2].store_kind == "redis"
     assert parts(inject(pod, "--redis-secret=llm", policy=policy))[0]["TOOLMEND_STORE"] == FROM_SECRET

@@ -31,9 +31,10 @@ def test_the_command_prints_a_valid_schema_with_descriptions(capsys):
         "defaults: {rate: 30 / min, timeout: 0.5, retry: {attempts: '4', multiplier: '1.5', wait: 500ms}}",
         "defaults: {rate: 5, classify: 'No', final: 1, workspace: 'on', hint: 404, fallback: {body: true}}",
         "defaults: {patterns: {ok: [200, '^fine']}, idempotency_arg: 7}",
+        "tools: {a: {once: true}, b: {once: false}, c: {once: {by: [id], within: 1h}}, d: {once: {by: id}}}",
         "mcp: {shop: {url: 'http://shop', headers: {X-Version: 2}, aliases: [1]}}",
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_it_takes_what_check_takes(text):
     policy_file.parse(text.encode(), "policy")

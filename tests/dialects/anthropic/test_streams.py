@@ -1,15 +1,16 @@
 """Streams as other servers send them, and in any pieces."""
 
+import asyncio
 import json
 
 import pytest
 
 from proxy.core.values import Accept
 from proxy.dialects.registry import MESSAGES
-from proxy.exchange.offline import judge_offline, prepare_offline
+from proxy.exchange.offline import prepare_offline, read_offline
 from tests.rig import wire
 from tests.rig.offline import POLICY
-from tests.rig.servers import streaming
+from tests.rig.servers import QUICK_KEEP_ALIVE, Proxy, streaming
 from tests.rig.talk import CUT_OFF, GOOD, PARIS, SLOPPY, TOOLS, Talk
 from tests.rig.wire import Say
 
@@ -61,17 +62,28 @@ async def test_the_providers_own_blank_text_arrives(talk, provider, say):
     assert (await talk.ask()).text == say.text
 
 
-async def test_pings_go_out_while_a_call_is_held(url, provider, http):
-    events = wire.messages_events(GOOD)
-    provider.play(streaming(events, 7.5 / len(events)))
-    async with http.post(f"{url}/v1/messages", json=BODY) as reply:
-        got = await reply.read()
+async def test_pings_go_out_while_a_call_is_held(provider, http):
+    events, pinged = wire.messages_events(GOOD), asyncio.Event()
+
+    async def rest(_, stream):
+        await pinged.wait()
+        await stream.write(b"".join(events[-4:]))
+
+    provider.play(streaming(events[:-4], then=rest))
+    async with (
+        asyncio.timeout(30),
+        Proxy(f"{provider.url}/v1", timers=QUICK_KEEP_ALIVE) as proxy,
+        http.post(f"{proxy.url}/v1/messages", json=BODY) as reply,
+    ):
+        got = await reply.content.readuntil(b"event: ping")
+        pinged.set()
+        got += await reply.content.read()
     assert got.index(b"message_start") < got.index(b"event: ping") < got.index(b"tool_use")
 
 
 def read(*chunks):
     request = MESSAGES.read_request(json.dumps(BODY).encode())
-    judged = judge_offline(MESSAGES, request, prepare_offline(request, POLICY)[1], 200, chunks)
+    judged = read_offline(MESSAGES, request, prepare_offline(request, POLICY)[1], 200, chunks)
     rest = judged.writer.deliver(judged.attempt.source, (), [Accept(judged.attempt.replies[0].calls)], None)
     return judged.live + rest, judged.attempt.replies[0]
 
