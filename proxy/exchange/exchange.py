@@ -25,6 +25,7 @@ from proxy.exchange.inbound import Inbound
 from proxy.exchange.once import refuse_if_guarded
 from proxy.exchange.prepare import PreparedRequest, prepare
 from proxy.exchange.receive import UpstreamReply, send
+from proxy.exchange.recording.capture import CAPTURE
 from proxy.exchange.shadow import shadow
 from proxy.exchange.state_commands import carry_out
 from proxy.http.relay import relay
@@ -36,6 +37,8 @@ async def inspect(
     runtime: Runtime, policy: Policy, request: web.BaseRequest, body: bytes, dialect: Dialect
 ) -> web.StreamResponse:
     with RequestTrace(runtime.telemetry, request.headers) as trace:
+        if capture := request.get(CAPTURE):
+            capture.trace = trace
         client = prepared = None
         try:
             with FaultBoundary(trace):
