@@ -49,7 +49,7 @@ async def test_a_tool_that_fails_twice_costs_two_model_calls(running, provider, 
 )
 async def test_an_agent_answers_from_the_middle_of_a_300_kb_result(running, provider, tmp_path, script, paging, answer):
     rows = [f"Station {n:05}: 12 degrees, dry\n" for n in range(10_000)]
-    rows[5000] = "Paris: 31 degrees\n"
+    rows[5000:5009] = ["Lutetia: 31 degrees\n"] * 9  # no word of the question finds these, and they don't stand out
     (report := tmp_path / "report").write_text("".join(rows))
 
     async def model(request):
@@ -57,10 +57,10 @@ async def test_an_agent_answers_from_the_middle_of_a_300_kb_result(running, prov
         body = provider.bodies[-1]
         seen = "".join(text for _, text in results_in(body))
         say = wire.Say("I can't tell.") if seen else wire.call("get_weather", {"city": "Paris"})
-        if fact := re.search(r"Paris: (\d+ degrees)", seen):
+        if fact := re.search(r"Lutetia: (\d+ degrees)", seen):
             say = wire.Say(fact[1])
         elif PAGER in offered(body):
-            say = wire.call(PAGER, {"result": re.search(r"result \W?([\w#-]+)", seen)[1], "find": "paris"})
+            say = wire.call(PAGER, {"result": re.search(r"result \W?([\w#-]+)", seen)[1], "find": "lutetia"})
         reply = wire.chat_whole(wire.chat_message(say, len(provider.raw)), "tool_calls" if say.calls else "stop")
         return await answering(200, json.dumps(reply).encode())(request)
 

@@ -57,7 +57,7 @@ def test_a_layer_imports_only_what_its_row_allows(layer):
 
 
 def test_the_gateways_layers_know_no_transport():
-    transport = ("aiohttp", "multidict", "yarl", "proxy.http", "proxy.gateway.http")
+    transport = ("aiohttp", "multidict", "yarl", "proxy.http", "proxy.gateway.http", "proxy.core.errors")
     assert [one for one in imports("proxy/gateway/*.py") if within(one[1], transport)] == []
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from proxy.core.results.pages import PAGER
 
-PAGED_TOOL, CUT_TOOL = "list_stock", "list_items"  # the same tool; the policy turns paging off for the second
-LIST_TOOLS = (PAGED_TOOL, CUT_TOOL)
+LIST_TOOL = "list_stock"
 FOUND, NOT_FOUND = "It is on the top shelf.", "The list doesn't have it."
 ROWS = 10_000  # of 30 bytes
 

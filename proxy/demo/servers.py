@@ -14,7 +14,6 @@ from typing import NamedTuple
 import aiohttp
 from aiohttp import web
 
-from proxy.demo.long_result import CUT_TOOL
 from proxy.demo.world import Faults, World
 
 RETRY_WAIT = "20ms"
@@ -23,7 +22,6 @@ _POLICY = {
     "tools": {
         "check_stock": {"effect": "read"},
         "shipping_eta": {"effect": "read"},
-        CUT_TOOL: {"results": {"paging": False}},
     },
 }
 

@@ -13,7 +13,7 @@ from collections import Counter
 from typing import Any
 
 from proxy.demo.agent import LONG_TRACE, MODEST_TRACE, Agent, End
-from proxy.demo.long_result import CUT_TOOL, PAGED_TOOL
+from proxy.demo.long_result import LIST_TOOL
 from proxy.demo.servers import RETRY_WAIT, Servers, running_servers
 from proxy.demo.world import BEHAVIOUR, STORY, Faults
 
@@ -49,9 +49,8 @@ async def run(faults: Faults, tasks: int, as_json: bool, serve: bool, ops_port: 
             modest = await _measure(here, url, tasks, "a modest trace", MODEST_TRACE, UNTIMED_WORKERS)
             arm["tokens_per_task_modest_trace"] = modest["tokens_per_task"]
         long_result = {
-            "direct": await _ask_of_long_result(here, direct_url, PAGED_TOOL),
-            "cut_only": await _ask_of_long_result(here, here.proxy_url, CUT_TOOL),
-            "paged": await _ask_of_long_result(here, here.proxy_url, PAGED_TOOL),
+            "direct": await _ask_of_long_result(here, direct_url),
+            "toolmend": await _ask_of_long_result(here, here.proxy_url),
         }
     if as_json:
         setting = {"simulated": True, "tasks": tasks, **faults._asdict()}
@@ -63,7 +62,7 @@ async def run(faults: Faults, tasks: int, as_json: bool, serve: bool, ops_port: 
         direct, mended = ("-" if arm[key] is None else form.format(arm[key]) for arm in figures.values())
         print(f"  {title:22}{direct:>10}{mended:>11}")
     print(f"\n{QUESTIONS} questions, each about a fact in the middle of a 300 KB result")
-    print(f"{'':24}{'direct':>10}{'cut only':>11}{'paged':>11}")
+    print(f"{'':24}{'direct':>10}{'toolmend':>11}")
     for title, key in (("answers found", "answers_found"), ("tokens per question", "tokens_per_question")):
         print(f"  {title:21}" + "".join(f"{arm[key]:>11,.0f}" for arm in long_result.values()))
     print("\n" + textwrap.fill(f"{BEHAVIOUR} The policy marks the tool as a read, with a {RETRY_WAIT} backoff.", 100))
@@ -127,10 +126,10 @@ async def _measure(
     }
 
 
-async def _ask_of_long_result(here: Servers, base_url: str, tool: str) -> dict[str, float]:
-    agent = Agent(here.http, base_url, f"{here.world_url}/tool", tools=(tool,))
+async def _ask_of_long_result(here: Servers, base_url: str) -> dict[str, float]:
+    agent = Agent(here.http, base_url, f"{here.world_url}/tool", tools=(LIST_TOOL,))
     here.world.reset()
-    ends = await asyncio.gather(*(agent.run(f"{tool} item-{number}") for number in range(QUESTIONS)))
+    ends = await asyncio.gather(*(agent.run(f"{LIST_TOOL} item-{number}") for number in range(QUESTIONS)))
     return {"answers_found": ends.count("solved"), "tokens_per_question": here.world.counts["tokens"] / QUESTIONS}
 
 

@@ -66,7 +66,7 @@ class World:
 
     async def _tool(self, name: str, sku: str) -> web.Response:
         await asyncio.sleep(TOOL_DELAY)
-        if name in long_result.LIST_TOOLS:
+        if name == long_result.LIST_TOOL:
             return web.Response(text=long_result.listing(sku, self.faults.seed))
         self._runs[sku] += 1
         run = self._runs[sku]
@@ -77,7 +77,7 @@ class World:
         *tools, task = next(one["content"] for one in prompt["messages"] if one["role"] == "user").split()
         results = [one["content"] for one in prompt["messages"] if one["role"] == "tool"]
         offered = [one["function"]["name"] for one in prompt.get("tools", ())]
-        if tools[0] in long_result.LIST_TOOLS:
+        if tools[0] == long_result.LIST_TOOL:
             return long_result.next_message(tools[0], task, results, offered)
         done = sum("in_stock" in result for result in results)
         if done == len(tools):

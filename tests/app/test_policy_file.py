@@ -81,7 +81,7 @@ def test_every_mistake_is_reported_once_with_its_line_and_key():
         ("defaults: {breaker: {window: 3}}", "could never open"),
         ("effect: read", "belongs under 'defaults'"),
         ("upstream: {base_url: api.example.com}", "starts with http"),
-        ("store: 'redis:/:hunter2@host'", "percent-encoded$"),
+        ("store: 'redis:/:hunter2@host'", "percent-encoded redis.* URL$"),
         ("store: redis://host?ssl=true", "with rediss://"),
         ("defaults: {patterns: {ok: ['a{99999999999}']}}", "not a regular expression"),
         (r'defaults: {hint: "\U00110000"}', "not YAML"),

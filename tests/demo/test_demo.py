@@ -37,11 +37,11 @@ def test_the_same_seed_gives_the_same_counts_and_the_proxy_does_better(figures):
     assert first["toolmend"]["tokens_per_task"] < first["direct"]["tokens_per_task"]
 
 
-def test_a_modest_trace_saves_less_and_paging_finds_what_a_cut_loses(figures):
+def test_a_modest_trace_saves_less_and_an_excerpt_keeps_the_answer(figures):
     assert figures["direct"]["tokens_per_task_modest_trace"] < figures["direct"]["tokens_per_task"]
-    direct, cut, paged = (figures["long_result"][arm] for arm in ("direct", "cut_only", "paged"))
-    assert [arm["answers_found"] for arm in (direct, cut, paged)] == [10, 0, 10]
-    assert cut["tokens_per_question"] < paged["tokens_per_question"] < direct["tokens_per_question"]
+    direct, excerpted = (figures["long_result"][arm] for arm in ("direct", "toolmend"))
+    assert direct["answers_found"] == excerpted["answers_found"] == 10
+    assert excerpted["tokens_per_question"] < direct["tokens_per_question"] / 2
 
 
 def test_a_rate_out_of_range_is_refused():

@@ -12,7 +12,8 @@ from tests.rig.offline import buffer_for
 from tests.rig.talk import CUT_OFF, FORMS, GOOD, PARIS, Talk, results_in
 from tests.rig.wire import Say, call
 
-LONG = "\n".join(f"📦 {n} ships from {'Porto' if n == 7311 else 'nowhere'}" for n in range(15_000))
+# Too many rows have the fact for any of them to stand out, so the excerpt lacks it.
+LONG = "\n".join(f"📦 {n} ships from {'Porto' if 7311 <= n < 7320 else 'nowhere'}" for n in range(15_000))
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
@@ -28,11 +29,11 @@ async def test_a_large_request_is_paged_and_asked_again(running, provider, form)
 
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 async def test_the_wrapping_of_a_calls_events_is_not_counted(running, provider, api):
-    arguments = PARIS | {"city": "a" * 200_000}
-    talk = Talk((await running({"limits": {"max_body": "3MB"}})).url, api, True)
+    arguments = PARIS | {"city": "a" * 60_000}
+    talk = Talk((await running({"limits": {"max_body": "900KB"}})).url, api, True)
     provider.play(call("get_weather", json.dumps(arguments)))
     assert (await talk.ask()).calls == [("get_weather", arguments)]
-    assert len(provider.sent) == 1 and len(provider.sent[0]) > 4_000_000
+    assert len(provider.sent) == 1 and len(provider.sent[0]) > 1_200_000
 
 
 def test_after_a_fault_even_a_long_call_can_be_passed_on_as_it_came():

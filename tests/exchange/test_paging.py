@@ -9,7 +9,8 @@ from proxy.core.results.pages import PAGER
 from tests.rig.talk import CUT_OFF, DONE, FINE, FORMS, GOOD, PARIS, TOOLS, Talk, offered, results_in
 from tests.rig.wire import Say, call, tool
 
-LONG = "\n".join(f"order {n} ships from {'Porto' if n == 7311 else 'nowhere'}" for n in range(12_000))
+# Too many rows have the fact for any of them to stand out, so the excerpt lacks it.
+LONG = "\n".join(f"order {n} ships from {'Porto' if 7311 <= n < 7320 else 'nowhere'}" for n in range(12_000))
 SEARCH = Say(calls=[("search", '{"q": "x"}', "one")])
 FIND = call(PAGER, {"result": "one", "find": "order 7311 "})
 

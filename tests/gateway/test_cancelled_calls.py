@@ -28,7 +28,8 @@ async def test_a_cancelled_call_is_a_sample_only_if_an_attempt_had_failed(attemp
     policy = Policy.model_validate({"defaults": {"effect": "read", "timeout": "20ms", "retry": {"wait": "1ms"}}})
     state = SharedState(MemoryStore(), lambda _: None)
     stack = layers.with_breakers(layers.with_retries(layers.send_within_timeout), state)
-    running = asyncio.create_task(stack(GatewayCall("t", policy.defaults, policy, Hung(), "", None, "", str)))
+    call = GatewayCall("t", policy.defaults, policy, Hung(), "", None, "", str, asyncio.sleep)
+    running = asyncio.create_task(stack(call))
     await asyncio.wait([running])
     assert running.cancelled()
     assert [one.samples for one in (await state.breakers_of(GATEWAY)).breakers.values()] == samples

@@ -91,7 +91,7 @@ async def test_it_starts_without_redis_and_rides_out_a_freeze(provider, http):
                 assert "toolmend_store_up 0" in await metrics.text() and ready.status == 200
             redis.process.send_signal(signal.SIGCONT)
             await until(lambda: works("b"))
-        assert proxy.log.read_text().count("Redis is not answering: using") == 2
+        assert proxy.log.read_text().count("Model traffic goes on with local state") == 2
 
 
 async def test_stopping_frees_the_key_of_a_write_that_was_still_queued(provider, redis, http):

@@ -29,7 +29,7 @@ def busy_loop(stalls):
 async def test_a_busy_process_does_not_take_a_healthy_redis_for_down(redis, stalls):
     heard = []
     store = RedisStore(redis.url, lambda *change: heard.append(change))
-    await store.greet()
+    await store.open()
     with busy_loop(stalls):
         claims = await asyncio.gather(*(store.swap(key("write", str(n)), None, b"1", 60) for n in range(50)))
     await store.close()
@@ -38,7 +38,7 @@ async def test_a_busy_process_does_not_take_a_healthy_redis_for_down(redis, stal
 
 async def test_a_frozen_redis_is_found_out_by_a_process_that_is_never_idle(redis):
     store = RedisStore(redis.url, lambda *_: None)
-    await store.greet()
+    await store.open()
     redis.process.send_signal(signal.SIGSTOP)
     with busy_loop([0.02] * 1000), pytest.raises(StoreUnavailable):
         await asyncio.wait_for(store.get([key("seen", "a")]), 15)

@@ -64,9 +64,8 @@ def trim(
         pageable = can_page and (named or first_signed > run.at)
         name = context.name if context and pageable and rules.results.paging else ""
         if rules.results.paging and not pageable and limits.max_chars >= _DEFAULT_LIMIT:
-            limits = limits.replace(
-                max_chars=_NO_LIMIT
-            )  # what is cut would be lost for good, so only the window cuts it
+            # What is cut would be lost for good, so only the window cuts it.
+            limits = limits.replace(max_chars=_NO_LIMIT)
         advice, query = advice_for(name) if name else "", context.query if context else ""
         text, lossy, _ = _shortened(given, run.outcome, run.result.reading, rules.patterns, limits, advice, query)
         if text != given:

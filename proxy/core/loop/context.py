@@ -78,7 +78,7 @@ def loop_context(
     """`seed` is random, and all new ids are derived from it."""
     masked = plan.mask.tools if isinstance(plan, Forward) else frozenset()
     toolset = request.toolset if policy.repair.output else request.toolset.replace(output=None)
-    judging = JudgeContext(toolset, policy, masked, seed, request.history)
+    judging = JudgeContext(toolset, policy, masked, seed, request.history, request.stored)
     if policy.has_keys:
         judging = judging.replace(keys=key_context(request, history.review.summary, policy, credential))
     context = LoopContext(request, policy, history.entries, plan, judging)

@@ -67,7 +67,7 @@ class HttpGateway:
         report = self._stack.reporter(tool, request.headers)
         if key is None and argument:
             report("no_key")
-        credential = caller_of(runtime, headers, tool)
+        credential = caller_of(runtime.identify(headers).credential, headers.getall("Cookie", ()), tool)
         url = upstream.joined(rules.url, rest)
         payload = ids.digest(request.method, url.raw_path_qs, identity.payload)
         client = self._clients.for_call(rules.effect == "write")

@@ -141,9 +141,10 @@ class McpGateway:
         argument = rules.idempotency_arg if policy.mode == "enforce" else None
         given = headers.get("Idempotency-Key") or arguments.get(argument or "")
         key, credential, payload, is_once = None, "", "", bool(rules.once) and policy.mode == "enforce"
+        caller = runtime.identify(routed.http.headers)
         if is_once or given not in (None, ""):
             key, payload = str(given), ids.digest(canonical(arguments))
-            credential = caller_of(runtime, routed.http.headers, name)
+            credential = caller_of(caller.credential, routed.http.headers.getall("Cookie", ()), name)
         elif argument:
             report("no_key")
         call = GatewayCall(
@@ -159,7 +160,7 @@ class McpGateway:
             gateway_name(routed.server),
         )
         if is_once:
-            call = under_once(call, arguments, runtime.identify(routed.http.headers).scope, payload)
+            call = under_once(call, arguments, caller.scope, payload)
         running = self._running.setdefault(session := _session(routed), {})
         running[place := repr(message["id"])] = transport
         try:

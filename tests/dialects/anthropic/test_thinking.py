@@ -8,7 +8,7 @@ import pytest
 
 from proxy.core.results.pages import PAGER
 from tests.rig.servers import answering
-from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, SLOPPY, use
+from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, SLOPPY, Talk, use
 from tests.rig.wire import Say, call
 
 LONG = "\n".join(f"line {n}" for n in range(12_000))
@@ -75,7 +75,8 @@ async def test_a_breaker_that_opens_in_mid_conversation_leaves_the_prefix_alone(
     assert (await talk.answer(FINE, system="Be brief.")).text == "Done." and provider.refused == []
 
 
-async def test_thinking_that_the_proxy_voided_is_left_out_of_one_resend(talk, provider):
+async def test_thinking_that_the_proxy_voided_is_left_out_of_one_resend(talk, running, provider):
+    talk = Talk((await running({"defaults": {"results": {"max_chars": 5000}}})).url, "messages", talk.stream)
     provider.play(*thinking(SEARCH, GOOD))
     await talk.ask()
     await talk.answer(LONG, extra_headers={"X-Toolmend": "off"})

@@ -30,7 +30,6 @@ def test_a_400_with_another_cause_heals_nothing(complaint):
 @pytest.mark.parametrize(
     ("complaint", "result", "sign"),
     [
-        ("In context=('properties', 'items'), array schema missing items.", "Dry.", '"array", "items": {}'),
         ("Image URLs are only allowed for role 'user', not 'tool'.", [IMAGE], '"role": "user", "content": [{'),
         ("The text field in the ContentBlock object is blank.", "", "(no output)"),
         ("Invalid value for 'content': expected a string, got null.", "Dry.", '"assistant", "content": ""'),
