@@ -207,6 +207,11 @@ class ProviderError(Value, frozen=True):
         plausible = self.status in (200, 400, 422, 500, 501) or bool(self.calls_for)
         return plausible and not (self.unanswered or self.overflow)
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether the agent can do something about it: send the request again, or shorten it."""
+        return bool(self.unanswered or self.overflow) or self.status in (408, 429) or self.status > 501
+
 
 class Action(Value, frozen=True):
     """Something the proxy did. It holds no content, so it may be logged."""

@@ -21,7 +21,7 @@ BEHAVIOUR = (
     f"The model is simulated: it calls the tool, tries once more after an error and then apologises. A reply takes "
     f"{BASE_DELAY * 1000:.0f} ms, plus {DELAY_PER_TOKEN * 1e6:.0f} ms for each 1,000 tokens of prompt; a token is "
     f"{BYTES_PER_TOKEN} bytes. The agent crashes on invalid JSON and reports a tool's error as a "
-    "stack trace, of 15,000 tokens unless stated. In a long result, the model searches once if it is offered the pager."
+    "stack trace, of 15,000 tokens unless stated."
 )
 
 

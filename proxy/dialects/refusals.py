@@ -84,6 +84,7 @@ _ROWS = (
     ("tools", "llama.cpp", r"(?:tools|tool_choice) param requires --jinja"),
     ("tools", "OpenRouter", r"no endpoints found that support <tools>"),
     ("tools", "Together", r"not supported for (?:json mode/)?function calling"),
+    ("tools", "Novita", r"features? <tools> not support"),
     ("tools", "LiteLLM", r"<lacks> parameters: [\[{][a-z_, ]{0,80}\btools\b"),
     ("tools", "NVIDIA, Databricks", r"<clause><tools> has not been enabled|body, tools[)\]], msg: extra inputs"),
     ("too_many_tools", "OpenAI, Azure", r"\b(?:tools|functions): array too long|is too long - (?:tools|functions)\b"),

@@ -79,7 +79,7 @@ class Model:
         if self.adaptations is not proven and not error:
             yield NoteAdapted(self.adaptations - proven)
         # The provider's first refusal is the one about the request that the agent wrote.
-        return refused if refused and error and error.is_refusal else attempt
+        return refused if refused and error and not error.may_pass else attempt
 
     def show_whole(self, calls: Sequence[ToolCall]) -> bool:
         """Leave those results whole from now on whose markers the calls hold. False if there is none, or no room."""

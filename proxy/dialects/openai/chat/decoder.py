@@ -76,7 +76,7 @@ class ChatDecoder(Decoder):
             self._done, self._error = data is DONE, self._error if data is DONE else event
             return (event,)
         if self._head is not None:
-            if data.get("id") != self._head.get("id"):
+            if data.get("id") != self._head.get("id") and self.toolset.tools:
                 data = data | {"id": self._head.get("id") or ""}
                 raw = sse.write(data)
             return self._events(raw, data)
@@ -92,11 +92,12 @@ class ChatDecoder(Decoder):
             self._choice(0)
         choices = dict(sorted(self._choices.items()))
         finished = [bool(choice.last) for choice in choices.values()]
+        is_regular = not self._finished_twice and all(one == self._done for one in finished)
         closing = {"choices": {number: one.last for number, one in choices.items()}, "extras": self._extras}
         return Ending(
             {number: self._reply(choice, find_calls) for number, choice in choices.items()},
             complete=self._done or any(finished),
-            regular=not self._finished_twice and all(one == self._done for one in finished),
+            regular=is_regular or not self.toolset.tools,  # without tools it is read only for its response format
             usage=self._usage,
             error=self._error and self._error.data,
             error_events=(self._error,) if self._error else (),
