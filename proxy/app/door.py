@@ -18,6 +18,7 @@ _ADVICE = "if it is yours, name it in --allow-hosts"
 class Door:
     def __init__(self, token: str, address: str, allowed_hosts: Collection[str]) -> None:
         self._digest = _digest(_as_sent(token)) if token else None
+        self.wants_token = bool(token)
         self._on_loopback, self._allowed = hosts.is_loopback(address), allowed_hosts
 
     def check_data(self, request: web.BaseRequest) -> None:

@@ -53,7 +53,8 @@ class OpsPort:
                 return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
             case "/status":
                 seen = status.status(self._telemetry, self._runtime.policy, self._breakers())
-                return _as_json({"version": __version__, "base_url": self.base_url} | seen)
+                about = {"version": __version__, "base_url": self.base_url, "wants_token": self._door.wants_token}
+                return _as_json(about | seen)
             case "/events":
                 if not re.fullmatch(r"[0-9]{0,9}", limit := request.query.get("limit", "")):
                     return web.json_response(

@@ -8,8 +8,8 @@ from multidict import CIMultiDict
 
 from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.errors import ProxyError
-from proxy.core.loop.commands import AnswerLocally, Attempt, Deliver, Fail
-from proxy.core.loop.fates import fates
+from proxy.core.loop.commands import AnswerLocally, Ask, Attempt, Deliver, Fail
+from proxy.core.loop.fates import as_they_were
 from proxy.core.values import Accept, Action, ModelReply, ToolCall, changes_anything
 from proxy.dialects.clients import usage_way
 from proxy.dialects.dialect import ReplyWriter
@@ -74,7 +74,9 @@ class ClientReply:
         if len(self.attempts) > 1:
             way = usage_way(inbound.http.headers, inbound.policy.repair)
             usage = total_usage([attempt for attempt, _ in self.attempts], chosen, way)
-        self._count(None if verdicts[0] and verdicts[0].text == EXHAUSTED else chosen, calls)
+        self._count(
+            None if verdicts[0] and verdicts[0].text == EXHAUSTED else chosen, answer.fates or as_they_were(calls)
+        )
         size, write = self.work_size + reply.work_size * (reply is not self._latest), self._writer.deliver
         body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)
         await self._remember(chosen.replies[0], calls, bool(earlier) or changes_anything(verdicts))
@@ -88,7 +90,7 @@ class ClientReply:
     async def fail(self, answer: Fail) -> web.StreamResponse:
         attempt, reply = self.attempts[self._place_of(answer.attempt)]
         self._inbound.trace.report(answer.actions)
-        self._count(None, ())
+        self._count(None, answer.fates)
         if answer.error:
             if attempt.replies:
                 await self._remember(attempt.replies[0], (), rewritten=True)
@@ -130,19 +132,23 @@ class ClientReply:
             await self.stream.send(chunk)
         return await self.stream.finish() if reply.response.content.is_eof() else self.stream.cut()
 
+    def move_on(self, ask: Ask) -> None:
+        """Unless the same request is sent again, the next answer says how the provider is doing."""
+        if self._latest:
+            self._latest.count_error(dealt_with=not ask.wait)
+
     def close(self) -> None:
         if self._latest:
+            self._latest.count_error()
             self._latest.response.release()
         self.stream.close()
 
     def _place_of(self, attempt: Attempt) -> int:
         return next(at for at, (one, _) in enumerate(self.attempts) if one is attempt)
 
-    def _count(self, delivered: Attempt | None, calls: Sequence[ToolCall]) -> None:
-        first = self.attempts[0][0]
+    def _count(self, delivered: Attempt | None, fates: Sequence[tuple[str, str]]) -> None:
         spent = sum([tokens_in(attempt.usage) for attempt, _ in self.attempts if attempt is not delivered])
-        written = first.replies[0].calls if first.replies else ()
-        self._inbound.runtime.telemetry.settled(fates(written, calls, self._inbound.trace.actions), spent)
+        self._inbound.runtime.telemetry.settled(fates, spent)
 
     def _keep_alive(self) -> bytes:
         """A real event while we are the cause of the silence, since comments don't reset clients' timers."""

@@ -89,6 +89,7 @@ async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamRe
 async def _ask(prepared: PreparedRequest, client: ClientReply, ask: Ask) -> Attempt | None:
     """None if what came is nothing to judge, and so is to be relayed."""
     body = await prepared.inbound.trace.in_thread_if_large(client.work_size, prepared.wire.write, ask.prompt)
+    client.move_on(ask)
     if ask.wait:
         await asyncio.sleep(ask.wait)
     reply = None

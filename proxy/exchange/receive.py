@@ -40,7 +40,9 @@ async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) ->
         headers["Idempotency-Key"] += f"-{earlier_attempts}-{zlib.crc32(body):08x}"
     inbound.trace.propagate(headers)
     settings, path, acts = inbound.policy.upstream, inbound.http.raw_path, prepared.wire.request.acts
-    return await inbound.runtime.upstream.send(settings, "POST", path, headers, body, inflate=True, acts=acts)
+    return await inbound.runtime.upstream.send(
+        settings, "POST", path, headers, body, inflate=True, acts=acts, counts_errors=False
+    )
 
 
 def with_counts(attempt: Attempt, prepared: PreparedRequest, reply: bytes) -> Attempt:
@@ -65,6 +67,8 @@ class UpstreamReply:
         self.body = self._first_chunk = b""  # the first is for a reply that came in one piece
         self.buffer: StreamBuffer | None = None
         self.broken = False  # its connection ended before it did
+        self._error_to_count = self.status >= 400
+        self._holds_reply = False  # as the error for a malformed call does
         if self.is_readable and self.status == 200 and streamed:
             decoder = self._inbound.dialect.decoder(prepared.wire.fields, self._toolset)
             self.buffer = StreamBuffer(decoder, self._inbound.policy.repair.lift, ask.live)
@@ -90,6 +94,13 @@ class UpstreamReply:
             await self._read_whole()
         return await self._inbound.trace.in_thread_if_large(self.work_size, self._attempt, prompt)
 
+    def count_error(self, dealt_with: bool = False) -> None:
+        """Count its error status, once. An error that toolmend deals with says nothing of the provider's health."""
+        if self._error_to_count:
+            self._error_to_count = False
+            outcome, fault = (None, "") if dealt_with or self._holds_reply else upstream.outcome_of(self.status)
+            self._inbound.runtime.telemetry.upstream_answered(self._inbound.policy.upstream.base_url, outcome, fault)
+
     async def rest(self) -> bytes:
         """The next bytes that have not been read, or none at the end."""
         try:
@@ -107,6 +118,7 @@ class UpstreamReply:
             raise _no_reply(self.status) from None
         attempt = attempt_of(self._inbound.dialect.path, wire, prompt, self.status, received, lift)
         if attempt.error:
+            self._holds_reply = bool(attempt.replies)
             return attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))
         return with_counts(attempt, self._prepared, self.body or self._first_chunk)
 
@@ -166,7 +178,8 @@ class UpstreamReply:
 
     def _note_break(self) -> None:
         self.broken = True
-        self._inbound.runtime.telemetry.upstream_broke_off(self._inbound.policy.upstream.base_url)
+        if not self._error_to_count:
+            self._inbound.runtime.telemetry.upstream_broke_off(self._inbound.policy.upstream.base_url)
 
     def _too_large(self) -> ProxyError:
         why = f"the upstream's reply is over limits.max_body ({self._inbound.policy.limits.max_body} bytes)"

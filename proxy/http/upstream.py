@@ -29,6 +29,7 @@ _ASKS_A_MODEL = re.compile(
     r"/(?:v1|openai)(?:/openai)?(?:/v1|/deployments/[^/?]+)?"
     r"/(?:(?:chat/)?completions|messages/count_tokens|embeddings|moderations|rerank)/?(?:\?|\Z)"
 )
+_WANTS_A_REPLY = re.compile(r"/(?:completions|responses|messages)/?\Z")
 # aiohttp reads a byte that isn't UTF-8 as a surrogate, which its writer drops, and it can only write UTF-8.
 # Such a byte is Latin-1 by HTTP's custom, so that character is sent in its place.
 _AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
@@ -72,7 +73,7 @@ class _Watched:
 class UpstreamClient:
     """A timer for each request and chunk is a large part of a relay's cost, so `sweep` watches for silence."""
 
-    def __init__(self, on_outcome: Callable[[str, Outcome, str], None]) -> None:
+    def __init__(self, on_outcome: Callable[[str, Outcome | None, str], None]) -> None:
         """`on_outcome` gets the base URL of each request, how the provider's answer began, and any fault."""
         self._on_outcome = on_outcome
         self.client = HttpClient()
@@ -89,8 +90,12 @@ class UpstreamClient:
         body: bytes,
         inflate: bool = False,
         acts: bool | None = None,
+        counts_errors: bool = True,
     ) -> Incoming:
-        """`acts`: whether the provider does more than answer. Of a request that was not read, its route says."""
+        """`acts`: whether the provider does more than answer. Of a request that was not read, its route says.
+
+        A caller that may cure an error turns `counts_errors` off, and counts an error status itself.
+        """
         url = target(settings.base_url, path)
         task: Any = asyncio.current_task()
         self._unanswered[task] = time.monotonic() + settings.timeout
@@ -110,7 +115,10 @@ class UpstreamClient:
             raise self._failed(settings, TimeoutError()) from None
         finally:
             self._unanswered.pop(task, None)
-        self._on_outcome(settings.base_url, *_outcome_of(answer.status))
+        if answer.status < 400:
+            self._on_outcome(settings.base_url, Outcome.OK, "")
+        elif counts_errors:
+            self._on_outcome(settings.base_url, *outcome_of(answer.status, bool(_WANTS_A_REPLY.search(url.path))))
         if not answer.content.is_eof():
             self._open[answer] = _Watched(settings.timeout)
         return answer
@@ -137,12 +145,12 @@ class UpstreamClient:
         return error
 
 
-@lru_cache(maxsize=64)
-def _outcome_of(status: int) -> tuple[Outcome, str]:
+def outcome_of(status: int, wants_a_reply: bool = True) -> tuple[Outcome | None, str]:
+    """Of an error status. Agents try side routes that many servers lack, so a refusal there has no outcome."""
     fault = f"it answered {status}"
     if status >= 500 or status in (408, 429):
         return Outcome.TOOL_FAILURE, fault
-    return (Outcome.BAD_ARGUMENTS, fault) if status in (401, 403) else (Outcome.OK, "")
+    return (Outcome.BAD_ARGUMENTS, fault) if wants_a_reply or status in (401, 403) else (None, "")
 
 
 def _may_resend(method: str, path: str) -> bool:

@@ -12,9 +12,10 @@ from proxy.core.loop.fates import FATES, GIVEN_UP
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker_names import tool_of
-from proxy.core.resilience.health import IN_A_ROW, STALE_AFTER, Health, Outcomes, with_breaker
+from proxy.core.resilience.health import IN_A_ROW, STALE_AFTER, Health, Outcomes, with_open_breaker
 from proxy.core.values import Action
 from proxy.dialects.base import Json
+from proxy.ops.events import Event
 from proxy.ops.telemetry import Counts, Telemetry
 from proxy.ops.wording import in_words
 
@@ -36,18 +37,15 @@ _NOT_BY_TOOL = ("error", "tokens", "upstream")
 def listed_breakers(
     telemetry: Telemetry, policy: Policy, scopes: Iterable[tuple[str, Mapping[str, breaker.Breaker]]]
 ) -> list[Json]:
-    """Worst first. A half-open one is `idle` once it has waited for a probe as long as it was open."""
+    """Worst first."""
     now = time.time()
     listed: list[Json] = []
     for scope, breakers in scopes:
         for stored, one in breakers.items():
-            tool, state, idle = tool_of(stored), breaker.State.CLOSED, False
+            tool, state = tool_of(stored), breaker.State.CLOSED
             if one.opened_at is not None:
-                rules = policy.rules(tool).breaker
-                state = breaker.state(one, rules, now)
-                idle = now > max((one.opened_at, *one.probes)) + 2 * breaker.open_period(one, rules)
-            name = telemetry.name(tool)
-            listed.append({"tool": name, "state": state, "scope": scope, "since": one.sick_since, "idle": idle})
+                state = breaker.state(one, policy.rules(tool).breaker, now)
+            listed.append({"tool": telemetry.name(tool), "state": state, "scope": scope, "since": one.sick_since})
     return sorted(listed, key=lambda one: _WORST_STATE.index(one["state"]))
 
 
@@ -63,8 +61,7 @@ def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
     worst = {one["tool"]: one for one in reversed(breakers)}
     names = sorted({*worst, *telemetry.outcomes, *by_tool})
     tools = [
-        _tool(name, telemetry.outcomes.get(name, _NO_OUTCOMES), worst.get(name), by_tool[name], policy, now)
-        for name in names
+        _tool(name, telemetry.outcomes.get(name, _NO_OUTCOMES), worst.get(name), by_tool[name], now) for name in names
     ]
     return {
         "mode": policy.mode,
@@ -78,6 +75,7 @@ def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
         "upstreams": _upstreams(telemetry, policy, now),
         "breakers": breakers[:MAX_LISTED],
         "tools": sorted(tools, key=lambda one: _WORST_HEALTH.index(one["health"])),
+        "calls_without_tool": {fate: counts.get(("fate", "", fate), 0) for fate in FATES},
         "recent": [
             {"time": when, "action": one.kind, "rule": one.rule, "tool": one.tool, "text": in_words(one, shadow)}
             | {"count": telemetry.by_mode["shadow" if shadow else "enforce"][one.kind, one.tool, one.rule]}
@@ -89,38 +87,42 @@ def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
 def events(telemetry: Telemetry, wanted: Mapping[str, str], limit: int | None) -> list[Json]:
     """Newest first. An empty filter lets everything through. An action may be given as `kind:rule`."""
     action, _, rule = wanted.get("action", "").partition(":")
-    given = {"request_id": wanted.get("request_id"), "tool": wanted.get("tool"), "action": action, "rule": rule}
+    given = {"tool": wanted.get("tool"), "action": action, "rule": rule}
     filters = [(name, value) for name, value in given.items() if value]
-    listed = (_event(*one) for one in reversed(telemetry.events))
+    request_id = wanted.get("request_id")
+    listed = map(_event, telemetry.events.of_request(request_id) if request_id else telemetry.events.newest_first())
     return list(islice((one for one in listed if all(one[name] == value for name, value in filters)), limit))
 
 
-def _event(number: int, when: float, request_id: str, action: Action, shadow: bool) -> Json:
+def _event(event: Event) -> Json:
+    number, when, request_id, action, shadow = event.latest[-1]
     return {
         "id": number,
         "time": when,
         "request_id": request_id,
+        "count": event.count,
+        "first_time": event.first.time,
         "tool": action.tool,
         "action": action.kind,
         "rule": action.rule,
         "detail": action.detail,
+        "is_lock": bool(action.detail) and action.kind in ("once", "gateway") and action.rule != "undeclared",
         "text": in_words(action, shadow),
         "shadow": shadow,
     }
 
 
-def _tool(name: str, seen: Outcomes, worst: Json | None, counts: dict[str, int], policy: Policy, now: float) -> Json:
+def _tool(name: str, seen: Outcomes, worst: Json | None, counts: dict[str, int], now: float) -> Json:
     state, since = (worst["state"], worst["since"]) if worst else (breaker.State.CLOSED, None)
-    health, why = seen.health(now)
-    if worst and state is not breaker.State.CLOSED:
-        idle = worst["idle"] and now - seen.last_at > policy.rules(name).breaker.open_for
-        health, why = with_breaker((health, why), state is breaker.State.OPEN, idle)
+    health, why = seen.health(now, held_back=state is not breaker.State.CLOSED)
+    if state is breaker.State.OPEN:
+        health, why = with_open_breaker((health, why))
     return {
         "tool": name,
         "health": health,
         "why": why,
         "state": state,
-        "since": seen.since or since if health in (Health.FAILING, Health.DEGRADED) else None,
+        "since": seen.since or since if health is Health.FAILING else None,
         "outcomes": list(seen.latest),
         "calls": {fate: counts.pop(fate, 0) for fate in FATES},
         "counts": counts,
@@ -140,7 +142,8 @@ def _upstreams(telemetry: Telemetry, policy: Policy, now: float) -> list[Json]:
             for outcome in ("ok", "failure")
         )
         url = str(URL(settings.base_url).with_user(None).with_query(None))
-        row: dict[str, Any] = {"name": name, "url": url, "health": health, "why": why, "since": seen.since}
+        since = seen.since if health is Health.FAILING else None
+        row: dict[str, Any] = {"name": name, "url": url, "health": health, "why": why, "since": since}
         windows = {model: tokens for (at, model), tokens in telemetry.windows.items() if at == settings.base_url}
         listed.append(row | {"requests": ok + failures, "failures": failures, "windows": windows})
     return listed
@@ -150,7 +153,10 @@ def _summary(counts: Counts) -> dict[str, int]:
     sums: Counter[str] = Counter()
     for key, count in counts.items():
         sums[key[-1] if key[0] in ("fate", "tokens") else key[0]] += count
+    sums["fitted"] = sum(counts.get(("fit", "", rule), 0) for rule in ("old_results", "newest_results"))
+    sums["adapt"] -= counts.get(("adapt", "", "too_many_tools"), 0)  # which is only seen
     names = {"requests": "request", "gateway_calls": "gateway_call", "replays": "replay", "reprompts": "reprompt"}
+    names |= {"fitted": "fitted", "adaptations": "adapt"}
     names |= {fate: fate for fate in FATES} | {"tokens_spent": "spent", "tokens_saved": "saved"}
     return {name: sums[kind] for name, kind in names.items()}
 

@@ -1,20 +1,21 @@
 """Where everything that happens is told. It is logged at once, and counted for the ops port."""
 
-import itertools
 import time
 from bisect import bisect_left
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from cachetools import TTLCache
 
 from proxy.core.errors import ProxyError
 from proxy.core.history.review import AnsweredCall
+from proxy.core.loop.fates import WITHHELD
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience.health import JUDGED, NO_RESULT, Outcomes
 from proxy.core.values import Action, Outcome, ToolCall
 from proxy.ops import tracing
+from proxy.ops.events import Events
 from proxy.ops.evidence import Evidence
 from proxy.ops.logs import Log, worded
 from proxy.ops.wording import WOULD_HAVE, in_words
@@ -23,7 +24,6 @@ BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0)
 MAX_TOOLS = 2000  # names that are counted and shown; later ones are OTHER
 MAX_LABELS = 200  # of those, the ones that metrics name
 MAX_AWAITED = 5_000
-MAX_EVENTS = 1000
 MAX_WINDOWS = 20
 OTHER = "(other)"
 RECENT_ACTIONS = 30
@@ -42,18 +42,16 @@ class Telemetry:
         self.by_mode: dict[str, Counts] = {"enforce": defaultdict(int), "shadow": defaultdict(int)}
         self.added, self.added_sum = [0] * (len(BUCKETS) + 1), 0.0
         self.outcomes: defaultdict[str, Outcomes] = defaultdict(Outcomes)
-        self.upstreams: defaultdict[str, Outcomes] = defaultdict(Outcomes)  # by base URL
+        self.upstreams: defaultdict[str, Outcomes] = defaultdict(partial(Outcomes, refusals_fail=True))  # by base URL
         self.upstream_faults: dict[str, str] = {}  # the latest of each, in words
         self.windows: TTLCache[tuple[str, str], int] = TTLCache(MAX_WINDOWS, 3600)  # by base URL and model
         self.latest_fates: deque[str] = deque(maxlen=JUDGED)
         self.last_settled = 0.0
-        # Each with its number, time and request id, and whether it was in shadow mode.
-        self.events: deque[tuple[int, float, str, Action, bool]] = deque(maxlen=MAX_EVENTS)
+        self.events = Events()
         # When each action last happened, so that a frequent one doesn't push out the rest.
         self.recent: OrderedDict[Action, tuple[float, bool]] = OrderedDict()
         self.evidence = Evidence()
         self.last_seen: dict[tuple[str, str], float] = {}  # of each error, and each reason for not inspecting
-        self._numbers = itertools.count(1)
         self._names: dict[str, str] = {"": ""}
         self._labels = {""}
         self._awaited: OrderedDict[int, tuple[float, str, str]] = OrderedDict()  # since when, the tool, its lock
@@ -89,7 +87,7 @@ class Telemetry:
         self.evidence.report(action)
         tool, now = self.name(action.tool), time.time()
         shown = action if tool == action.tool else action.replace(tool=_printable(action.tool[:MAX_NAME]))
-        self.events.append((next(self._numbers), now, request_id, shown, self.shadow))
+        self.events.add(shown, self.shadow, request_id, now)
         self.log.say_soon(_line(shown, self.shadow, self.log.as_json), request_id)
         self.counts[action.kind, tool, action.rule] += 1
         if action.kind in ("relay", "fit", "adapt", "once"):
@@ -123,17 +121,20 @@ class Telemetry:
     def settled(self, fates: Iterable[tuple[str, str]], tokens_spent: int = 0) -> None:
         for tool, fate in fates:
             self.counts["fate", self.name(tool), fate] += 1
-            self.latest_fates.append(fate)
-            self.last_settled = time.time()
+            if fate != WITHHELD:  # which says nothing of how well the model writes calls
+                self.latest_fates.append(fate)
+                self.last_settled = time.time()
         if tokens_spent:
             self.counts["tokens", "spent"] += tokens_spent
 
-    def upstream_answered(self, base_url: str, outcome: Outcome, fault: str) -> None:
+    def upstream_answered(self, base_url: str, outcome: Outcome | None, fault: str) -> None:
+        """An answer with no outcome is counted, and leaves the upstream's health as it is."""
         failed = outcome is Outcome.TOOL_FAILURE
         if fault:
             self.upstream_faults[base_url] = fault
         self.counts["upstream", self.upstream_name(base_url), "failure" if failed else "ok"] += 1
-        self.upstreams[base_url].add(outcome, time.time())
+        if outcome:
+            self.upstreams[base_url].add(outcome, time.time())
 
     def window_learnt(self, base_url: str, model: str, tokens: int) -> None:
         if tokens:

@@ -1,16 +1,19 @@
 """The status page in headless Chromium."""
 
+import asyncio
 import json
 import os
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from tests.ops.test_status import OVERFLOW
 from tests.rig import program, wire
 from tests.rig.servers import Proxy, answering
 from tests.rig.talk import DOWN, FINE, GOOD, SLOPPY, Talk, use
 
 MARKUP = "<img src=x onerror=document.title=1>" + "w" * 60
+SHORT = f"{MARKUP[:20]}…{MARKUP[-19:]}"
 # Each visible text, with its WCAG contrast against the nearest background.
 CONTRASTS = """() => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => part / 255)
@@ -73,10 +76,14 @@ async def test_it_goes_from_empty_to_live_and_shows_names_as_text(page, provider
     talk = Talk(proxy.url, "responses", tools=[wire.tool(MARKUP)])
     for _ in range(15):
         await use(provider, talk, MARKUP, DOWN)
-    await expect(page.locator("#headline")).to_have_text(f"{MARKUP} is failing")
+    await expect(page.locator("#headline")).to_have_text(f"{SHORT} is failing")
+    await expect(page.locator("#tools .name")).to_have_attribute("title", MARKUP)
+    await expect(page.locator("#tools tr")).to_contain_text("the outage began")
     await expect(page.locator("#tools tr")).to_contain_text("Breaker open: calls are held back")
     await expect(page.locator("#tools i.tool_failure")).to_have_count(15)
-    await expect(page.locator("#events")).to_contain_text(f"{MARKUP}Opened the breaker")
+    await expect(page.locator("#events")).to_contain_text(f"{SHORT}Opened the breaker")
+    await page.locator("#events [data-field=tool]").first.click()
+    await expect(page.locator("[name=tool]")).to_have_value(MARKUP)
     await expect(page.locator("#empty")).to_be_hidden()
     assert (await page.locator("img").count(), await page.title()) == (0, "toolmend")
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
@@ -138,7 +145,10 @@ async def test_events_stand_still_under_the_reader_and_can_be_filtered(page, pro
     await expect(events).not_to_contain_text("third")
     await page.locator("#newer").click()
     await expect(events).to_contain_text("third")
-    await events.get_by_role("link", name="first").first.click()
+    await expect(events.locator("li").first).to_contain_text("3 times since")
+    await events.get_by_role("link", name="third").first.click()
+    await expect(events).not_to_contain_text("times since")
+    await page.get_by_label("Request id").fill("first")
     await expect(events).to_have_text(before, use_inner_text=True)
     await page.get_by_label("Action", exact=True).fill("replay")
     await expect(page.locator("#events-note")).to_contain_text("No intervention that is still kept matches")
@@ -150,13 +160,88 @@ async def test_it_works_behind_a_token(browser, provider, in_address):
         page = await browser.new_page(http_credentials=None if in_address else {"username": "", "password": "sesame"})
         await page.goto(proxy.ops.replace("//", "//me:sesame@") if in_address else proxy.ops)
         await expect(page.locator("#headline")).to_have_text("Waiting for your agent")
+        hint = await page.inner_text("#export")
         await page.close()
+        provider.play(GOOD)
+        shell = await asyncio.create_subprocess_exec(
+            "sh",
+            "-c",
+            f'{hint}\necho "$OPENAI_BASE_URL"; echo "$OPENAI_CUSTOM_HEADERS"',
+            env={"TOOLMEND_TOKEN": "sesame"},
+            stdout=asyncio.subprocess.PIPE,
+        )
+        url, header = (await shell.communicate())[0].decode().splitlines()
+        assert (await Talk(url.removesuffix("/v1")).ask(extra_headers=dict([header.split(": ")]))).calls
 
 
-async def test_many_tools_do_not_bury_the_events(page, provider, proxy):
+async def many_tools(provider, proxy):
     names = [f"tool_{number}" for number in range(150)]
     provider.play(wire.Say(calls=[(name, "{'q': 'x'}") for name in names]))
     await Talk(proxy.url, tools=list(map(wire.tool, names))).ask()
+
+
+async def test_on_a_phone_the_list_of_all_tools_stays_on_the_screen(page, provider, proxy):
+    await many_tools(provider, proxy)
+    await page.set_viewport_size({"width": 360, "height": 640})
+    await page.goto(proxy.ops)
+    await page.locator("#all-tools").evaluate("button => button.scrollIntoView()")
+    await page.get_by_text("Show all 150 tools").click()
+    await expect(page.locator("#tools tr")).to_have_count(150)
+    await expect(page.get_by_role("region", name="Tools")).to_be_in_viewport(ratio=0.95)
+
+
+async def test_the_keyboard_passes_the_events_in_one_step_and_can_reach_their_links(page, provider, proxy):
+    await many_tools(provider, proxy)
+    await page.goto(proxy.ops)
+    await expect(page.locator("#events li")).to_have_count(50)
+    await page.get_by_label("Pause").focus()
+    for key in ("Tab", "Tab"):
+        await page.keyboard.press(key)
+    await expect(page.locator("#older")).to_be_focused()
+    for key in ("Shift+Tab", "ArrowRight", "ArrowRight", "Enter"):
+        await page.keyboard.press(key)
+    await expect(page.locator("[name=tool]")).to_have_value("tool_149")
+
+
+async def test_counts_are_exact_and_each_column_adds_up_to_its_sum(page, provider, proxy):
+    for _ in range(7):
+        await many_tools(provider, proxy)
+    provider.play(wire.call("no_such_tool", {}), wire.Say("Sorry."))
+    await Talk(proxy.url).ask()
+    await page.goto(proxy.ops)
+    for field, label, total in (("rescued", "rescued", 1050), ("given_up", "given up", 1)):
+        await expect(page.locator(f"#summary [data-field={field}]")).to_have_text(f"{total:,}")
+        cells = await page.locator(f"#tool-part [data-label='{label}']").all_inner_texts()
+        assert sum(int(cell.replace(",", "")) for cell in cells) == total
+
+
+async def test_each_lock_shows_the_whole_command_that_frees_it(page, provider, http):
+    async with Proxy(f"{provider.url}/v1", {"tools": {"book": {"once": True}}}) as proxy:
+        for room in ("a", "a", "b", "b"):
+            provider.play(wire.call("book", {"q": room}), wire.Say("Done."))
+            await Talk(proxy.url).ask()
+        locks = [one["detail"] for one in await (await http.get(f"{proxy.ops}/events?action=once")).json()]
+        await page.set_viewport_size({"width": 360, "height": 700})
+        await page.goto(proxy.ops)
+        await expect(page.locator("#summary [data-field=withheld]")).to_have_text("2")
+        await expect(page.locator(".lock code")).to_have_text([f"toolmend release {lock}" for lock in locks])
+        await page.locator(".lock code").first.click()
+        assert (await page.evaluate("getSelection().toString()")).strip() == f"toolmend release {locks[0]}"
+        assert len(set(locks)) == 2 and await page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+async def test_a_fitted_prompt_and_the_learnt_window_show(page, provider, proxy):
+    talk = Talk(proxy.url)
+    provider.play(GOOD, answering(400, OVERFLOW), wire.Say("Done."))
+    await talk.ask()
+    await talk.answer("a line of the result\n" * 2000)
+    await page.goto(proxy.ops)
+    await expect(page.locator("#upstreams")).to_contain_text("m: a window of 4,096 tokens")
+    await expect(page.locator("#summary [data-field=fitted]")).to_have_text("1")
+
+
+async def test_many_tools_do_not_bury_the_events(page, provider, proxy):
+    await many_tools(provider, proxy)
     await page.goto(proxy.ops)
     await expect(page.locator("#events li").first).to_be_in_viewport()
     await page.get_by_text("Show all 150 tools").click()

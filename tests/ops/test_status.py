@@ -1,11 +1,20 @@
+import asyncio
 import contextlib
 import json
 
 import aiohttp
+import pytest
 
 from tests.rig.servers import Proxy, answering, free_port, streaming, until
-from tests.rig.talk import CUT_OFF, DOWN, FINE, GOOD, SLOPPY, Talk, use
-from tests.rig.wire import call, chat_events, tool
+from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, PARIS, SLOPPY, Talk, use
+from tests.rig.wire import Say, call, chat_events, chat_whole, tool
+
+TOO_LONG = "This model's maximum context length is 4096 tokens. However, your messages resulted in 11000 tokens."
+OVERFLOW = {"error": {"message": TOO_LONG, "code": "context_length_exceeded"}}
+SOUND = [("get_weather", json.dumps(PARIS | {"days": days})) for days in range(4)]
+BAD, RESPELT = ("get_weather", '{"days": 1}'), ("get_weather", '{"days":0,"city":"Paris"}')
+UNTYPED = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "search", "arguments": {"q": "x"}}}]}
+BOOK = ("book", '{"q": "x"}')
 
 
 async def read(http, proxy, path="/status"):
@@ -98,3 +107,88 @@ async def test_a_provider_that_refuses_the_key_or_breaks_off_is_not_healthy(prov
                         await reply.read()
             upstream = (await read(http, proxy))["upstreams"][0]
             assert upstream["health"] == health and fault in upstream["why"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "answers", "fates"),
+    [
+        ({}, [Say(calls=[BAD]), Say("Sorry.")], {"given_up": 1}),
+        ({}, [Say(calls=[*SOUND, BAD])], {"as_they_were": 4, "given_up": 1}),
+        ({"repair": {"on_exhausted": "error"}}, [Say(calls=[*SOUND, BAD])], {"withheld": 4, "given_up": 1}),
+        ({}, [Say(calls=[SOUND[0], BAD]), Say(calls=[SOUND[1], RESPELT])], {"as_they_were": 1, "rescued": 1}),
+        ({}, [Say(calls=[SOUND[0], BAD]), Say(calls=[RESPELT])], {"as_they_were": 1, "given_up": 1}),
+        ({}, [Say(calls=[SOUND[0], *SLOPPY.calls])], {"as_they_were": 1, "rescued": 1}),
+        ({}, [answering(200, chat_whole(UNTYPED, "tool_calls"))], {"as_they_were": 1}),
+        ({}, [Say('<tool_call>{"name": "search", "arguments": {"q": "x"}}</tool_call>')], {"rescued": 1}),
+        ({}, [Say(), GOOD], {"rescued": 1}),
+        ({}, [Say()], {}),
+        ({"tools": {"book": {"once": True}}}, [Say(calls=[BOOK, BOOK])], {"as_they_were": 1, "withheld": 1}),
+    ],
+)
+async def test_no_call_is_lost_from_the_sums_or_counted_twice(provider, http, policy, answers, fates):
+    async with Proxy(f"{provider.url}/v1", policy) as proxy:
+        provider.play(*answers)
+        await Talk(proxy.url).post()
+        status = await read(http, proxy)
+    sums = status["summary"]["enforce"]
+    assert {fate: sums[fate] for fate in status["calls_without_tool"] if sums[fate]} == fates
+
+
+async def test_a_write_that_is_withheld_is_not_a_broken_call(provider, http):
+    async with Proxy(f"{provider.url}/v1", {"tools": {"book": {"once": True}}}) as proxy:
+        for first in (BOOK, BOOK, BOOK, ("book", "{}")):
+            provider.play(Say(calls=[first]), *[Say(calls=[BOOK])] * (first != BOOK), GOOD)
+            await Talk(proxy.url).ask()
+        status = await read(http, proxy)
+    calls = {one["tool"]: {fate: n for fate, n in one["calls"].items() if n} for one in status["tools"]}
+    assert calls == {"book": {"as_they_were": 1, "withheld": 3}, "get_weather": {"as_they_were": 3}}
+    assert status["notices"] == []
+
+
+@pytest.mark.parametrize("mode", ["enforce", "shadow"])
+@pytest.mark.parametrize("code", [400, 404])
+async def test_a_provider_that_refuses_every_request_is_failing(provider, http, mode, code):
+    async with Proxy(f"{provider.url}/v1", {"mode": mode}) as proxy:
+        provider.play(answering(code, {"error": {"message": "No."}}))
+        (await http.get(f"{proxy.url}/v1/props")).release()
+        assert (await read(http, proxy))["upstreams"][0]["health"] == "unknown"
+        for _ in range(10):
+            await Talk(proxy.url).post()
+        upstream = (await read(http, proxy))["upstreams"][0]
+    assert upstream["health"] == "failing" and upstream["since"] and f"answered {code}" in upstream["why"]
+
+
+@pytest.mark.parametrize("code", [400, 500])
+async def test_errors_that_fitting_or_adapting_cures_leave_the_provider_healthy(provider, http, code):
+    no_tools = {"error": {"message": "registry.ollama.ai/library/gemma:2b does not support tools"}}
+    async with Proxy(f"{provider.url}/v1") as proxy:
+        talk = Talk(proxy.url)
+        provider.play(GOOD, answering(code, OVERFLOW), answering(400, no_tools), DONE)
+        await talk.ask()
+        assert (await talk.answer("a line of the result\n" * 2000)).text == "Done."
+        status = await read(http, proxy)
+    upstream, sums = status["upstreams"][0], status["summary"]["enforce"]
+    assert (upstream["why"], upstream["requests"], upstream["failures"]) == ("None of the last 2 failed.", 4, 0)
+    assert (sums["fitted"], sums["adaptations"]) == (1, 1)
+
+
+async def test_a_dead_tool_stays_failing_while_nobody_tries_it(provider, http):
+    async with Proxy(f"{provider.url}/v1", {"defaults": {"breaker": {"open_for": "10ms"}}}) as proxy:
+        talk = Talk(proxy.url)
+        for _ in range(15):
+            await use(provider, talk, "search", DOWN)
+        await asyncio.sleep(0.1)
+        (search,) = (await read(http, proxy))["tools"]
+    assert (search["state"], search["health"]) == ("half_open", "failing")
+
+
+@pytest.mark.parametrize(("mask", "reprompts"), [({}, 0), ({"mask": "reject"}, 1)])
+async def test_shadow_mode_predicts_no_reprompt_for_a_tool_that_would_be_hidden(provider, http, mask, reprompts):
+    policy = {"mode": "shadow", "upstream": mask, "defaults": {"breaker": {"open_for": "1h"}}}
+    async with Proxy(f"{provider.url}/v1", policy) as proxy:
+        talk = Talk(proxy.url)
+        for _ in range(16):
+            await use(provider, talk, "search", DOWN)
+        sums = (await read(http, proxy))["summary"]["shadow"]
+        (masks,) = await read(http, proxy, "/events?action=mask")
+    assert (sums["reprompts"], sums["withheld"]) == (reprompts, 1 - reprompts) and masks["count"] > 1

@@ -145,6 +145,7 @@ class Deliver(Value, frozen=True):
     attempt: Attempt
     verdicts: tuple[Accept | None, ...]  # one for each choice; None leaves it as the model gave it
     actions: tuple[Action, ...] = ()
+    fates: Sequence[tuple[str, str]] = ()  # each tool and fate; empty if each call is delivered as it was
 
 
 class Fail(Value, frozen=True):
@@ -153,6 +154,7 @@ class Fail(Value, frozen=True):
     attempt: Attempt
     error: ProxyError | None = None
     actions: tuple[Action, ...] = ()
+    fates: Sequence[tuple[str, str]] = ()
 
 
 StateCommand = (

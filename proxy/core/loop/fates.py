@@ -1,26 +1,114 @@
-"""What became of a request's calls. Each has one fate, so the sums agree."""
+"""What became of a request's calls. Each has one fate, so the sums agree.
 
+The calls that count are those of the reply that is delivered, and those of the model's first try that have no
+successor in it. A call that the model wrote again when it was asked to is therefore one call.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 
-from proxy.core.values import Action, ToolCall
+from proxy.core.calls import names
+from proxy.core.calls.lifting import UNCONFIRMED
+from proxy.core.calls.output import OUTPUT
+from proxy.core.calls.sameness import Meaning, meaning
+from proxy.core.loop import paging, stalls
+from proxy.core.loop.commands import Deliver, Fail
+from proxy.core.loop.context import LoopContext
+from proxy.core.loop.verdicts import JudgedReply
+from proxy.core.results.pages import PAGER
+from proxy.core.value import Value
+from proxy.core.values import Accept, Problem, ToolCall
 
-FATES = AS_THEY_WERE, RESCUED, GIVEN_UP = "as_they_were", "rescued", "given_up"
-_RESCUES = ("repair", "lift", "reprompt")
-_NO_CALL = ("empty", "silence", "several_calls", "unconfirmed", "output")  # faults of a reply that spoil no call
+FATES = AS_THEY_WERE, RESCUED, GIVEN_UP, WITHHELD = "as_they_were", "rescued", "given_up", "withheld"
+_NO_CALL = (stalls.EMPTY, stalls.SILENCE, UNCONFIRMED, OUTPUT)  # faults of a reply that holds no call
+_NOT_BROKEN = ("masked_tool", stalls.SEVERAL)  # a sound call is turned back for these
+_UNPACKED = ("parallel_wrapper", "call_in_name")  # repairs that name no tool, and yet make a call usable
+
+
+class _Written(Value, frozen=True):
+    call: ToolCall | None  # None if it could not be read
+    tool: str  # empty if a broken call names no declared tool
+    broken: bool = False
+
+
+def as_they_were(calls: Sequence[ToolCall]) -> list[tuple[str, str]]:
+    return [(call.name, AS_THEY_WERE) for call in calls]
 
 
 def fates(
-    written: Sequence[ToolCall], delivered: Sequence[ToolCall], actions: Sequence[Action]
+    replies: Sequence[JudgedReply], answer: Deliver | Fail, context: LoopContext, sent: Deliver | Fail | None
 ) -> list[tuple[str, str]]:
-    """Each tool and fate. `written` is what the model first gave. A bad call that is left to the agent is given up."""
-    if not actions:
-        return [(call.name, AS_THEY_WERE) for call in delivered]
-    lost = [action.tool for action in actions if action.kind == "exhausted" and action.rule not in _NO_CALL]
-    mended = {action.tool for action in actions if action.kind in _RESCUES}
-    first = {(call.name, call.arguments) for call in written} if mended else set()
-    found = [(tool, GIVEN_UP) for tool in lost]
-    for call in delivered:
-        if call.name not in lost and "" not in lost:
-            changed = mended and (call.name, call.arguments) not in first
-            found.append((call.name, RESCUED if changed else AS_THEY_WERE))
+    """Each tool and fate. `answer` is what the replies came to, and `sent` is what the guards of writes left of it."""
+    last = next((one for one in replies if one.attempt is answer.attempt), None)
+    written = _written(last, context) if last else []
+    found = _in_own_reply(last, written, answer, sent) if last else []
+    first = next((one for one in replies if (written if one is last else _written(one, context))), None)
+    if first and first is not last:
+        found = _after(_written(first, context), written, found, context)
+    # If the first reply held no readable call, each call is owed to asking again.
+    if last and last is not replies[0] and replies[0].rules and not any(o.call for o in _written(replies[0], context)):
+        return [(tool, RESCUED if fate == AS_THEY_WERE else fate) for tool, fate in found]
     return found
+
+
+def _written(judged: JudgedReply, context: LoopContext) -> list[_Written]:
+    verdict, tools = judged.verdict, context.request.toolset.tools
+    problems: Sequence[Problem | None] = () if isinstance(verdict, Accept) else verdict.problems
+    found = []
+    for call, problem in zip_longest(verdict.calls, problems):
+        if (problem and problem.rule in _NO_CALL) or (call and call.name == PAGER and paging.is_ours(context)):
+            continue
+        if problem and problem.rule not in _NOT_BROKEN:
+            found.append(_Written(call, problem.tool, broken=True))
+        elif call:
+            found.append(_Written(call, names.resolve(call.name, tools) or call.name))
+    return found
+
+
+def _in_own_reply(
+    judged: JudgedReply, written: Sequence[_Written], answer: Deliver | Fail, sent: Deliver | Fail | None
+) -> list[tuple[str, str]]:
+    """The fate of each written call, as if there had been no other reply."""
+    verdict, kept = _verdict(answer), {call.id for call in _verdict(sent).calls}
+    as_given = {(call.name, call.arguments) for call in judged.reply.calls}
+    repaired = {action.tool for action in verdict.actions if action.kind == "repair"}
+    unpacked = verdict.lifted or any(action.rule in _UNPACKED for action in verdict.actions)
+    found = []
+    for one, call in zip_longest(written, verdict.calls[: len(written)]):
+        if one.broken:
+            fate = GIVEN_UP
+        elif call is None or call.id not in kept:
+            fate = WITHHELD
+        elif (unpacked or call.name in repaired) and (call.name, call.arguments) not in as_given:
+            fate = RESCUED
+        else:
+            fate = AS_THEY_WERE
+        found.append((one.tool, fate))
+    return found
+
+
+def _after(
+    first: Sequence[_Written], last: Sequence[_Written], own: Sequence[tuple[str, str]], context: LoopContext
+) -> list[tuple[str, str]]:
+    """Each call of the last reply succeeds one of the first: the same call, or else the likeliest that is left."""
+    left = Counter((one.tool, one.broken) for one in first)
+    sound: Counter[Meaning] = Counter(meaning(one.call, context.policy) for one in first if one.call and not one.broken)
+    found, changed = [], []
+    for one, (tool, fate) in zip(last, own, strict=True):
+        if one.call and not one.broken and sound and sound[same := meaning(one.call, context.policy)] > 0:
+            sound[same] -= 1
+            left[tool, False] -= 1
+            found.append((tool, fate))
+        else:
+            changed.append((tool, fate))
+    for tool, fate in changed:
+        likeliest = ((tool, True), (tool, False), *(key for key in left if key[1]))
+        before = next((key for key in likeliest if left[key] > 0), (tool, False))
+        left[before] -= 1
+        found.append((tool, RESCUED if before[1] and fate == AS_THEY_WERE else fate))
+    return found + [(tool, GIVEN_UP if broken else WITHHELD) for tool, broken in left.elements()]
+
+
+def _verdict(answer: Deliver | Fail | None) -> Accept:
+    return (answer.verdicts[0] if isinstance(answer, Deliver) else None) or Accept(())

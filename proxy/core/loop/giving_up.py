@@ -15,7 +15,7 @@ from proxy.core.history.markers import marker_problem
 from proxy.core.loop import paging, stalls
 from proxy.core.loop.commands import Attempt, Deliver, Fail
 from proxy.core.loop.context import LoopContext
-from proxy.core.loop.verdicts import JudgedReply, faults, judge_reply, verdict_under
+from proxy.core.loop.verdicts import JudgedReply, faults, verdict_under
 from proxy.core.request.aliases import ALIAS
 from proxy.core.values import Accept, Action, Reject
 
@@ -37,9 +37,9 @@ def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attem
     return _ending([first if setting == "auto" else in_own_form[-1]], context)
 
 
-def without_asking_again(attempt: Attempt, context: LoopContext) -> Deliver | Fail:
+def without_asking_again(choices: Sequence[JudgedReply], context: LoopContext) -> Deliver | Fail:
     """For several choices, or a reply that the provider has already added to its conversation."""
-    return _ending([judge_reply(attempt, reply, context, ()) for reply in attempt.replies], context)
+    return _ending(choices, context)
 
 
 def _ending(choices: Sequence[JudgedReply], context: LoopContext) -> Deliver | Fail:

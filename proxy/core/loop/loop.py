@@ -4,15 +4,18 @@ This is a generator with no I/O. It yields commands, such as `Ask`, and is sent 
 drives it with sockets, and shadow mode, `toolmend explain` and the tests drive it with replies that they have.
 """
 
+from collections.abc import Sequence
+
 from proxy.core import ids
 from proxy.core.history.replay import Replay
 from proxy.core.loop import giving_up, paging
 from proxy.core.loop.commands import Answer, AnswerLocally, Attempt, Deliver, Fail, Steps
 from proxy.core.loop.context import LoopContext
+from proxy.core.loop.fates import fates
 from proxy.core.loop.model import Model
 from proxy.core.loop.once import OnceGuard
 from proxy.core.loop.reprompts import Reprompts
-from proxy.core.loop.verdicts import JudgedReply, judge_attempt
+from proxy.core.loop.verdicts import JudgedReply, judge_attempt, judge_reply
 from proxy.core.loop.writes import Tell, Writes
 from proxy.core.values import Accept, Action
 
@@ -22,31 +25,40 @@ def loop(context: LoopContext) -> Steps[Answer]:
         actions = tuple(Action("replay", f"attempt_{ids.attempt(call.id)}", call.name) for call in plan.calls)
         return AnswerLocally(plan.calls, plan.wait, actions)
     model = Model(context)
-    answer = yield from _until_answered((yield from model.ask()), model)
+    replies: list[JudgedReply] = []
+    answer = yield from _until_answered((yield from model.ask()), model, replies)
     policy = context.policy
     if not (policy.has_keys or policy.has_once):
-        return answer
+        return _with_fates(answer, answer, replies, model.context)
     # Locks are taken last, so that no reply which holds one is turned back.
     guards: tuple[Writes | OnceGuard, ...] = Writes(context), OnceGuard(context)
+    withheld: list[tuple[str, str]] = []
     while isinstance(answer, Deliver):
         checked: Deliver | Tell = answer
         for guard in guards:
             if isinstance(checked, Deliver):
                 checked = yield from guard.check(checked, context.request.can_be_asked_again and model.may_ask)
         if isinstance(checked, Deliver):
-            return checked
+            return _with_fates(checked, answer, replies, model.context, withheld)
         # The reply repeats a write. The model is told so, and goes on from there.
-        answer = yield from _until_answered((yield from model.ask(checked.turns, checked.actions)), model)
-    return answer
+        withheld += fates(replies, answer, model.context, sent=None)
+        replies.clear()
+        answer = yield from _until_answered((yield from model.ask(checked.turns, checked.actions)), model, replies)
+    return _with_fates(answer, answer, replies, model.context, withheld)
 
 
-def _until_answered(attempt: Attempt, model: Model) -> Steps[Answer]:
+def _until_answered(attempt: Attempt, model: Model, replies: list[JudgedReply]) -> Steps[Deliver | Fail]:
+    """Each reply that is judged is added to `replies`."""
     if attempt.replies and not model.context.request.can_be_asked_again:
-        return giving_up.without_asking_again(attempt, model.context)
+        replies += [judge_reply(attempt, reply, model.context, ()) for reply in attempt.replies]
+        answer = giving_up.without_asking_again(replies, model.context)
+        del replies[1:]  # only the first choice is counted
+        return answer
     reprompts = Reprompts(model)
     pages = 0
     while attempt.replies:
         judged = judge_attempt(attempt, model.context, reprompts.rejected)
+        replies.append(judged)
         if not isinstance(judged.verdict, Accept):
             # A bad reply. The model is told what was wrong and asked again, while there are re-prompts left.
             next_attempt = yield from reprompts.ask_again(judged)
@@ -63,12 +75,26 @@ def _until_answered(attempt: Attempt, model: Model) -> Steps[Answer]:
         else:
             # A sound reply, perhaps mended. If it came only on asking again, the model must have chosen it freely.
             chosen = (yield from reprompts.confirm(judged)) if reprompts.rejected else judged
+            if chosen and chosen is not judged:
+                replies.append(chosen)
             return _deliver(chosen, model.context) if chosen else giving_up.give_up(reprompts.rejected, model.context)
         attempt = next_attempt
     # The provider gave an error that no change to the request has cured.
     if reprompts.rejected:
         return giving_up.give_up(reprompts.rejected, model.context, failed=attempt)
     return Fail(attempt, attempt.error.unanswered if attempt.error else None)
+
+
+def _with_fates(
+    sent: Deliver | Fail,
+    answer: Deliver | Fail,
+    replies: Sequence[JudgedReply],
+    context: LoopContext,
+    earlier: Sequence[tuple[str, str]] = (),
+) -> Deliver | Fail:
+    if len(replies) == 1 and not (sent.actions or earlier):
+        return sent
+    return sent.replace(fates=[*earlier, *fates(replies, answer, context, sent)])
 
 
 def _deliver(judged: JudgedReply, context: LoopContext) -> Deliver:

@@ -25,41 +25,47 @@ class Health(StrEnum):
 
 
 class Outcomes:
-    def __init__(self) -> None:
+    def __init__(self, refusals_fail: bool = False) -> None:
+        """A tool that refuses every call is being misused, but an upstream that does so serves nobody."""
         self.latest: deque[str] = deque(maxlen=KEPT)
         self.last_at = 0.0
-        self.since: float | None = None  # the first failure of the present trouble
-        self._fine = 0  # outcomes since the last failure
+        self.since: float | None = None  # the first of the failures that have come in a row up to now
+        self._before_success: float | None = None  # the same, before the latest outcome if that was no failure
+        self._refusals_fail = refusals_fail
+        self._failures = (*_FAILURES, Outcome.BAD_ARGUMENTS) if refusals_fail else _FAILURES
         self._judged: tuple[Health, str] | None = None
 
     def add(self, outcome: str, now: float) -> None:
+        if outcome not in self._failures:
+            self._before_success, self.since = self.since, None
+        elif self.since is None or (now - self.last_at > STALE_AFTER and self._judge()[0] is not Health.FAILING):
+            self._before_success, self.since = None, now
         self.latest.append(_WORDS[outcome])
-        if outcome in _FAILURES:
-            is_new = self.since is None or now - self.last_at > STALE_AFTER
-            self.since, self._fine = now if is_new else self.since, 0
-        else:
-            self._fine += 1
-            self.since = self.since if self._fine < JUDGED else None
         self.last_at, self._judged = now, None
 
     def fail_last_success(self, now: float) -> None:
         """One that began well has broken off."""
         if successes := [at for at, one in enumerate(self.latest) if one == Outcome.OK]:
             del self.latest[successes[-1]]
+        self.since = (self._before_success or self.since) if self.latest else None
         self.add(Outcome.TOOL_FAILURE, now)
 
-    def health(self, now: float) -> tuple[Health, str]:
-        """And why, in words."""
+    def health(self, now: float, held_back: bool = False) -> tuple[Health, str]:
+        """And why, in words. A tool that its breaker has `held_back` gets few calls, so silence doesn't clear it."""
         if not self.latest:
             return Health.UNKNOWN, "No result has been seen yet."
-        if now - self.last_at > STALE_AFTER:
-            return Health.UNKNOWN, f"No result has been seen for over {STALE_AFTER // 60} minutes."
         self._judged = self._judged or self._judge()
-        return self._judged
+        if now - self.last_at <= STALE_AFTER:
+            return self._judged
+        if held_back and self._judged[0] is Health.FAILING:
+            return Health.FAILING, f"It was failing, and has not been tried for over {STALE_AFTER // 60} minutes."
+        return Health.UNKNOWN, f"No result has been seen for over {STALE_AFTER // 60} minutes."
 
     def _judge(self) -> tuple[Health, str]:
         last = list(islice(reversed(self.latest), JUDGED))
         failed, lost, seen = last.count(Outcome.TOOL_FAILURE), last.count(NO_RESULT), len(last)
+        if self._refusals_fail and seen == JUDGED > failed and Outcome.OK not in last:
+            return Health.FAILING, f"All of the last {seen} {'failed or ' if failed else ''}were refused."
         if failed:
             answered = [one for one in reversed(self.latest) if one != NO_RESULT]
             in_a_row = answered[:IN_A_ROW].count(Outcome.TOOL_FAILURE) == IN_A_ROW
@@ -73,13 +79,10 @@ class Outcomes:
         return Health.HEALTHY, f"None of the last {seen} failed." if seen > 1 else "The only one so far did not fail."
 
 
-def with_breaker(health: tuple[Health, str], is_open: bool, idle: bool) -> tuple[Health, str]:
-    """A breaker may be one caller's, so it never says more than the outcomes do. `idle`: it would let a probe
-    through, and none has come."""
-    if is_open and health[0] is Health.UNKNOWN:
+def with_open_breaker(health: tuple[Health, str]) -> tuple[Health, str]:
+    """A breaker may be one caller's, so it never says more than the outcomes do."""
+    if health[0] is Health.UNKNOWN:
         return Health.FAILING, "Its breaker is open."
-    if is_open and health[0] is Health.HEALTHY:
+    if health[0] is Health.HEALTHY:
         return Health.DEGRADED, "Its breaker is open for some callers."
-    if idle and health[0] is Health.FAILING:
-        return Health.UNKNOWN, "It was failing, and has not been tried since."
     return health

@@ -2,6 +2,13 @@
 export const byId = (id) => document.getElementById(id);
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString([], { hourCycle: "h23" });
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const number = new Intl.NumberFormat("en").format;
+
+// Long names tend to differ at their ends, so the middle goes.
+export function short(name) {
+  const letters = [...name];
+  return letters.length > 40 ? `${letters.slice(0, 20).join("")}…${letters.slice(-19).join("")}` : name;
+}
 
 export function make(tag, attributes, ...children) {
   const node = document.createElement(tag);

@@ -1,5 +1,5 @@
 // Single interventions, newest first. The list stands still while someone is reading it.
-import { byId, clock, get, holdsSelection, make, overwrite, sentence } from "./dom.js";
+import { byId, clock, get, holdsSelection, make, number, overwrite, sentence, short } from "./dom.js";
 
 const STEP = 50;
 const list = byId("events"), filter = byId("filter");
@@ -9,9 +9,24 @@ let limit = STEP, newest, asked = 0, unserved = false;
 const isBeingRead = () =>
   byId("pause").checked || list.scrollTop > 0 || list.matches(":hover, :focus-visible, :has(:focus-visible)") || holdsSelection(list);
 
-// A link, since Chromium lets no selection start in a button.
-const filterLink = (field, value) =>
-  value && make("a", { href: "#filter", draggable: "false", "data-field": field, title: "Show only these" }, value);
+// A link, since Chromium lets no selection start in a button. The list is one tab stop, and arrow keys reach its links.
+function filterLink(field, value) {
+  const attributes = { href: "#filter", draggable: "false", tabindex: -1, "data-field": field, "data-value": value };
+  return value && make("a", { ...attributes, title: `Show only ${value}` }, short(value));
+}
+
+function howToRelease(lock) {
+  return make(
+    "div", { class: "lock quiet" },
+    "This id names the write's lock. Check in your own records whether the write happened. To let it run again: ",
+    make("code", {}, `toolmend release ${lock}`),
+  );
+}
+
+function repeats({ count, first_time: first }) {
+  const title = `First on ${new Date(first * 1000).toLocaleString()}. The time and the request id are the latest's.`;
+  return count > 1 && make("span", { class: "pill plain repeats", title }, `${number(count)} times since ${clock(first)}`);
+}
 
 function row(event) {
   const when = new Date(event.time * 1000);
@@ -24,8 +39,10 @@ function row(event) {
       "span", {},
       event.shadow && make("span", { class: "pill plain" }, "Shadow"),
       sentence(event.text), " ",
-      event.detail && make("code", {}, event.detail), " ",
-      make("span", { class: "quiet" }, filterLink("action", event.action), `:${event.rule}`),
+      !event.is_lock && event.detail && make("code", {}, event.detail), " ",
+      make("span", { class: "quiet" }, filterLink("action", event.action), `:${event.rule}`), " ",
+      repeats(event),
+      event.is_lock && howToRelease(event.detail),
     ),
   );
 }
@@ -45,7 +62,7 @@ export async function showEvents(wanted = false) {
   const shown = events.slice(0, limit);
   const none = fields.length ? "No intervention that is still kept matches." : "No intervention so far.";
   overwrite("events", ...shown.map(row));
-  overwrite("events-note", shown.length ? "Newest first. The list stands still while you point at it or scroll." : none);
+  overwrite("events-note", shown.length ? "Newest first, with repeats folded. The list stands still while you point at it or scroll." : none);
   byId("older").hidden = events.length <= limit;
   for (const event of shown) actions.add(event.action);
   overwrite("action-names", ...[...actions].sort().map((value) => make("option", { value })));
@@ -67,11 +84,18 @@ byId("older").onclick = () => {
   limit *= 2;
   showNow();
 };
+list.onkeydown = (event) => {
+  const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+  if (!step || event.altKey || event.shiftKey || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  const links = [...list.querySelectorAll("a")];
+  links[links.indexOf(document.activeElement) + step]?.focus();
+};
 list.onclick = (event) => {
-  const { field } = event.target.dataset;
+  const { field, value } = event.target.dataset;
   if (!field) return;
   event.preventDefault();
   if (holdsSelection(event.target)) return;
-  filter.elements[field].value = event.target.textContent;
+  filter.elements[field].value = value;
   fromTheTop();
 };

@@ -1,6 +1,6 @@
 // Is anything wrong now? The headline, the warnings, the upstreams and the tools.
-import { byId, make, overwrite, sentence, update } from "./dom.js";
-import { FATES, number } from "./summary.js";
+import { byId, make, number, overwrite, sentence, short, update } from "./dom.js";
+import { FATES } from "./summary.js";
 
 const TONES = { failing: "bad", degraded: "warn", unknown: "plain", healthy: "good" };
 const BREAKERS = {
@@ -25,7 +25,7 @@ function headline({ tools, upstreams }, warned) {
   const troubles = ["failing", "degraded"].flatMap((health) =>
     [
       [having(upstreams, health), "upstreams", (one) => (upstreams.length > 1 ? `upstream ${one.name}` : "the upstream")],
-      [having(tools, health), "tools", (one) => one.tool],
+      [having(tools, health), "tools", (one) => short(one.tool)],
     ]
       .filter(([found]) => found.length)
       .map(([found, plural, name]) => ({
@@ -46,11 +46,11 @@ function withoutTrouble(tools) {
   const unknown = having(tools, "unknown");
   if (!tools.length) return ["No tool has been called yet", ""];
   if (!unknown.length) return ["All tools are healthy", "good"];
-  return [`The health of ${unknown.length > 1 ? `${unknown.length} tools` : unknown[0].tool} is unknown`, ""];
+  return [`The health of ${unknown.length > 1 ? `${unknown.length} tools` : short(unknown[0].tool)} is unknown`, ""];
 }
 
 function healthCell(one, now, breaker) {
-  const since = one.since && `first failure ${duration(now - one.since)} ago`;
+  const since = one.since && `the outage began ${duration(now - one.since)} ago`;
   const why = [one.why && sentence(one.why).replace(/\.$/, ""), since].filter(Boolean).join("; ");
   return make(
     "td", { class: "health" },
@@ -63,7 +63,7 @@ const countCell = (label, count) => make("td", { class: "count", "data-label": l
 
 function upstreamRow(upstream, now) {
   const windows = Object.entries(upstream.windows).map(
-    ([model, tokens]) => `${model}: a window of ${tokens.toLocaleString("en")} tokens`,
+    ([model, tokens]) => `${short(model)}: a window of ${number(tokens)} tokens`,
   );
   const details = [upstream.url, ...windows].map((line) => make("div", { class: "quiet" }, line));
   return make(
@@ -75,16 +75,29 @@ function upstreamRow(upstream, now) {
   );
 }
 
+const fateCells = (calls, mode) => Object.entries(FATES).map(([fate, labels]) => countCell(labels[mode], calls[fate]));
+
+// With these rows each column adds up to its sum below.
+function restRows({ tools, calls_without_tool: unnamed, mode }) {
+  const hidden = allTools ? [] : tools.slice(TOOLS_SHOWN);
+  const sums = Object.fromEntries(Object.keys(FATES).map((fate) => [fate, hidden.reduce((sum, one) => sum + one.calls[fate], 0)]));
+  const row = (text, calls) => make("tr", {}, make("td", { class: "quiet", colspan: 3 }, text), ...fateCells(calls, mode));
+  return [
+    hidden.length && row(hidden.length > 1 ? `${number(hidden.length)} more tools` : "1 more tool", sums),
+    Object.values(unnamed).some(Boolean) && row("Calls that named no known tool", unnamed),
+  ].filter(Boolean);
+}
+
 function toolRow(tool, { now, mode }) {
   const fine = tool.outcomes.filter((outcome) => outcome === "ok").length;
   const words = `${fine} of the last ${tool.outcomes.length} calls went well`;
   const bars = tool.outcomes.map((outcome) => make("i", { class: outcome }));
   return make(
     "tr", { "data-key": tool.tool },
-    make("td", { class: "name" }, tool.tool),
+    make("td", { class: "name", title: tool.tool }, short(tool.tool)),
     healthCell(tool, now, BREAKERS[tool.state]?.[mode]),
     make("td", { class: "results" }, bars.length && make("div", { class: "chart", role: "img", title: words }, ...bars)),
-    ...Object.entries(FATES).map(([fate, labels]) => countCell(labels[mode], tool.calls[fate])),
+    ...fateCells(tool.calls, mode),
   );
 }
 
@@ -92,16 +105,19 @@ function showTools(status) {
   const { tools, mode } = status;
   const fates = Object.values(FATES).map((labels) => make("th", { class: "count" }, labels[mode]));
   const columns = ["Tool, worst first", "Health", "Results, oldest first"].map((name) => make("th", {}, name));
-  byId("tool-part").hidden = !tools.length;
+  const rest = restRows(status);
+  byId("tool-part").hidden = !tools.length && !rest.length;
+  update("other-calls", ...rest);
   update("tool-columns", make("tr", {}, ...columns, ...fates));
   update("tools", ...(allTools ? tools : tools.slice(0, TOOLS_SHOWN)).map((tool) => toolRow(tool, status)));
   byId("tool-part").classList.toggle("all", allTools);
   byId("all-tools").hidden = tools.length <= TOOLS_SHOWN;
-  overwrite("all-tools", allTools ? `Show the first ${TOOLS_SHOWN}` : `Show all ${tools.length} tools`);
+  overwrite("all-tools", allTools ? `Show the first ${TOOLS_SHOWN}` : `Show all ${number(tools.length)} tools`);
   byId("all-tools").onclick = () => {
     allTools = !allTools;
     getSelection().removeAllRanges();
     showTools(status);
+    byId("tool-part").scrollIntoView({ block: "nearest" }); // its height has changed, on a phone by more than a screen
   };
 }
 

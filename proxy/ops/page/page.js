@@ -5,6 +5,7 @@ import { announce, duration, showHealth } from "./health.js";
 import { hasTraffic, showSummary } from "./summary.js";
 
 const MODES = { enforce: ["Enforcing", "good"], shadow: ["Shadow mode: model traffic is unchanged", "warn"] };
+const SEND_TOKEN = 'export OPENAI_CUSTOM_HEADERS="x-toolmend-token: $TOOLMEND_TOKEN"';
 const REDRAFT_AFTER = 30; // seconds
 let lastHeard, draftedAt = 0;
 
@@ -27,7 +28,8 @@ function show(status) {
   lastHeard = status.now;
   showMode(...MODES[status.mode]);
   update("about", `v${status.version} · ${status.store.kind} store · up ${duration(status.now - status.started)}`);
-  update("export", `export OPENAI_BASE_URL=${status.base_url}`);
+  update("export", `export OPENAI_BASE_URL=${status.base_url}`, status.wants_token && `\n${SEND_TOKEN}`);
+  byId("token").hidden = !status.wants_token;
   update("tool-names", ...status.tools.map(({ tool }) => make("option", { value: tool })));
   byId("empty").hidden = Boolean(traffic);
   byId("work").hidden = byId("advice").hidden = !traffic;

@@ -1,0 +1,59 @@
+"""The latest interventions. Repeats of one are folded into one event, so that it can't push out the rest."""
+
+import itertools
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from proxy.core.values import Action
+
+MAX_EVENTS = 1000
+MAX_OCCURRENCES = 10_000  # that can be found by their request's id
+MAX_PER_EVENT = 10  # the latest of each event can be found too, however old they are
+FOLD_WITHIN = 900  # seconds since the event last happened
+_NEVER_FOLDED = ("breaker",)  # their order is the story of an outage
+
+
+class Occurrence(NamedTuple):
+    number: int
+    time: float
+    request_id: str
+    action: Action
+    shadow: bool
+
+
+class Event:
+    def __init__(self, first: Occurrence) -> None:
+        self.first, self.count = first, 1
+        self.latest = deque([first], MAX_PER_EVENT)
+
+
+class Events:
+    def __init__(self) -> None:
+        self._events: OrderedDict[int, Event] = OrderedDict()  # by first number, and in the order of their latest
+        self._newest: dict[tuple[Action, bool], Event] = {}  # of each action and mode
+        self._occurrences: deque[Occurrence] = deque(maxlen=MAX_OCCURRENCES)
+        self._numbers = itertools.count(1)
+
+    def add(self, action: Action, shadow: bool, request_id: str, now: float) -> None:
+        occurrence = Occurrence(next(self._numbers), now, request_id, action, shadow)
+        self._occurrences.append(occurrence)
+        event = self._newest.get((action, shadow))
+        if event and now - event.latest[-1].time < FOLD_WITHIN and action.kind not in _NEVER_FOLDED:
+            event.count += 1
+            event.latest.append(occurrence)
+            self._events.move_to_end(event.first.number)
+            return
+        self._events[occurrence.number] = self._newest[action, shadow] = Event(occurrence)
+        if len(self._events) > MAX_EVENTS:
+            oldest = self._events.popitem(last=False)[1]
+            if self._newest[key := (oldest.first.action, oldest.first.shadow)] is oldest:
+                del self._newest[key]
+
+    def newest_first(self) -> Iterator[Event]:
+        return reversed(self._events.values())
+
+    def of_request(self, request_id: str) -> Iterator[Event]:
+        """Newest first, and not folded."""
+        kept = itertools.chain(self._occurrences, *(event.latest for event in self._events.values()))
+        return map(Event, sorted({one for one in kept if one.request_id == request_id}, reverse=True))
