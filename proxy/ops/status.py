@@ -166,7 +166,7 @@ def _notices(telemetry: Telemetry, now: float) -> list[str]:
     lately = {key for key, when in telemetry.last_seen.items() if now - when < STALE_AFTER}
     notices = []
     if (lost := fates.count(GIVEN_UP)) >= IN_A_ROW and now - telemetry.last_settled < STALE_AFTER:
-        advice = 'To see why, filter the interventions by the action "exhausted".'
+        advice = 'To see why, filter the interventions by the action "reprompt" or "exhausted".'
         notices.append(f"{lost} of the model's last {len(fates)} calls stayed broken. {advice}")
     if missed := sum(counts.get(key, 0) for key in lately & {("error", "not_found"), ("error", "unknown_upstream")}):
         notices.append(f"Requests that matched no route: {missed}. An OpenAI base URL must end in /v1.")

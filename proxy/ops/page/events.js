@@ -18,7 +18,7 @@ function filterLink(field, value) {
 function howToRelease(lock) {
   return make(
     "div", { class: "lock quiet" },
-    "This id names the write's lock. Check in your own records whether the write happened. To let it run again: ",
+    "Check in your own records whether this write happened. If it should run again, free its lock by this id: ",
     make("code", {}, `toolmend release ${lock}`),
   );
 }

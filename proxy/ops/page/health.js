@@ -7,7 +7,7 @@ const BREAKERS = {
   open: { enforce: "Breaker open: calls are held back", shadow: "Breaker open: the model's calls would be held back" },
   half_open: { enforce: "Breaker half-open: the next calls are trials", shadow: "Breaker half-open: the next calls would be trials" },
 };
-const TOOLS_SHOWN = 6;
+const TOOLS_SHOWN = 5;
 let allTools = false;
 
 export function duration(seconds) {
@@ -59,17 +59,18 @@ function healthCell(one, now, breaker) {
   );
 }
 
-const countCell = (label, count) => make("td", { class: "count", "data-label": label.toLowerCase() }, number(count));
+const countCell = (label, count) => make("td", { class: count ? "count" : "count none", "data-label": label.toLowerCase() }, number(count));
 
 function upstreamRow(upstream, now) {
   const windows = Object.entries(upstream.windows).map(
     ([model, tokens]) => `${short(model)}: a window of ${number(tokens)} tokens`,
   );
-  const details = [upstream.url, ...windows].map((line) => make("div", { class: "quiet" }, line));
+  const line = (text) => make("div", { class: "quiet" }, text);
   return make(
     "tr", { "data-key": upstream.name },
-    make("td", { class: "name" }, upstream.name, ...details),
+    make("td", { class: "name" }, upstream.name, line(upstream.url)),
     healthCell(upstream, now),
+    make("td", {}, ...windows.map(line)),
     countCell("requests", upstream.requests),
     countCell("failed", upstream.failures),
   );
@@ -129,6 +130,7 @@ export function showHealth(status, idle) {
   ].filter(Boolean);
   update("warnings", ...warnings.map((text) => make("p", { class: "card warn" }, text)));
   announce(...(idle && !warnings.length ? ["Waiting for your agent", ""] : headline(status, warnings.length)));
+  overwrite("window-column", status.upstreams.some((one) => Object.keys(one.windows).length) && "Learnt context windows");
   update("upstreams", ...status.upstreams.map((upstream) => upstreamRow(upstream, status.now)));
   showTools(status);
 }
