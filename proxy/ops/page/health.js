@@ -1,13 +1,13 @@
 // Is anything wrong now? The headline, the warnings, the upstreams and the tools.
-import { byId, make, overwrite, sentence, update } from "./dom.js";
-import { FATES, number } from "./summary.js";
+import { byId, make, number, overwrite, sentence, short, update } from "./dom.js";
+import { FATES } from "./summary.js";
 
 const TONES = { failing: "bad", degraded: "warn", unknown: "plain", healthy: "good" };
 const BREAKERS = {
   open: { enforce: "Breaker open: calls are held back", shadow: "Breaker open: the model's calls would be held back" },
   half_open: { enforce: "Breaker half-open: the next calls are trials", shadow: "Breaker half-open: the next calls would be trials" },
 };
-const TOOLS_SHOWN = 6;
+const TOOLS_SHOWN = 5;
 let allTools = false;
 
 export function duration(seconds) {
@@ -25,7 +25,7 @@ function headline({ tools, upstreams }, warned) {
   const troubles = ["failing", "degraded"].flatMap((health) =>
     [
       [having(upstreams, health), "upstreams", (one) => (upstreams.length > 1 ? `upstream ${one.name}` : "the upstream")],
-      [having(tools, health), "tools", (one) => one.tool],
+      [having(tools, health), "tools", (one) => short(one.tool)],
     ]
       .filter(([found]) => found.length)
       .map(([found, plural, name]) => ({
@@ -46,11 +46,11 @@ function withoutTrouble(tools) {
   const unknown = having(tools, "unknown");
   if (!tools.length) return ["No tool has been called yet", ""];
   if (!unknown.length) return ["All tools are healthy", "good"];
-  return [`The health of ${unknown.length > 1 ? `${unknown.length} tools` : unknown[0].tool} is unknown`, ""];
+  return [`The health of ${unknown.length > 1 ? `${unknown.length} tools` : short(unknown[0].tool)} is unknown`, ""];
 }
 
 function healthCell(one, now, breaker) {
-  const since = one.since && `first failure ${duration(now - one.since)} ago`;
+  const since = one.since && `the outage began ${duration(now - one.since)} ago`;
   const why = [one.why && sentence(one.why).replace(/\.$/, ""), since].filter(Boolean).join("; ");
   return make(
     "td", { class: "health" },
@@ -59,20 +59,34 @@ function healthCell(one, now, breaker) {
   );
 }
 
-const countCell = (label, count) => make("td", { class: "count", "data-label": label.toLowerCase() }, number(count));
+const countCell = (label, count) => make("td", { class: count ? "count" : "count none", "data-label": label.toLowerCase() }, number(count));
 
 function upstreamRow(upstream, now) {
   const windows = Object.entries(upstream.windows).map(
-    ([model, tokens]) => `${model}: a window of ${tokens.toLocaleString("en")} tokens`,
+    ([model, tokens]) => `${short(model)}: a window of ${number(tokens)} tokens`,
   );
-  const details = [upstream.url, ...windows].map((line) => make("div", { class: "quiet" }, line));
+  const line = (text) => make("div", { class: "quiet" }, text);
   return make(
     "tr", { "data-key": upstream.name },
-    make("td", { class: "name" }, upstream.name, ...details),
+    make("td", { class: "name" }, upstream.name, line(upstream.url)),
     healthCell(upstream, now),
+    make("td", {}, ...windows.map(line)),
     countCell("requests", upstream.requests),
     countCell("failed", upstream.failures),
   );
+}
+
+const fateCells = (calls, mode) => Object.entries(FATES).map(([fate, labels]) => countCell(labels[mode], calls[fate]));
+
+// With these rows each column adds up to its sum below.
+function restRows({ tools, calls_without_tool: unnamed, mode }) {
+  const hidden = allTools ? [] : tools.slice(TOOLS_SHOWN);
+  const sums = Object.fromEntries(Object.keys(FATES).map((fate) => [fate, hidden.reduce((sum, one) => sum + one.calls[fate], 0)]));
+  const row = (text, calls) => make("tr", {}, make("td", { class: "quiet", colspan: 3 }, text), ...fateCells(calls, mode));
+  return [
+    hidden.length && row(hidden.length > 1 ? `${number(hidden.length)} more tools` : "1 more tool", sums),
+    Object.values(unnamed).some(Boolean) && row("Calls that named no known tool", unnamed),
+  ].filter(Boolean);
 }
 
 function toolRow(tool, { now, mode }) {
@@ -81,10 +95,10 @@ function toolRow(tool, { now, mode }) {
   const bars = tool.outcomes.map((outcome) => make("i", { class: outcome }));
   return make(
     "tr", { "data-key": tool.tool },
-    make("td", { class: "name" }, tool.tool),
+    make("td", { class: "name", title: tool.tool }, short(tool.tool)),
     healthCell(tool, now, BREAKERS[tool.state]?.[mode]),
     make("td", { class: "results" }, bars.length && make("div", { class: "chart", role: "img", title: words }, ...bars)),
-    ...Object.entries(FATES).map(([fate, labels]) => countCell(labels[mode], tool.calls[fate])),
+    ...fateCells(tool.calls, mode),
   );
 }
 
@@ -92,16 +106,19 @@ function showTools(status) {
   const { tools, mode } = status;
   const fates = Object.values(FATES).map((labels) => make("th", { class: "count" }, labels[mode]));
   const columns = ["Tool, worst first", "Health", "Results, oldest first"].map((name) => make("th", {}, name));
-  byId("tool-part").hidden = !tools.length;
+  const rest = restRows(status);
+  byId("tool-part").hidden = !tools.length && !rest.length;
+  update("other-calls", ...rest);
   update("tool-columns", make("tr", {}, ...columns, ...fates));
   update("tools", ...(allTools ? tools : tools.slice(0, TOOLS_SHOWN)).map((tool) => toolRow(tool, status)));
   byId("tool-part").classList.toggle("all", allTools);
   byId("all-tools").hidden = tools.length <= TOOLS_SHOWN;
-  overwrite("all-tools", allTools ? `Show the first ${TOOLS_SHOWN}` : `Show all ${tools.length} tools`);
+  overwrite("all-tools", allTools ? `Show the first ${TOOLS_SHOWN}` : `Show all ${number(tools.length)} tools`);
   byId("all-tools").onclick = () => {
     allTools = !allTools;
     getSelection().removeAllRanges();
     showTools(status);
+    byId("tool-part").scrollIntoView({ block: "nearest" }); // its height has changed, on a phone by more than a screen
   };
 }
 
@@ -113,6 +130,7 @@ export function showHealth(status, idle) {
   ].filter(Boolean);
   update("warnings", ...warnings.map((text) => make("p", { class: "card warn" }, text)));
   announce(...(idle && !warnings.length ? ["Waiting for your agent", ""] : headline(status, warnings.length)));
+  overwrite("window-column", status.upstreams.some((one) => Object.keys(one.windows).length) && "Learnt context windows");
   update("upstreams", ...status.upstreams.map((upstream) => upstreamRow(upstream, status.now)));
   showTools(status);
 }
