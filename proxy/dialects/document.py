@@ -8,11 +8,7 @@ rewritten by joining the parts' own texts, so nothing that we don't edit can cha
 import re
 import zlib
 from collections.abc import Callable, Mapping
-from operator import itemgetter
-from threading import Lock
 from typing import Any
-
-from cachetools import FIFOCache
 
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
@@ -31,9 +27,15 @@ _NEXT_OBJECT = (",{", ", {")
 _scan = exact_json.DECODER.raw_decode
 
 Read = Callable[[Any, Verbatim], Any]
-# A lookup leaves a FIFO cache as it is, so only writers take the lock.
-_read_before: FIFOCache[tuple[Read, str], tuple[Verbatim, Any, int]] = FIFOCache(CACHE_BYTES, itemgetter(2))
-_writing = Lock()
+
+
+class _ReadBefore(dict[tuple[Read, str], tuple[Verbatim, Any]]):
+    """It is emptied when it is full. Each history is then parsed once more, which costs less than keeping an order."""
+
+    weight = 0
+
+
+_read_before = _ReadBefore()
 
 
 class Document:
@@ -139,12 +141,8 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
 
 def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     key = read, text[start : start + _KEY_CHARS].partition("}")[0]
-    try:
-        raw, part, _ = _read_before[key]
-        if text.startswith(raw, start):
-            return part, start + len(raw)
-    except KeyError:
-        pass
+    if (known := _read_before.get(key)) and text.startswith(known[0], start):
+        return known[1], start + len(known[0])
     value, end = _value_at(text, start)
     if not isinstance(value, (dict, list)):
         raise ValueError("not a JSON object")
@@ -152,9 +150,10 @@ def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
     part = read(value, raw)
     # A parsed schema takes about eight times its text, and a message twice.
     weight = len(raw) * (8 if isinstance(value, list) else 2) + 1000
-    if weight <= CACHE_BYTES // 2 and _writing.acquire(blocking=False):  # queueing costs more than reading it again
-        try:
-            _read_before[key] = raw, part, weight
-        finally:
-            _writing.release()
+    if weight <= CACHE_BYTES // 2:
+        if _read_before.weight + weight > CACHE_BYTES:
+            _read_before.clear()
+            _read_before.weight = 0
+        _read_before[key] = raw, part
+        _read_before.weight += weight
     return part, end

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -67,17 +68,18 @@ class ClientReply:
     async def deliver(self, answer: Deliver) -> web.StreamResponse:
         inbound, chosen, verdicts, usage = self._inbound, answer.attempt, answer.verdicts, None
         inbound.trace.report(answer.actions)
-        place, self._ending = self._place_of(chosen), True
-        reply, calls = self.attempts[place][1], verdicts[0].calls if verdicts[0] else ()
-        assert reply
-        earlier = [attempt.source for attempt, _ in self.attempts[:place] if attempt.replies or attempt.source]
+        reply, calls, self._ending = self._latest, verdicts[0].calls if verdicts[0] else (), True
+        earlier: list[Any] = []
         if len(self.attempts) > 1:
+            reply = self.attempts[place := self._place_of(chosen)][1]
+            earlier = [attempt.source for attempt, _ in self.attempts[:place] if attempt.replies or attempt.source]
             way = usage_way(inbound.http.headers, inbound.policy.repair)
             usage = total_usage([attempt for attempt, _ in self.attempts], chosen, way)
+        assert reply
         self._count(
             None if verdicts[0] and verdicts[0].text == EXHAUSTED else chosen, answer.fates or as_they_were(calls)
         )
-        size, write = self.work_size + reply.work_size * (reply is not self._latest), self._writer.deliver
+        size, write = self._prepared.size + reply.work_size, self._writer.deliver
         body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)
         await self._remember(chosen.replies[0], calls, bool(earlier) or changes_anything(verdicts))
         if self._prepared.locks and inbound.http.transport and not inbound.http.transport.is_closing():

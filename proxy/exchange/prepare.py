@@ -25,7 +25,7 @@ from proxy.dialects.sizes import RequestSizing
 from proxy.exchange.inbound import Inbound
 from proxy.exchange.once import note_outcomes
 from proxy.http.bodies import inflated
-from proxy.http.memory import SHARE
+from proxy.http.memory import SHARE, UNCOUNTED
 from proxy.ops.request_trace import HUGE, LARGE
 from proxy.state.once_locks import HeldLocks
 from proxy.state.providers import ProviderName, provider_name
@@ -89,8 +89,8 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         plain = await asyncio.to_thread(inflated, body, policy.limits)
         body = plain or b""
         await memory.for_body(len(inbound.body) + len(body))
-    size = work_in(body)
-    await memory.for_work(_memory_for(body, size))
+    if (size := work_in(body)) > UNCOUNTED:
+        await memory.for_work(_memory_for(body, size))
     before, caller = _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
@@ -118,9 +118,11 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         await note_outcomes(inbound, history.review.fresh, tenant)
     sick = known.sick(policy, wire.request.toolset) | (links.sick(known.gateway.sick) if links else {})
     chosen = plan(wire.request, history.review, sick, policy, time.time(), random.random())
-    given = wire.request, history, chosen, policy, os.urandom(16).hex(), caller.credential
-    # With keys, those in the history are read.
-    context = await trace.in_thread_if_large(size, loop_context, *given) if policy.has_keys else loop_context(*given)
+    if policy.has_keys:  # those in the history are read, and new ones must not be guessable
+        given = wire.request, history, chosen, policy, os.urandom(16).hex(), caller.credential
+        context = await trace.in_thread_if_large(size, loop_context, *given)
+    else:
+        context = loop_context(wire.request, history, chosen, policy, random.randbytes(16).hex(), caller.credential)
     support, sizing = runtime.providers.support_of(provider), RequestSizing(wire, http.headers)
     context = context.replace(support=support, window=known.window, sizing=sizing, tenant=tenant)
     if refusals := runtime.providers.refusals_of(provider):

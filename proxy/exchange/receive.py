@@ -53,6 +53,9 @@ async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) ->
 
 def with_counts(attempt: Attempt, prepared: PreparedRequest, reply: bytes) -> Attempt:
     """With what its reply says of the prompt's length, unless the prompt is too short for that to matter."""
+    is_whole = attempt.prompt.history is prepared.wire.request.history
+    if is_whole and not (prepared.context.window.learns_from_counts or prepared.inbound.policy.upstream.context_window):
+        return attempt
     may_drop = SILENT_DROP_SIGN in reply or SILENT_DROP_PORT in prepared.provider.base_url
     if prepared.size < SMALLEST_SUSPECT and not may_drop:
         return attempt

@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import Limits
 from proxy.http.client_stream import ClientStream
-from proxy.http.memory import SHARE, SMALL
+from proxy.http.memory import SHARE, SMALL, UNCOUNTED
 
 _FITS_BUFFER = 60_000  # a body of this size is written without waiting for the client
 
@@ -24,7 +24,8 @@ async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
     if (request.content_length or 0) > limits.max_body:
         raise too_large(limits)
     content, memory = request.content, request[SHARE]
-    await memory.for_body(room := request.content_length or 0)
+    if (room := request.content_length or 0) > UNCOUNTED:
+        await memory.for_body(room)
     if content.is_eof() and content.total_bytes <= limits.max_body:
         return content.read_nowait()
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
@@ -36,7 +37,7 @@ async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
                 body.write(chunk)
                 if content.total_bytes > limits.max_body:
                     raise too_large(limits)
-                if content.total_bytes > room:  # it comes in chunks, with no length
+                if content.total_bytes > max(room, UNCOUNTED):  # it comes in chunks, with no length
                     await memory.for_body(content.total_bytes)
     except TimeoutError:
         why = f"the request body did not arrive within limits.client_timeout ({limits.client_timeout:g}s)"
@@ -47,7 +48,7 @@ async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
 async def read_answer(content: StreamReader, most: int, make_room: Callable[[int], Awaitable[None]]) -> bytes | None:
     """The whole body of a provider's or a tool's answer, or None if it has more than `most` bytes."""
     if content.is_eof() and content.total_bytes <= min(most, SMALL) and not content.exception():
-        return await content.read()
+        return content.read_nowait()
     body = io.BytesIO()
     while chunk := await content.readany():
         if (size := body.tell() + len(chunk)) > most:

@@ -23,6 +23,7 @@ from proxy.core.policy.settings import Limits
 
 UNLIMITED_CONTAINER = 2_000_000_000
 SMALL = 256_000  # bytes. So little doesn't queue behind large requests, and a reply takes no room for it.
+UNCOUNTED = 8_000  # bytes. A request this small takes less than its connection, and connections have their own limit.
 _IDLE_PROCESS = 110_000_000  # the interpreter, the libraries and the caches
 _SHARES = {"bodies": 0.15, "work": 0.48, "replies": 0.12}  # the rest is for overdrafts and waiting requests' sockets
 _SOCKET_BUFFER = 256_000  # that a request may hold while it waits to be read

@@ -39,9 +39,8 @@ def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     """The headers that belong to the message rather than to one connection."""
     copy = CIMultiDict(headers)
     named = copy["Connection"].replace(" ", "").split(",") if "Connection" in copy else ()
-    for name in (*_PER_HOP, *named):
-        if name in copy:
-            del copy[name]
+    for name in filter(copy.__contains__, (*_PER_HOP, *named)):
+        del copy[name]
     if "".join(copy.values()).isascii():
         return copy
     return CIMultiDict((name, value.translate(_AS_LATIN_1)) for name, value in copy.items())

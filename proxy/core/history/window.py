@@ -19,6 +19,11 @@ class Window(Value, frozen=True):
     drops_silently: bool = False  # the server drops messages instead of refusing the request
     asked: bool = False  # the server has been asked for it
 
+    @property
+    def learns_from_counts(self) -> bool:
+        """Not once the server has been asked in vain, until an overflow names a window."""
+        return bool(self.tokens) or not self.asked
+
     def room(self, max_tokens: int) -> int:
         """The bytes that a prompt may have, with some room left for the reply."""
         kept = max_tokens if self.counts_reply and max_tokens else min(max_tokens or 1024, self.tokens // 8)

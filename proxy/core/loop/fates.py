@@ -23,7 +23,7 @@ from proxy.core.values import Accept, Problem, ToolCall
 FATES = AS_THEY_WERE, RESCUED, GIVEN_UP, WITHHELD = "as_they_were", "rescued", "given_up", "withheld"
 _NO_CALL = (stalls.EMPTY, stalls.SILENCE, UNCONFIRMED, OUTPUT)  # faults of a reply that holds no call
 _NOT_BROKEN = ("masked_tool", stalls.SEVERAL)  # a sound call is turned back for these
-_UNPACKED = ("parallel_wrapper", "call_in_name")  # repairs that name no tool, and yet make a call usable
+_UNPACKED = {"parallel_wrapper", "call_in_name"}  # repairs that name no tool, and yet make a call usable
 
 
 class _Written(Value, frozen=True):
@@ -40,6 +40,10 @@ def fates(
     replies: Sequence[JudgedReply], answer: Deliver | Fail, context: LoopContext, sent: Deliver | Fail | None
 ) -> list[tuple[str, str]]:
     """Each tool and fate. `answer` is what the replies came to, and `sent` is what the guards of writes left of it."""
+    if len(replies) == 1 and sent is answer and isinstance(verdict := replies[0].verdict, Accept):
+        calls = _verdict(answer).calls
+        if len(calls) == len(verdict.calls):  # the usual case: one reply, all of it delivered
+            return list(zip([call.name for call in calls], _fates_of_delivered(replies[0], verdict), strict=True))
     last = next((one for one in replies if one.attempt is answer.attempt), None)
     written = _written(last, context) if last else []
     found = _in_own_reply(last, written, answer, sent) if last else []
@@ -71,21 +75,21 @@ def _in_own_reply(
 ) -> list[tuple[str, str]]:
     """The fate of each written call, as if there had been no other reply."""
     verdict, kept = _verdict(answer), {call.id for call in _verdict(sent).calls}
-    as_given = {(call.name, call.arguments) for call in judged.reply.calls}
-    repaired = {action.tool for action in verdict.actions if action.kind == "repair"}
-    unpacked = verdict.lifted or any(action.rule in _UNPACKED for action in verdict.actions)
     found = []
-    for one, call in zip_longest(written, verdict.calls[: len(written)]):
-        if one.broken:
-            fate = GIVEN_UP
-        elif call is None or call.id not in kept:
-            fate = WITHHELD
-        elif (unpacked or call.name in repaired) and (call.name, call.arguments) not in as_given:
-            fate = RESCUED
-        else:
-            fate = AS_THEY_WERE
-        found.append((one.tool, fate))
+    for one, call, fate in zip_longest(written, verdict.calls, _fates_of_delivered(judged, verdict)):
+        if one:
+            found.append((one.tool, GIVEN_UP if one.broken else fate if call and call.id in kept else WITHHELD))
     return found
+
+
+def _fates_of_delivered(judged: JudgedReply, verdict: Accept) -> list[str]:
+    as_given = [(call.name, call.arguments) for call in judged.reply.calls]
+    repaired = [action.tool for action in verdict.actions if action.kind == "repair"]
+    unpacked = verdict.lifted or not _UNPACKED.isdisjoint([action.rule for action in verdict.actions])
+    return [
+        RESCUED if (unpacked or call.name in repaired) and (call.name, call.arguments) not in as_given else AS_THEY_WERE
+        for call in verdict.calls
+    ]
 
 
 def _after(

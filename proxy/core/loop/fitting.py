@@ -54,7 +54,7 @@ class Fitting:
     def after_reply(self, attempt: Attempt) -> Steps[bool]:
         """Whether the server has dropped part of the prompt in silence, so that the reply is not to be trusted."""
         known, tokens = self._window, attempt.prompt_tokens
-        if self._request.stored or (known.asked and not known.tokens):
+        if self._request.stored or not known.learns_from_counts:
             return False
         size = self._size(attempt.prompt.history)
         if not known.asked and (attempt.may_drop or (tokens and size / tokens > window.IMPLAUSIBLE_RATIO)):

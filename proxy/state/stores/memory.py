@@ -2,9 +2,10 @@
 
 import heapq
 import time
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, MutableMapping, Sequence
 
-from cachetools import Cache, FIFOCache, LRUCache
+from cachetools import LRUCache
 
 from proxy.state.stores.base import StoreUnavailable, kind_of
 
@@ -22,10 +23,11 @@ class MemoryStore:
 
     def __init__(self, clock: Callable[[], float] = time.time, write_capacity: int = WRITE_CAPACITY) -> None:
         self._clock, self._room = clock, write_capacity
-        self._evictable: dict[str, Cache[str, Expiring]] = {
+        self._marks: OrderedDict[str, Expiring] = OrderedDict()
+        self._evictable: dict[str, MutableMapping[str, Expiring]] = {
             kind: LRUCache(size, _weight) for kind, size in CAPACITY.items()
         }
-        self._evictable["seen"] = FIFOCache(MAX_MARKS)
+        self._evictable["seen"] = self._marks
         self._writes: dict[str, Expiring] = {}
         self._expiries: list[tuple[float, str]] = []
 
@@ -56,6 +58,8 @@ class MemoryStore:
         record = value, self._clock() + ttl
         if (evictable := self._evictable.get(kind_of(key))) is not None:
             evictable[key] = record
+            if len(self._marks) > MAX_MARKS:
+                self._marks.popitem(last=False)
         else:
             self._keep(key, record)
 
