@@ -36,7 +36,7 @@ def read_received(
         ending = body.end()
         return ReceivedReply(tuple(ending.replies.values()), ending.error, ending.usage, body)
     if status != 200:
-        return ReceivedReply((), read_json(body) or {})
+        return ReceivedReply((), _error_body(body))
     return dialect.read_reply(body, wire.fields, toolset, lift)
 
 
@@ -63,12 +63,21 @@ def attempt_of(
     if is_vague and not signed:
         remedies.add(Remedy.PORTABLE_HISTORY)
     guess = Adaptation.NO_SYSTEM_ROLE if _BY_PROMPT in prompt.adaptations else Adaptation.PORTABLE_SCHEMAS
-    may_call_for = _of_use([guess] if is_vague and not (meanings or refused) else [], wire, prompt)
+    guesses = [Adaptation.WHOLE_CHARACTERS, guess] if is_vague and not (meanings or refused) else []
+    may_call_for = next(filter(None, (_of_use([one], wire, prompt) for one in guesses)), frozenset[Adaptation]())
     malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
     replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
     read = ProviderError(status, frozenset(remedies), given, overflow=overflow)
     read = read.replace(calls_for=calls_for, may_call_for=may_call_for, too_many_tools="too_many_tools" in refused)
     return Attempt(prompt, replies, read, received.usage, received.source)
+
+
+def _error_body(body: bytes) -> Any:
+    """Some servers give an error as plain text. HTML comes from a gateway, and says nothing of the request."""
+    if (parsed := read_json(body)) is not None:
+        return parsed or {}
+    text = body[:MAX_MESSAGE].decode(errors="replace").strip()
+    return {"message": text} if text and not text.startswith("<") else {}
 
 
 def _refused(error: Json, status: int) -> frozenset[str]:
@@ -96,7 +105,10 @@ def _error_in(body: Any) -> Json:
     """The error object of a body, however it is wrapped."""
     body = object_of(body[0] if isinstance(body, list) and body else body)
     error = body.get("error") or body
-    return error if isinstance(error, dict) else {"message": str(error)}
+    if isinstance(error, dict):
+        return error
+    # Beside a message, `error` is often only the name of the status.
+    return {"message": ": ".join(filter(None, (str(error), text_of(body.get("message")))))}
 
 
 def _may_help(remedy: Remedy, wire: WireRequest, prompt: Prompt) -> bool:

@@ -16,6 +16,7 @@ WORDINGS = {
     "name": [
         "Invalid 'tools[0].function.name': string does not match pattern.",
         "Invalid 'tools[4].name': string too long.",
+        "Tool name 'a.b' contains invalid characters",
         "tools.2.custom.name: String should have at most 64 characters",
         "tools[0].function_declarations[3].name: Invalid function name. Must start with a letter or an underscore.",
         "Function name was a.b but must be a-z, A-Z, 0-9, or contain underscores and dashes",
@@ -23,6 +24,7 @@ WORDINGS = {
     ],
     "forced_choice": [
         "Thinking mode does not support this tool_choice",
+        "Required tool choice cannot be used with thinking",
         "tool_choice 'specified' is incompatible with thinking enabled",
         "The tool_choice parameter does not support being set to required or object in thinking mode",
         "Thinking may not be enabled when tool_choice forces tool use.",
@@ -34,6 +36,9 @@ WORDINGS = {
         "library/small:1b does not support tools",
         '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set',
         "tools param requires --jinja flag",
+        "Unknown parameter: 'tools'.",
+        "Extra inputs are not permitted, field: 'tools'",
+        "tools: Extra inputs are not permitted",
         "No endpoints found that support tool use.",
         "`tool calling` is not supported with this model",
         "tools is not supported in this model.",
@@ -79,6 +84,7 @@ def test_a_wording_names_what_is_refused(kind, message):
         "response_format: JSON schema conversion failed",
         "'tool_choice' is only allowed when 'tools' are specified.",
         "tools: Tool names must be unique.",
+        "Unknown parameter: 'tools[0].cache'.",
         "",
     ],
 )

@@ -90,10 +90,11 @@ async def test_a_refused_choice_is_enforced_by_the_proxy(running, provider, api,
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
-async def test_half_a_surrogate_pair_becomes_the_replacement_character(running, provider, api):
+@pytest.mark.parametrize("why", ["no low surrogate in string", "We could not parse the JSON body of your request."])
+async def test_half_a_surrogate_pair_becomes_the_replacement_character(running, provider, api, why):
     talk = Talk((await running()).url, api)
     talk.history[0]["content"] = "Waves \ud83c\udf0a, a cut one \ud83c, and the text \\ud83c"
-    refusing(provider, r"one \\ud83c", "The request body is not valid JSON: no low surrogate in string", DONE)
+    refusing(provider, r"one \\ud83c", why, DONE)
     assert (await talk.post()).text == "Done."
     assert "Waves 🌊, a cut one \ufffd, and the text \\\\ud83c" in provider.raw[1].decode()
 

@@ -130,3 +130,68 @@ async def test_shadow_mode_reports_a_fit_and_changes_nothing(running, provider):
     await talk.answer(report(1))
     assert results_in(provider.bodies[-1])[0][1] == report(1)
     await until(lambda: "newest_results" in proxy.log.read_text())
+
+
+def refusing_above(provider, tokens, refusal):
+    async def handle(request):
+        return await (refusal(request) if len(provider.raw[-1]) // 4 > tokens else provider.answer(request, DONE))
+
+    return handle
+
+
+async def with_a_result(running, provider, text, stream=False):
+    talk = Talk((await running()).url, stream=stream)
+    provider.play(SEARCH)
+    await talk.ask()
+    talk.history.append({"role": "tool", "tool_call_id": talk.last.ids[0], "content": text})
+    return talk
+
+
+TOO_LONG = "prompt is too long: 22000 tokens > 4000 maximum"
+AT_LEAST = (
+    "This model's maximum context length is 4000 tokens. However, you requested 0 output tokens and your prompt "
+    "contains at least 4001 input tokens, for a total of at least 4001 tokens."
+)
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (400, TOO_LONG.encode()),
+        (400, {"statusCode": 400, "error": "Bad Request", "message": TOO_LONG}),
+        (400, [{"error": {"message": TOO_LONG}}]),
+        (422, {"detail": TOO_LONG}),
+        (200, {"error": {"message": "Provider returned error", "metadata": {"raw": TOO_LONG}}}),
+        (400, {"error": {"message": AT_LEAST}}),
+    ],
+)
+async def test_an_overflow_is_fitted_in_any_envelope(running, provider, status, body):
+    talk = await with_a_result(running, provider, report(1, rows=2400))
+    provider.play(refusing_above(provider, 4000, answering(status, body)))
+    assert (await talk.ask()).text == "Done." and len(provider.raw) == 2
+
+
+async def test_a_guessed_window_is_remembered_though_the_stream_has_no_usage(running, provider):
+    talk = await with_a_result(running, provider, report(1), stream=True)
+    for requests in (2, 1):
+        provider.play(refusing_above(provider, 4500, answering(400, {"error": {"message": "Input is too long."}})))
+        assert (await talk.post()).text == "Done." and len(provider.raw) == requests
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"message": "max_tokens (40000) exceeds the model's maximum context length (32768)"},
+        {"message": "This model's maximum context length is 32768 tokens."},
+        {"message": "prompt is too long: 40000 tokens > 32768 maximum"},  # as when the rest is an image or a PDF
+        {"detail": [{"msg": "Field required", "input": {"content": "maximum context length is 2048"}}]},
+        {"message": "[{'msg': 'Field required', 'input': {'content': 'maximum context length is 2048'}}]"},
+    ],
+)
+async def test_an_error_that_no_cut_cured_gets_no_later_history_cut(running, provider, error):
+    talk = await with_a_result(running, provider, report(1))
+    provider.play(answering(400, error))
+    assert (await talk.another().post()).status == 400
+    provider.play(DONE)
+    await talk.ask()
+    assert results_in(provider.bodies[0])[0][1] == report(1)

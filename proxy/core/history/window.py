@@ -6,6 +6,7 @@ from proxy.core.values import Overflow
 _GENEROUS_RATIO = 5.0  # bytes in a token. Few texts have more, so in doubt a history is sent whole.
 _CAUTIOUS_RATIO = 3.0  # where an overflow would pass unseen
 _USUAL_RATIO = 4.0
+_DENSE_RATIO = 2.0  # few texts have fewer
 _SHRINKING = (0.8, 0.6, 0.5)  # of the refused size, for each overflow of one request that tells nothing new
 MAX_OVERFLOWS = len(_SHRINKING)
 SMALLEST_SUSPECT = 5000  # bytes; no server's window is so small
@@ -44,6 +45,15 @@ def after_overflow(window: Window, overflow: Overflow, size: int, max_tokens: in
     if overflow.limit:
         return learnt.replace(bytes_per_token=_rounded(ratio * room / learnt.room(max_tokens)))
     return learnt.replace(tokens=int(room / ratio) + (max_tokens if counts_reply else 0))
+
+
+def certain_part(learnt: Window, before: Window, overflow: Overflow) -> Window:
+    """What other requests may rely on, while no shorter prompt has been seen to fit.
+
+    The tokens may be those of an image or of the reply, and a ratio that blames the text would cut histories that fit.
+    """
+    is_counted = overflow.prompt and learnt.bytes_per_token >= _DENSE_RATIO
+    return learnt if is_counted else learnt.replace(bytes_per_token=before.bytes_per_token)
 
 
 def was_dropped(window: Window, size: int, prompt_tokens: int) -> bool:

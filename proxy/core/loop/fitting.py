@@ -26,6 +26,10 @@ class Fitting:
     def page_size(self) -> int:
         return min(page_size(self._room), MAX_PAGE) if self._applies else MAX_PAGE
 
+    @property
+    def has_overflowed(self) -> bool:
+        return bool(self._overflows)
+
     def fit(self, history: list[Entry], visible: int) -> tuple[Fitted | None, tuple[Action, ...]]:
         """None if the history is to be sent whole: it fits, or nothing would make it."""
         if not self._applies or (size := self._size(history)) <= self._room:
@@ -48,7 +52,7 @@ class Fitting:
         self._overflows += 1
         self._window = window.within(learnt, self._context.policy.upstream.context_window)
         if overflow.limit:
-            yield NoteWindow(self._window)
+            yield NoteWindow(window.certain_part(self._window, self._context.window, overflow))
         return self._applies
 
     def after_reply(self, attempt: Attempt) -> Steps[bool]:

@@ -70,10 +70,10 @@ class Model:
             if error:
                 refused = refused or (attempt if error.is_refusal or error.overflow else None)
                 ask = yield from self._after_error(ask, attempt, error)
+            elif attempt.prompt_tokens or attempt.may_drop or self.fitting.has_overflowed:
+                ask = yield from self._after_reply(ask, attempt)
             else:
-                ask = (
-                    (yield from self._after_reply(ask, attempt)) if attempt.prompt_tokens or attempt.may_drop else None
-                )
+                ask = None
             ask = ask if self.may_ask else None
         self._samples += 1
         if self.adaptations is not proven and not error:
