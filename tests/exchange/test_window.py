@@ -195,3 +195,12 @@ async def test_an_error_that_no_cut_cured_gets_no_later_history_cut(running, pro
     provider.play(DONE)
     await talk.ask()
     assert results_in(provider.bodies[0])[0][1] == report(1)
+
+
+async def test_an_overflow_of_images_gets_no_later_history_of_text_cut(running, provider):
+    talk = await with_a_result(running, provider, report(1))
+    provider.play(answering(400, {"error": {"message": "prompt is too long: 34000 tokens > 32768 maximum"}}), DONE)
+    assert (await talk.post()).text == "Done."
+    provider.play(DONE)
+    await talk.post()
+    assert results_in(provider.bodies[0])[0][1] == report(1)

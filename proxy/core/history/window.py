@@ -56,6 +56,12 @@ def certain_part(learnt: Window, before: Window, overflow: Overflow) -> Window:
     return learnt if is_counted else learnt.replace(bytes_per_token=before.bytes_per_token)
 
 
+def for_any_text(learnt: Window, before: Window) -> Window:
+    """No text has more tokens than bytes. Such a ratio comes from images or files, which other requests may lack."""
+    is_of_text = learnt.bytes_per_token >= 1 or learnt.drops_silently
+    return learnt if is_of_text else learnt.replace(bytes_per_token=before.bytes_per_token)
+
+
 def was_dropped(window: Window, size: int, prompt_tokens: int) -> bool:
     """Whether a server that drops messages in silence is likely to have done so."""
     if size / _GENEROUS_RATIO > window.tokens:

@@ -72,7 +72,7 @@ class Fitting:
             self._window = window.after_count(self._window, size, tokens, self._context.sizing.max_tokens)
         # A guessed window is kept only now that a prompt has been seen to fit it.
         if self._window != known or self._overflows:
-            yield NoteWindow(self._window)
+            yield NoteWindow(window.for_any_text(self._window, self._context.window))
         self._overflows = min(self._overflows + dropped, window.MAX_OVERFLOWS)
         return dropped and self._overflows < window.MAX_OVERFLOWS
 
