@@ -18,7 +18,7 @@ from proxy.core.request.refusals import needed_adaptations
 from proxy.core.resilience.breaker import BreakerEvent
 from proxy.core.resilience.once import tenant_of
 from proxy.core.value import Value
-from proxy.core.values import ModelRequest
+from proxy.core.values import ModelRequest, Turn
 from proxy.dialects.base import text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.sizes import RequestSizing
@@ -57,7 +57,12 @@ class PreparedRequest(Value, frozen=True):
 
     @property
     def _may_hide_once(self) -> bool:
-        return bool(self.locks) and self.wire.request.toolset.partial and not self.wire.deferred
+        """A model can also call a tool that is no longer on offer, if its history shows one."""
+        if not self.locks or self.wire.deferred:
+            return False
+        request, rules = self.wire.request, self.inbound.policy.rules
+        calls = (call for entry in request.history if isinstance(entry, Turn) for call in entry.calls)
+        return request.toolset.partial or any(rules(call.name).once for call in calls)
 
 
 def work_in(body: bytes) -> int:

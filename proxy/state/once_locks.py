@@ -22,15 +22,17 @@ class HeldLocks:
     def __init__(self, store: LockStore) -> None:
         self._store = store
         self._held: list[tuple[str, bytes, bytes | None]] = []  # each key, its record, and the record before
+        self._granted = 0  # how many of those belong to batches that got all their locks
 
     async def take(self, wanted: Mapping[str, tuple[OnceLock, float]]) -> LockRefusal | None:
-        kept = len(self._held)
         try:
+            await self._undo_down_to(self._granted)  # a batch that the store broke off must not block its own retry
             while True:
                 refusal, complete = await self._try(wanted)
                 if complete:
+                    self._granted = len(self._held)
                     return None
-                await self._undo_down_to(kept)
+                await self._undo_down_to(self._granted)
                 if refusal:
                     return refusal
         except StoreUnavailable:

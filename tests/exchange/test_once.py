@@ -13,7 +13,7 @@ from aiohttp import web
 
 from proxy.app import policy_file
 from tests.rig import ROOT, wire
-from tests.rig.servers import Proxy, answering, until
+from tests.rig.servers import Proxy, answering, streaming, until
 from tests.rig.talk import DONE, FORMS, Talk, results_in
 
 REFUND = wire.tool("refund", order="string", cents="number")
@@ -137,6 +137,48 @@ async def test_what_cannot_be_inspected_is_refused_only_if_it_has_such_a_tool(ru
     assert (await Talk(proxy.url).post(functions=[wire.tool("search")])).status == 200
     provider.play(answering(200, b"not JSON"))
     assert (await Talk(proxy.url, tools=[REFUND]).post()).status == 502
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_failed_response_does_not_carry_a_repeat(running, provider, stream):
+    talk, order = await refunded(await running(POLICY), provider, "responses", stream)
+    failed = wire.response(refunding(order)) | {"status": "failed", "error": {"code": "server_error", "message": "Oh."}}
+    provider.play(streaming(wire.response_events(failed)) if stream else answering(200, failed))
+    got = await talk.another().post()
+    assert order["order"] not in str(got.raw) and ("Oh." in str(got.raw) if stream else got.status == 502)
+
+
+@pytest.mark.parametrize(("api", "stream"), FORMS)
+async def test_the_agent_gets_the_explanation_if_the_provider_refuses_the_hidden_turn(running, provider, api, stream):
+    talk, order = await refunded(await running(POLICY), provider, api, stream)
+    provider.play(refunding(order), answering(400, {"error": {"message": "No."}}))
+    got = await talk.answer(TIMEOUT)
+    assert not got.calls and "was not run again" in got.text
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "repeats"),
+    [("refund", "refund", 0), ("refund", "shop_refund", 1), ("mcp:shop/refund", "refund", 1)],
+)
+async def test_a_repeat_is_left_to_the_mcp_gateway_only_if_it_goes_there(running, provider, http, key, name, repeats):
+    async def shop(_):
+        listed = {"tools": [{"name": "refund", "inputSchema": REFUND["parameters"]}]}
+        return web.json_response({"jsonrpc": "2.0", "id": 1, "result": listed})
+
+    provider.backend = shop
+    proxy = await running({"tools": {key: RULE}, "mcp": {"shop": {"url": f"{provider.url}/backend"}}})
+    await (await http.post(f"{proxy.url}/mcp/shop", json={"jsonrpc": "2.0", "id": 1, "method": "tools/list"})).read()
+    provider.play(wire.call(name, new_order()))
+    talk = Talk(proxy.url, tools=[REFUND | {"name": name}])
+    assert [len((await talk.another().ask()).calls) for _ in range(2)] == [1, repeats]
+
+
+async def test_a_repeat_is_withheld_when_its_tool_is_no_longer_on_offer(running, provider):
+    talk, order = await refunded(await running(POLICY), provider)
+    talk.tools = []
+    provider.play(answering(200, wire.chat_whole(wire.chat_message(refunding(order), 2), "tool_calls")))
+    got = await talk.answer(TIMEOUT)
+    assert not got.calls and "was not run again" in got.text
 
 
 async def test_a_missing_key_is_asked_for_and_an_undeclared_one_is_shown(running, provider, http):

@@ -32,9 +32,14 @@ def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attem
         if not judged.attempt.error and (passed := _for_the_agent(judged, context)) and passed.calls:
             return _ending([judged], context)
     # The agent did not send the hidden turns, so their refusal is not its error. An outage is.
-    if failed and failed.error and setting in ("message", "error") and failed.error.status not in (400, 413, 422):
+    if failed and failed.error and setting in ("message", "error") and not is_refused(failed):
         return Fail(failed, failed.error.unanswered)
     return _ending([first if setting == "auto" else in_own_form[-1]], context)
+
+
+def is_refused(attempt: Attempt) -> bool:
+    """Whether the provider blamed the request, as it does not in an outage."""
+    return bool(attempt.error and attempt.error.status in (400, 413, 422))
 
 
 def without_asking_again(attempt: Attempt, context: LoopContext) -> Deliver | Fail:

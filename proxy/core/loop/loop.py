@@ -13,7 +13,7 @@ from proxy.core.loop.model import Model
 from proxy.core.loop.once import OnceGuard
 from proxy.core.loop.reprompts import Reprompts
 from proxy.core.loop.verdicts import JudgedReply, judge_attempt
-from proxy.core.loop.writes import Tell, Writes
+from proxy.core.loop.writes import Writes
 from proxy.core.values import Accept, Action
 
 
@@ -26,17 +26,22 @@ def loop(context: LoopContext) -> Steps[Answer]:
     policy = context.policy
     if not (policy.has_keys or policy.has_once):
         return answer
-    # Locks are taken last, so that no reply which holds one is turned back.
-    guards: tuple[Writes | OnceGuard, ...] = Writes(context), OnceGuard(context)
+    writes, once = Writes(context), OnceGuard(context)
     while isinstance(answer, Deliver):
-        checked: Deliver | Tell = answer
-        for guard in guards:
-            if isinstance(checked, Deliver):
-                checked = yield from guard.check(checked, context.request.can_be_asked_again and model.may_ask)
+        may_tell = context.request.can_be_asked_again and model.may_ask
+        keyed = yield from writes.check(answer, may_tell)
+        # Locks are taken last, so that no reply which holds one is turned back.
+        checked = (yield from once.check(keyed, may_tell)) if isinstance(keyed, Deliver) else keyed
         if isinstance(checked, Deliver):
             return checked
         # The reply repeats a write. The model is told so, and goes on from there.
-        answer = yield from _until_answered((yield from model.ask(checked.turns, checked.actions)), model)
+        attempt = yield from model.ask(checked.turns, checked.actions)
+        if isinstance(keyed, Deliver) and not attempt.replies and giving_up.is_refused(attempt):
+            # The agent did not send the hidden turns, so it gets the explanation and not their refusal.
+            checked = yield from once.check(keyed, may_tell=False)
+            assert isinstance(checked, Deliver)
+            return checked
+        answer = yield from _until_answered(attempt, model)
     return answer
 
 

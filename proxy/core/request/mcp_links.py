@@ -56,6 +56,9 @@ def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, 
             linked[name] = max(each, key=_care)
             if linked[name].once and not all(rules.once and rules.url for rules in each):
                 linked[name] = linked[name].model_copy(update={"url": None})
+            # A name with no prefix may as well be a plain function's, which no gateway would lock.
+            if not prefixed and policy.rules(name).once and (linked[name].once or name in policy.tools):
+                linked[name] = policy.rules(name)
     fields: dict[str, Any] = {key: getattr(policy, key) for key in Policy.model_fields}
     fields["tools"] = policy.tools | linked
     return McpLinks(Policy.model_construct(**fields) if linked else policy, tools)

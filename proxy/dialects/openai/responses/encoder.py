@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from proxy.core.values import Accept, ToolCall
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.document import read_json
-from proxy.dialects.openai.responses.items import own_message, write_call
+from proxy.dialects.openai.responses.items import CALLS, own_message, write_call
 from proxy.dialects.openai.responses.output import closed, own_response, said
 from proxy.dialects.stream.events import Encoder, Ending, Event, Flow, Part, PartKind
 from proxy.http import sse
@@ -127,10 +127,13 @@ class ResponseEncoder(Encoder):
 
     def _provider_error(self, event: Event) -> bytes:
         data = event.parsed()
-        failed = object_of(data.get("response"))
+        given = failed = object_of(data.get("response"))
         if failed and self._head.get("id") not in (None, failed.get("id")):
-            return self._send(data | {"response": failed | {"id": self._head["id"]}})
-        return self._send(data, event.raw)
+            failed = failed | {"id": self._head["id"]}
+        items = objects_in(failed.get("output"))
+        if any(item.get("type") in CALLS for item in items):  # they were never judged, and a client may run them
+            failed = failed | {"output": [item for item in items if item.get("type") not in CALLS]}
+        return self._send(data, event.raw) if failed is given else self._send(data | {"response": failed})
 
     def _send(self, data: Json, raw: bytes = b"", index: int | None = None) -> bytes:
         """One event, as it came if its numbers are right."""

@@ -24,7 +24,7 @@ from proxy.dialects.openai.responses.items import (
 )
 from proxy.dialects.openai.responses.remedies import remedied_items
 
-WITHHELD = "Not run: the call was not valid."
+WITHHELD = "Not run: the call was not valid, or it repeated an earlier call that may have taken effect."
 _EACH, _WHOLE = {"input": read_item}, {"tools": tools.read_tools}
 
 
