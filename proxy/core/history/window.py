@@ -81,7 +81,7 @@ def after_count(window: Window, size: int, prompt_tokens: int, max_tokens: int) 
         return window
     ratio, known = _rounded(size / prompt_tokens), window.bytes_per_token
     if window.drops_silently:
-        return window.replace(bytes_per_token=min(ratio, known or _CAUTIOUS_RATIO))
+        return window.replace(bytes_per_token=min(ratio, known or _USUAL_RATIO))
     return window.replace(bytes_per_token=ratio) if not known or ratio > 1.25 * known else window
 
 

@@ -28,22 +28,31 @@ def loop(context: LoopContext) -> Steps[Answer]:
     replies: list[JudgedReply] = []
     answer = yield from _until_answered((yield from model.ask()), model, replies)
     policy = context.policy
-    if not (policy.has_keys or policy.has_once):
-        return _with_fates(answer, answer, replies, model.context)
-    # Locks are taken last, so that no reply which holds one is turned back.
-    guards: tuple[Writes | OnceGuard, ...] = Writes(context), OnceGuard(context)
+    if policy.has_keys or policy.has_once:
+        return (yield from _until_writes_are_safe(answer, model, replies))
+    return _with_fates(answer, answer, replies, model.context)
+
+
+def _until_writes_are_safe(answer: Deliver | Fail, model: Model, replies: list[JudgedReply]) -> Steps[Deliver | Fail]:
+    writes, once = Writes(model.context), OnceGuard(model.context)
     withheld: list[tuple[str, str]] = []
     while isinstance(answer, Deliver):
-        checked: Deliver | Tell = answer
-        for guard in guards:
-            if isinstance(checked, Deliver):
-                checked = yield from guard.check(checked, context.request.can_be_asked_again and model.may_ask)
-        if isinstance(checked, Deliver):
-            return _with_fates(checked, answer, replies, model.context, withheld)
-        # The reply repeats a write. The model is told so, and goes on from there.
-        withheld += fates(replies, answer, model.context, sent=None)
-        replies.clear()
-        answer = yield from _until_answered((yield from model.ask(checked.turns, checked.actions)), model, replies)
+        may_tell = model.context.request.can_be_asked_again and model.may_ask
+        keyed = yield from writes.check(answer, may_tell)
+        # Locks are taken last, so that no reply which holds one is turned back.
+        checked = (yield from once.check(keyed, may_tell)) if isinstance(keyed, Deliver) else keyed
+        if isinstance(checked, Tell):
+            # The reply repeats a write. The model is told so, and goes on from there.
+            attempt = yield from model.ask(checked.turns, checked.actions)
+            if attempt.replies or isinstance(keyed, Tell) or not giving_up.is_refused(attempt):
+                withheld += fates(replies, answer, model.context, sent=None)
+                replies.clear()
+                answer = yield from _until_answered(attempt, model, replies)
+                continue
+            # The agent did not send the hidden turns, so it gets the explanation and not their refusal.
+            checked = yield from once.check(keyed, may_tell=False)
+        assert isinstance(checked, Deliver)
+        return _with_fates(checked, answer, replies, model.context, withheld)
     return _with_fates(answer, answer, replies, model.context, withheld)
 
 
