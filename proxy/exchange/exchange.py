@@ -46,7 +46,8 @@ async def inspect(
                 if policy.mode == "shadow":
                     return await shadow(prepared)
                 if prepared.wire.deferred:
-                    refuse_if_guarded(policy, body, "Content-Encoding" in request.headers)
+                    has_stored_prompt = bool(prepared.wire.fields.get("prompt"))
+                    refuse_if_guarded(policy, body, has_stored_prompt or "Content-Encoding" in request.headers)
                 client = ClientReply(prepared)
                 return await _drive(prepared, client)
             # Only a fault leads here.

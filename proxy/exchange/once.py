@@ -26,10 +26,10 @@ async def note_outcomes(inbound: Inbound, fresh: Sequence[AnsweredCall], tenant:
                 inbound.trace.report([Action("once", "unknown", run.call.name, lock_id)])
 
 
-def refuse_if_guarded(policy: Policy, body: bytes, is_compressed: bool) -> None:
+def refuse_if_guarded(policy: Policy, body: bytes, hides_names: bool) -> None:
     """In place of relaying a request or its reply unread. The body may not be JSON, so only its names are read."""
     if policy.has_once and policy.mode == "enforce":
         names = (exact_json.as_object(f'{{"": {name.decode(errors="replace")}}}') for name in set(_NAME.findall(body)))
-        if is_compressed or any(policy.rules(name[""]).once for name in names if name):
+        if hides_names or any(policy.rules(name[""]).once for name in names if name):
             why = "this request has a tool under `once`, and toolmend can't inspect it or its reply; the log says why"
             raise ProxyError(502, "not_inspected", why)

@@ -133,6 +133,7 @@ async def test_what_cannot_be_inspected_is_refused_only_if_it_has_such_a_tool(ru
     proxy = await running(POLICY)
     assert (await Talk(proxy.url, tools=[]).post(functions=[REFUND])).status == 502
     assert (await Talk(proxy.url, "responses", tools=[REFUND]).post(background=True)).status == 502
+    assert (await Talk(proxy.url, "responses", tools=[]).post(background=True, prompt={"id": "p"})).status == 502
     assert not provider.raw
     assert (await Talk(proxy.url).post(functions=[wire.tool("search")])).status == 200
     provider.play(answering(200, b"not JSON"))
