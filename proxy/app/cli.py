@@ -6,10 +6,13 @@ import os
 import sys
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from proxy import __version__
 from proxy.app import policy_file
+
+if TYPE_CHECKING:
+    from proxy.app.server import Options
 
 # Flags that stand in for a key of the policy.
 _OVERRIDES: dict[str, tuple[policy_file.Where, str]] = {
@@ -50,14 +53,26 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     serve = command("serve", _serve, "run the proxy")
-    _flag(serve, "config", "the policy file; without one the defaults apply", Path)
-    for name, (_, about) in _OVERRIDES.items():
-        _flag(serve, name, about)
+    _proxy_flags(serve)
     _flag(serve, "host", "the data port's address", default="127.0.0.1")
     _flag(serve, "port", "the data port", _within(int, 0, 65535), "8080")
     _flag(serve, "ops-host", "the ops port's address; the same as --host unless given")
     _flag(serve, "ops-port", "the port for health, metrics and the status page", _within(int, 0, 65535), "9090")
-    _flag(serve, "allow-hosts", "other names that Host and Origin may have on loopback, with commas; * for any")
+
+    run = command("run", _run, "run a command behind a proxy of its own")
+    _proxy_flags(run)
+    # These read no variable, since one that is set for `serve` would make every run take the same port.
+    run.add_argument("--host", default="127.0.0.1", help="the data port's address (127.0.0.1)")
+    run.add_argument("--port", type=_within(int, 0, 65535), default=0, help="the data port (any free one)")
+    run.add_argument("--ops-host", help="the ops port's address; the same as --host unless given")
+    run.add_argument("--ops-port", type=_within(int, 0, 65535), default=0, help="the ops port (any free one)")
+    run.add_argument("command", nargs="+", metavar="COMMAND", help="the command and its arguments, after --")
+
+    probe = command("probe", _probe, "try a model's tool calling with and without the proxy")
+    probe.add_argument("--upstream", required=True, help="the server's base URL; its key is read from $OPENAI_API_KEY")
+    probe.add_argument("--model", required=True, help="the model's name on that server")
+    probe.add_argument("--max-tokens", type=_within(int, 1, 10**6), default=1024, help="the longest reply (1024)")
+    probe.add_argument("--json", action="store_true", help="print the findings as JSON")
 
     command("check", _check, "validate a policy file").add_argument("file", type=Path)
 
@@ -84,6 +99,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _proxy_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that `serve` and `run` share. `_options` reads them."""
+    _flag(parser, "config", "the policy file; without one the defaults apply", Path)
+    for name, (_, about) in _OVERRIDES.items():
+        _flag(parser, name, about)
+    _flag(parser, "allow-hosts", "other names that Host and Origin may have on loopback, with commas; * for any")
+
+
 def _flag(
     parser: argparse.ArgumentParser, name: str, about: str, kind: Callable[[str], Any] = str, default: str | None = None
 ) -> None:
@@ -108,7 +131,7 @@ def _within(kind: Callable[[str], float], low: int, high: int) -> Callable[[str]
     return number
 
 
-def _run(work: Coroutine[Any, Any, Any]) -> Any:
+def run_loop(work: Coroutine[Any, Any, Any]) -> Any:
     if sys.platform == "win32":
         return asyncio.run(work)
     import uvloop
@@ -116,9 +139,8 @@ def _run(work: Coroutine[Any, Any, Any]) -> Any:
     return uvloop.run(work)
 
 
-def _serve(arguments: argparse.Namespace) -> int:
-    from proxy.app.server import CannotStart, Options, serve
-    from proxy.ops.tracing import MissingExtra
+def _options(arguments: argparse.Namespace) -> "Options":
+    from proxy.app.server import Options
 
     given = {name: getattr(arguments, name.replace("-", "_")) for name in _OVERRIDES}
     overrides = {
@@ -129,12 +151,31 @@ def _serve(arguments: argparse.Namespace) -> int:
     token = os.environ.pop("TOOLMEND_TOKEN", "").strip()
     allowed = frozenset((arguments.allow_hosts or "").lower().replace(",", " ").split())
     addresses = arguments.host, arguments.port, ops_host, arguments.ops_port
+    return Options(arguments.config, *addresses, overrides, token, allowed)
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    from proxy.app.server import CannotStart, serve
+    from proxy.ops.tracing import MissingExtra
+
     try:
-        _run(serve(Options(arguments.config, *addresses, overrides, token, allowed)))
+        run_loop(serve(_options(arguments)))
     except (CannotStart, MissingExtra) as error:
         print(f"toolmend: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from proxy.app.run.command import run
+
+    return run(_options(arguments), arguments.command)
+
+
+def _probe(arguments: argparse.Namespace) -> int:
+    from proxy.app.probe.command import probe_command
+
+    return probe_command(arguments.upstream, arguments.model, arguments.max_tokens, arguments.json)
 
 
 def _check(arguments: argparse.Namespace) -> int:
@@ -177,7 +218,7 @@ def _demo(arguments: argparse.Namespace) -> int:
 
     faults = Faults(arguments.tool_failure_rate, arguments.broken_call_rate, arguments.seed)
     try:
-        _run(run(faults, arguments.tasks, arguments.json, arguments.serve, arguments.ops_port))
+        run_loop(run(faults, arguments.tasks, arguments.json, arguments.serve, arguments.ops_port))
     except DemoFailed as error:
         print(error, file=sys.stderr)
         return 1

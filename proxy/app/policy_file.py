@@ -32,6 +32,12 @@ _ADVICE = {
     "alias": "put a glob that starts with * in quotes",
     "'`'": "remove the Markdown fence",
 }
+_DOUBTFUL_URLS = {
+    r"/(?:chat/completions|responses)\Z": "it names one route, but should end where OPENAI_BASE_URL did, as in /v1",
+    r"//[^/]+/api(?:/chat|/generate)?\Z": "if this is Ollama's native API, which toolmend doesn't speak, use its /v1",
+    # Azure's endpoint is given with no path.
+    r"\Ahttps?://[^/]+(?<!\.azure\.com)\Z": "it has no path, and most servers answer 404 unless it ends in /v1",
+}
 
 Where = tuple[str | int, ...]
 
@@ -89,8 +95,10 @@ def parse(
 
 def doubts(policy: Policy) -> Iterator[str]:
     """Settings that are valid, but seldom what was meant."""
-    if policy.upstream.base_url.rstrip("/").endswith(("/chat/completions", "/responses")):
-        yield "upstream.base_url: it names one route, but should end where OPENAI_BASE_URL did, as in /v1"
+    upstreams = {"upstream": policy.upstream} | {f"upstreams.{name}": one for name, one in policy.upstreams.items()}
+    for key, upstream in upstreams.items():
+        url = upstream.base_url.partition("?")[0].rstrip("/")
+        yield from (f"{key}.base_url: {doubt}" for sign, doubt in _DOUBTFUL_URLS.items() if re.search(sign, url))
     if policy.store == "memory" and policy.can_lock_writes:
         yield "store: memory forgets its locks at a restart, so a write could run twice; remove it, or name a Redis"
     for name, server in policy.mcp.items():

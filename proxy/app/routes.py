@@ -22,6 +22,11 @@ _INSPECTED = re.compile(
     rf"/(?:v1|openai)(?:/openai)?(?:/v1|/deployments/[^/?]+)?/({'|'.join(DIALECTS)})/?(?:\?|\Z)",
 )
 _NAMED = re.compile(r"/to/([^/?]*)")
+_OLLAMA_NATIVE = re.compile(r"/api/(?:chat|generate|tags|show)/?(?:\?|\Z)")
+_USE_OPENAI_CLIENT = (
+    "this is a route of Ollama's native API, which toolmend doesn't speak; use an OpenAI client, such as ChatOpenAI"
+    " in place of ChatOllama, with the proxy's /v1 as its base URL"
+)
 _MESSAGES = re.compile(r"(?:/to/[^/?]*)?/v1/messages\b")
 
 
@@ -60,7 +65,8 @@ class Routes:
             policy, path = policy.by_upstream[named[1]], path[named.end() :]
             request = request.clone(rel_url=URL(path, encoded=True))
         if not path.startswith(("/v1/", "/openai/")):
-            raise ProxyError(404, "not_found", "no such route; OPENAI_BASE_URL must end in /v1")
+            why = _USE_OPENAI_CLIENT if _OLLAMA_NATIVE.match(path) else "no such route; OPENAI_BASE_URL must end in /v1"
+            raise ProxyError(404, "not_found", why)
         body = await read_body(request, policy.limits)
         inspected = _INSPECTED.match(path) if request.method == "POST" else None
         if inspected and headers.get("X-Toolmend", "").lower() != "off":

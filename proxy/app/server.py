@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -19,8 +18,10 @@ from proxy.app import open_files, policy_file
 from proxy.app.door import Door
 from proxy.app.exposure import refuse_exposed_credentials
 from proxy.app.ops_port import OpsPort
+from proxy.app.own_address import refuse_own_address
 from proxy.app.reload import Reloader
 from proxy.app.routes import Routes
+from proxy.core.policy.settings import Policy
 from proxy.http.client import MAX_HEADER
 from proxy.http.connections import Connections
 from proxy.http.hosts import is_loopback
@@ -49,10 +50,16 @@ class Options:
     allowed_hosts: frozenset[str] = frozenset()
 
 
-async def serve(options: Options) -> None:
+async def serve(options: Options, on_ready: Callable[[str, str], None] | None = None) -> None:
+    """`on_ready` gets the URLs of the data port and the ops port."""
     content = policy_file.read(options.config) if options.config else b""
     policy = policy_file.parse(content, str(options.config), options.overrides)
-    check = partial(refuse_exposed_credentials, options.host, options.token)
+    listening = [(options.host, options.port), (options.ops_host, options.ops_port)]
+
+    def check(policy: Policy) -> None:
+        refuse_exposed_credentials(options.host, options.token, policy)
+        refuse_own_address(listening, policy)
+
     check(policy)
     runtime = Runtime(policy)
     runtime.telemetry.log.take_over_logging()
@@ -73,9 +80,12 @@ async def serve(options: Options) -> None:
         stop = _signals(runtime, reloader)
         status = await _listen(stack, watchers, options.ops_host, options.ops_port, "--ops-port")
         data = await _listen(stack, agents, options.host, options.port, "--port")
+        listening += [address[:2] for address in (*data.addresses, *status.addresses)]  # where port 0 was asked for
         stack.callback(asyncio.create_task(_sweep_store(runtime)).cancel)
         ops.ready, ops.base_url = True, f"{_address(data)}/v1"
         _announce(runtime, ops.base_url, _address(status))
+        if on_ready:
+            on_ready(_address(data), _address(status))
         if not options.token and not all(is_loopback(address[0]) for address in data.addresses):
             exposed = f"the data port listens on {options.host} and TOOLMEND_TOKEN is not set"
             runtime.telemetry.log.say(f"{exposed}, so anyone who can reach it can use it and its gateway", "warning")

@@ -1,0 +1,1 @@
+"""`toolmend probe`: a model's tool calling, with and without the proxy."""
