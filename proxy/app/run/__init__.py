@@ -1,0 +1,1 @@
+"""`toolmend run`: a command behind a proxy of its own."""

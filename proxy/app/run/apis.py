@@ -1,0 +1,49 @@
+"""The variables that client libraries read. Another variable is an entry here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Api:
+    vendor_url: str  # where a client goes when nothing names an upstream
+    url_variables: tuple[str, ...]  # the command always gets these
+    stronger_variables: tuple[str, ...]  # these beat the others in some library, so they are replaced where set
+    key_variables: tuple[str, ...]
+    header_variable: str
+    client_adds_v1: bool
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return *self.url_variables, *self.stronger_variables
+
+    def has_key(self, environment: Mapping[str, str]) -> bool:
+        return any(environment.get(name) for name in self.key_variables)
+
+    def upstream_of(self, value: str) -> str:
+        url = value.strip().rstrip("/")
+        return url.removesuffix("/v1") + "/v1" if self.client_adds_v1 else url
+
+    def value_for(self, base_url: str, old_value: str) -> str:
+        """The Vercel AI SDK wants Anthropic's URL with /v1, so a value that had it keeps it."""
+        keeps_v1 = not self.client_adds_v1 or old_value.rstrip("/").endswith("/v1")
+        return base_url if keeps_v1 else base_url.removesuffix("/v1")
+
+
+OPENAI = Api(
+    vendor_url="https://api.openai.com/v1",
+    url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),  # LlamaIndex reads only the second
+    stronger_variables=(),
+    key_variables=("OPENAI_API_KEY",),
+    header_variable="OPENAI_CUSTOM_HEADERS",
+    client_adds_v1=False,
+)
+ANTHROPIC = Api(
+    vendor_url="https://api.anthropic.com/v1",
+    url_variables=("ANTHROPIC_BASE_URL",),
+    stronger_variables=("ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),  # LangChain's, and LiteLLM's
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    header_variable="ANTHROPIC_CUSTOM_HEADERS",
+    client_adds_v1=True,
+)
+APIS = (OPENAI, ANTHROPIC)

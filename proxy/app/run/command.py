@@ -1,0 +1,71 @@
+"""One run, from choosing the upstreams to the summary."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from proxy.app import policy_file
+from proxy.app.own_proxy import own_proxy
+from proxy.app.run.agents import agent_for
+from proxy.app.run.launch import CannotRun, Launch, Target, point_libraries
+from proxy.app.run.process import end_like, run_to_end
+from proxy.app.run.routing import Routing, route
+from proxy.app.run.summary import summary
+from proxy.app.server import CannotStart, Options
+
+# The statuses that env(1) has for the same cases, so that they can be told from the command's own.
+NO_PROXY_STARTED, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
+
+
+def run(options: Options, command: list[str]) -> int:
+    if not shutil.which(command[0], os.F_OK):
+        _say(f"{command[0]}: command not found")
+        return NOT_FOUND
+    try:
+        return end_like(_run_behind_proxy(options, Launch(tuple(command), dict(os.environ))))
+    except (CannotRun, CannotStart, policy_file.PolicyError) as error:
+        _say(str(error))
+        return NO_PROXY_STARTED
+
+
+def _run_behind_proxy(options: Options, launch: Launch) -> int:
+    upstream, agent = policy_file.load(options.config, options.overrides).upstream, agent_for(launch)
+    stated = upstream.base_url if "base_url" in upstream.model_fields_set else ""
+    routing = route(stated, launch.environment, agent.read(launch, stated))
+    options = _with_upstreams(options, routing, launch, keep_main=bool(stated))
+    doubts = list(policy_file.doubts(policy_file.load(options.config, options.overrides)))
+    descriptor, log = tempfile.mkstemp(prefix="toolmend-run-", suffix=".log")
+    os.close(descriptor)
+    with own_proxy(options, os.environ, Path(log)) as addresses, tempfile.TemporaryDirectory() as folder:
+        target = Target(addresses.data, routing, options.token, upstream.context_window, Path(folder))
+        # The agent reads its settings again, and must find the variables in them as the user set them.
+        launch = point_libraries(agent.point(launch, target), target)
+        shown = " and ".join(one.partition("?")[0] for one in routing.base_urls(addresses.data))
+        _say(f"in front of {shown}; status page: {addresses.ops}/", *(f"warning: {doubt}" for doubt in doubts))
+        try:
+            status = run_to_end(launch)
+        except OSError as error:
+            _say(f"{launch.command[0]}: {error.strerror}")
+            return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_EXECUTE
+        _say(*summary(addresses.ops, options.token), f"log: {log}")
+    return status
+
+
+def _with_upstreams(options: Options, routing: Routing, launch: Launch, keep_main: bool) -> Options:
+    """They go in as overrides, so that they also hold after a reload."""
+    sources = {
+        upstream: name for name, upstream in reversed([*routing.variables.items()]) if name in launch.environment
+    }
+    places: dict[policy_file.Where, str] = {("upstreams", name, "base_url"): url for name, url in routing.named.items()}
+    places |= {} if keep_main else {("upstream", "base_url"): routing.main}
+    added = {where: (url, sources.get(url, "a base URL in the agent's settings")) for where, url in places.items()}
+    return replace(options, overrides={**options.overrides, **added})
+
+
+def _say(*lines: str) -> None:
+    with contextlib.suppress(OSError):  # a terminal that has gone must not change the exit status
+        print(*(f"toolmend: {line}" for line in lines), sep="\n", file=sys.stderr, flush=True)
