@@ -33,5 +33,7 @@ def own_proxy(options: Options, environment: Mapping[str, str], log: Path) -> It
         pickle.dump(options, process.stdin)
         process.stdin.flush()
         if not (addresses := process.stdout.readline()):
-            raise CannotStart(log.read_text("utf-8", "replace").strip() or "the proxy did not start")
+            why = log.read_text("utf-8", "replace").strip()
+            log.unlink()
+            raise CannotStart(why or "the proxy did not start")
         yield Addresses(*json.loads(addresses))

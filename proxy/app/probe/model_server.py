@@ -45,6 +45,11 @@ class Answer:
         return objects_in(object_of(self.choice.get("message")).get("tool_calls"))
 
     @property
+    def error(self) -> str:
+        error = self.fields.get("error")
+        return str(object_of(error).get("message") or error or self.body.decode(errors="replace"))
+
+    @property
     def prompt_tokens(self) -> Any:
         return object_of(self.fields.get("usage")).get("prompt_tokens")
 
@@ -94,9 +99,7 @@ class ModelServer:
 
     async def explain(self, answer: Answer, model: str) -> CannotProbe:
         """Why a plain request, which every server should take, got no reply."""
-        error = answer.fields.get("error")
-        said = str(object_of(error).get("message") or error or answer.body.decode(errors="replace"))
-        said = (said.replace(self.key, "…") if self.key else said).strip()[:200]
+        said = (answer.error.replace(self.key, "…") if self.key else answer.error).strip()[:200]
         if answer.status in (401, 403):
             advice = f"it refuses the key in {KEY_VARIABLE}" if self.key else f"set {KEY_VARIABLE} to its API key"
         elif (models := await self.models()) and model not in models and answer.status in (400, 404, 422):

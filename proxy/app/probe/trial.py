@@ -43,10 +43,12 @@ async def probe(base_url: str, model: str, max_tokens: int) -> Report:
         proxy_url = await stack.enter_async_context(_proxy(upstream))
         results = []
         bar.reset()
-        for task in TASKS:
+        for number, task in enumerate(TASKS, 1):
             bar.set_description(task.name)
             request = common | {"messages": [{"role": "user", "content": task.question}]}
             request["tools"] = declared(*task.tools)
+            if "seed" in common:  # with one seed for all, one unlucky first token would start every reply
+                request["seed"] = number
             direct = await server.chat(request)
             replay.expect(request, direct)
             proxied, actions = await _through_proxy(server, proxy_url, request)

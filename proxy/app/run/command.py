@@ -11,14 +11,14 @@ from pathlib import Path
 from proxy.app import policy_file
 from proxy.app.own_proxy import own_proxy
 from proxy.app.run.agents import agent_for
-from proxy.app.run.launch import CannotRun, Launch, Target, point_libraries
+from proxy.app.run.launch import Launch, Target, point_libraries
 from proxy.app.run.process import end_like, run_to_end
-from proxy.app.run.routing import Routing, route
+from proxy.app.run.routing import CannotRun, Routing, route
 from proxy.app.run.summary import summary
 from proxy.app.server import CannotStart, Options
 
 # The statuses that env(1) has for the same cases, so that they can be told from the command's own.
-NO_PROXY_STARTED, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
+NOT_STARTED, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
 
 
 def run(options: Options, command: list[str]) -> int:
@@ -29,7 +29,7 @@ def run(options: Options, command: list[str]) -> int:
         return end_like(_run_behind_proxy(options, Launch(tuple(command), dict(os.environ))))
     except (CannotRun, CannotStart, policy_file.PolicyError) as error:
         _say(str(error))
-        return NO_PROXY_STARTED
+        return NOT_STARTED
 
 
 def _run_behind_proxy(options: Options, launch: Launch) -> int:

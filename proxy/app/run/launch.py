@@ -13,10 +13,6 @@ from proxy.http.hosts import host_of
 TOKEN_VARIABLE = "TOOLMEND_TOKEN"
 
 
-class CannotRun(Exception):
-    pass
-
-
 @dataclass(frozen=True)
 class Launch:
     command: tuple[str, ...]

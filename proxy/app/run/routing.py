@@ -15,6 +15,10 @@ from proxy.http.hosts import host_of, is_loopback
 OUTER_ROUTES = "TOOLMEND_RUN_ROUTES"
 
 
+class CannotRun(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Configured:
     """What a coding agent's own settings say."""
@@ -71,11 +75,17 @@ def route(stated: str, environment: Mapping[str, str], agent: Configured) -> Rou
 
 def _served_by(stated: str, first: Mapping[Api, str], agent: Configured, spare: bool) -> list[Api]:
     """`spare`: nothing suggests that the command has a second provider."""
+    vendors = [api for api in APIS if host_of(stated) == host_of(api.vendor_url)]
+    if agent.api and vendors and agent.api not in vendors:
+        raise CannotRun(
+            f"the upstream is {host_of(stated)}, and this agent would send it another provider's key; "
+            "name the agent's own provider with --upstream"
+        )
     if agent.in_use:
         return []
     if agent.api:
         return [agent.api]
-    if known := [api for api in APIS if stated == first[api] or host_of(stated) == host_of(api.vendor_url)]:
+    if known := vendors or [api for api in APIS if stated == first[api]]:
         return known
     # A server on this machine may speak either API.
     return list(APIS) if spare and is_loopback(host_of(stated)) else [OPENAI]

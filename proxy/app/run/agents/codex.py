@@ -7,8 +7,8 @@ from pathlib import Path
 from proxy.app.door import HEADER
 from proxy.app.run.agents.settings_files import merged, read_settings
 from proxy.app.run.apis import OPENAI
-from proxy.app.run.launch import TOKEN_VARIABLE, CannotRun, Launch, Target
-from proxy.app.run.routing import Configured
+from proxy.app.run.launch import TOKEN_VARIABLE, Launch, Target
+from proxy.app.run.routing import CannotRun, Configured
 from proxy.dialects.base import Json, object_of
 
 

@@ -9,8 +9,8 @@ import json_repair
 
 from proxy.app.run.agents.settings_files import merged, read_settings
 from proxy.app.run.apis import ANTHROPIC, OPENAI
-from proxy.app.run.launch import CannotRun, Launch, Target
-from proxy.app.run.routing import Configured
+from proxy.app.run.launch import Launch, Target
+from proxy.app.run.routing import CannotRun, Configured
 from proxy.dialects.base import Json, object_of
 
 _CONTENT = "OPENCODE_CONFIG_CONTENT"
@@ -32,6 +32,8 @@ def point(launch: Launch, target: Target) -> Launch:
     chosen, model = _chosen(launch, settings)
     own = {name: target.routing.configured[url] for name, url in _base_urls(launch, settings).items()}
     upstreams = {name: routed[api.url_variables[0]] for name, api in _APIS.items() if api.url_variables[0] in routed}
+    # A provider with a base URL that could not be read keeps it.
+    upstreams = {name: url for name, url in upstreams.items() if not _written_url(settings, name)}
     if chosen != _NEW_PROVIDER:
         upstreams.pop(_NEW_PROVIDER, None)
     providers: Json = {
@@ -42,8 +44,7 @@ def point(launch: Launch, target: Target) -> Launch:
         new = {"npm": "@ai-sdk/openai-compatible", "options": {"apiKey": "{env:OPENAI_API_KEY}"}, "models": {model: {}}}
         providers[chosen] = merged(new, providers[chosen])
     if target.context_window and chosen in providers:
-        path = ("provider", chosen, "models", model, "limit")
-        limit = reduce(lambda holder, key: object_of(holder.get(key)), path, settings)
+        limit = _section(settings, "provider", chosen, "models", model, "limit")
         output = min(limit.get("output") or _MAX_OUTPUT, target.context_window // 4)
         providers[chosen]["models"] = {model: {"limit": {"context": target.context_window, "output": output}}}
     return launch.with_variables({_CONTENT: json.dumps(merged(_content(launch), {"provider": providers}))})
@@ -74,11 +75,19 @@ def _chosen(launch: Launch, settings: Json) -> tuple[str, str]:
     return provider, model
 
 
+def _written_url(settings: Json, name: str) -> str:
+    return str(_section(settings, "provider", name, "options").get("baseURL", ""))
+
+
+def _section(settings: Json, *path: str) -> Json:
+    return reduce(lambda holder, key: object_of(holder.get(key)), path, settings)
+
+
 def _base_urls(launch: Launch, settings: Json) -> dict[str, str]:
     """Only of the providers whose API the proxy speaks."""
     found = {}
     for name, provider in object_of(settings.get("provider")).items():
-        written = str(object_of(object_of(provider).get("options")).get("baseURL", ""))
+        written = _written_url(settings, name)
         url = re.sub(r"\{env:(\w+)\}", lambda variable: launch.environment.get(variable[1], ""), written)
         if url.startswith("http") and re.search("openai|anthropic", str(provider.get("npm", "openai"))):
             found[name] = url

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from proxy.app.run.launch import CannotRun
+from proxy.app.run.routing import CannotRun
 from proxy.dialects.base import Json, object_of
 
 
