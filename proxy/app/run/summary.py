@@ -37,5 +37,7 @@ def _in_words(status: Json) -> list[str]:
     shown = _COUNTS | {key: words for key, words in _RARER_COUNTS.items() if counts[key]}
     figures = ", ".join(f"{words}: {counts[key]}" for key, words in shown.items())
     lines = [f"in shadow mode nothing was changed; {figures}" if status["mode"] == "shadow" else figures]
-    lines += [f"{one['url']} is {one['health']}. {one['why']}" for one in upstreams if one["health"] == "failing"]
+    lines += [
+        f"{one['url']} failed {one['failures']} of {one['requests']} requests" for one in upstreams if one["failures"]
+    ]
     return [*lines, *status["notices"]]

@@ -79,6 +79,12 @@ async def test_the_flag_beats_the_policy_which_beats_the_environment(provider, e
     assert [one.path.split("/")[1] for one in provider.requests] == ["policy", "flag"]
 
 
+async def test_the_summary_names_an_upstream_that_is_down(environment):
+    upstream = f"http://127.0.0.1:{free_port()}/v1"
+    done = await run(environment, "--upstream", upstream, *python(ASK + "ask()"))
+    assert f"{upstream} failed 1 of 1 requests" in done.stderr
+
+
 async def test_a_nested_run_passes_through_one_proxy(provider, environment):
     provider.play(SLOPPY)
     done = await run(environment | {"TOOLMEND_PORT": str(free_port())}, "--", *RUN, *python(ASK + "ask()"))
