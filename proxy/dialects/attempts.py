@@ -63,8 +63,7 @@ def attempt_of(
     if is_vague and not signed:
         remedies.add(Remedy.PORTABLE_HISTORY)
     guess = Adaptation.NO_SYSTEM_ROLE if _BY_PROMPT in prompt.adaptations else Adaptation.PORTABLE_SCHEMAS
-    guesses = [Adaptation.WHOLE_CHARACTERS, guess] if is_vague and not (meanings or refused) else []
-    may_call_for = next(filter(None, (_of_use([one], wire, prompt) for one in guesses)), frozenset[Adaptation]())
+    may_call_for = _of_use([guess] if is_vague and not (meanings or refused) else [], wire, prompt)
     malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
     replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
     read = ProviderError(status, frozenset(remedies), given, overflow=overflow)

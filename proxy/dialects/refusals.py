@@ -76,6 +76,11 @@ _ROWS = (
     ("forced_choice", "vLLM", r"<choice>=.{0,200}requires --tool-call-parser"),
     ("forced_choice", "several", r"only .{0,30}auto.{0,30}(?:<choice>|supported for <choice>)"),
     ("forced_choice", "Gemini", r"forced function calling|function calling mode any"),
+    (
+        "surrogate",
+        "OpenAI, several",
+        r"parse the json body|(?:invalid|not valid|malformed) json|(?:de|en)code.{0,40}utf-?8",
+    ),
     ("surrogate", "Anthropic, OpenAI, vLLM, llama.cpp", r"surrogate"),
     ("surrogate", "DeepSeek, xAI", r"unexpected end of hex escape|invalid unicode code point"),
     ("tools", "Ollama, xAI, Bedrock, DeepSeek", r"<lacks> (?:the )?(?:native )?<tools>"),

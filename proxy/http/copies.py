@@ -40,6 +40,9 @@ class CopyingReader:
     async def read(self) -> bytes:
         return self._copy.add(await self._content.read())
 
+    def read_nowait(self) -> bytes:
+        return self._copy.add(self._content.read_nowait())
+
     async def readany(self) -> bytes:
         return self._copy.add(await self._content.readany())
 
