@@ -10,11 +10,12 @@ from proxy.core.values import ModelRequest, ToolSet, Turn
 
 RESULT_START = "<tool_response>"
 OPENING = "Begin."  # for a history that starts with the model, which strict templates refuse
-_HOW_TO_CALL = """To call a tool, write:
+# A model that reads the results' tag here opens its call with that tag, so only the calls' tag is named.
+_HOW_TO_CALL = """To call a tool, reply with its name and arguments as JSON inside <tool_call></tool_call> tags:
 <tool_call>
-{"name": "tool name", "arguments": {"argument name": "value"}}
+{"name": "tool_name", "arguments": {"argument_name": "value"}}
 </tool_call>
-Write one such block for each call, and then stop. The results come back in <tool_response> blocks."""
+For several calls, write one <tool_call> block for each."""
 _IN_SIGNATURE = ("type", "enum", "anyOf", "properties", "required", "items", "description")
 # What could end a result's block or its turn. In JSON these stand only inside strings, where they can be escaped.
 _MARKUP = re.compile(r"<|\[(?=/?[A-Z_]{3,}\])")
@@ -54,12 +55,16 @@ def _sealed(text: str) -> str:
 def _described(name: str, description: str, schema: Any) -> str:
     root = portable_schema(schema)
     notes = [f"  {path}: {note}" for path, note in _notes(root, "") if path]
-    return "\n".join([f"{name}({_fields(root)})", *([f"  {description}"] if description else []), *notes])
+    heading = f"{name}: {description}" if description else name
+    return "\n".join([heading, f"  arguments: {{{_fields(root)}}}", *notes])
 
 
 def _fields(node: dict[str, Any]) -> str:
     required = node.get("required", ())
-    return ", ".join(f"{key}{'' if key in required else '?'}: {_type(one)}" for key, one in node["properties"].items())
+    return ", ".join(
+        f"{exact_json.dumps(key)}: {_type(one)}{'' if key in required else ' (optional)'}"
+        for key, one in node["properties"].items()
+    )
 
 
 def _type(node: dict[str, Any]) -> str:
