@@ -43,6 +43,7 @@ class OpsPort:
             self._door.check_ops(request)
         except ProxyError as refusal:
             return self.refuse(request, refusal)
+        self._telemetry.catch_up()
         match request.path if request.method in ("GET", "HEAD") else None:
             case "/healthz":
                 return web.Response(text="ok\n")

@@ -75,7 +75,8 @@ async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamRe
         told: object
         match step:
             case Ask():
-                trace.report(step.actions)
+                if step.actions:
+                    trace.report(step.actions)
                 told = await _ask(prepared, client, step)
                 if told is None:
                     return await client.pass_unjudged()

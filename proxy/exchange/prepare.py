@@ -121,7 +121,9 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     tenant = tenant_of(caller.scope, policy) if policy.has_once else ""
     if policy.has_once:
         await note_outcomes(inbound, history.review.fresh, tenant)
-    sick = known.sick(policy, wire.request.toolset) | (links.sick(known.gateway.sick) if links else {})
+    sick = known.sick(policy, wire.request.toolset)
+    if links:
+        sick |= links.sick(known.gateway.sick)
     chosen = plan(wire.request, history.review, sick, policy, time.time(), random.random())
     if policy.has_keys:  # those in the history are read, and new ones must not be guessable
         given = wire.request, history, chosen, policy, os.urandom(16).hex(), caller.credential

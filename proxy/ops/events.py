@@ -8,7 +8,7 @@ from typing import NamedTuple
 from proxy.core.values import Action
 
 MAX_EVENTS = 1000
-MAX_OCCURRENCES = 10_000  # that can be found by their request's id
+MAX_OCCURRENCES = 2000  # that can be found by their request's id
 MAX_PER_EVENT = 10  # the latest of each event can be found too, however old they are
 FOLD_WITHIN = 900  # seconds since the event last happened
 _NEVER_FOLDED = ("breaker",)  # their order is the story of an outage

@@ -1,5 +1,6 @@
-"""Where everything that happens is told. It is logged at once, and counted for the ops port."""
+"""Where everything that happens is told. It is logged, and counted for the ops port."""
 
+import asyncio
 import time
 from bisect import bisect_left
 from collections import OrderedDict, defaultdict, deque
@@ -28,6 +29,8 @@ MAX_WINDOWS = 20
 OTHER = "(other)"
 RECENT_ACTIONS = 30
 BYTES_PER_TOKEN = 4
+BUSY_FROM = 200  # actions lately; each sweep halves the count
+BATCH_EVERY = 0.05  # seconds
 
 Counts = defaultdict[tuple[str, ...], int]  # by kind and then labels
 
@@ -55,9 +58,12 @@ class Telemetry:
         self._names: dict[str, str] = {"": ""}
         self._labels = {""}
         self._awaited: OrderedDict[int, tuple[float, str, str]] = OrderedDict()  # since when, the tool, its lock
+        self._lately = 0
+        self._waiting: list[tuple[Action, str, float]] = []
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:
+        self.catch_up()
         self._policy, self.shadow, self.counts = policy, policy.mode == "shadow", self.by_mode[policy.mode]
         self._upstream_names = {one.base_url: name for name, one in policy.upstreams.items()}
         self._upstream_names[policy.upstream.base_url] = "default"
@@ -84,8 +90,25 @@ class Telemetry:
         return self._upstream_names.get(base_url, OTHER)
 
     def report(self, action: Action, request_id: str = "") -> None:
+        """Under heavy load actions are counted and logged in batches, which costs far less for each."""
+        self._lately += 1
+        if self._lately < BUSY_FROM:
+            self.catch_up()
+            self._count(action, request_id, time.time())
+            return
+        if not self._waiting:
+            asyncio.get_running_loop().call_later(BATCH_EVERY, self.catch_up)
+        self._waiting.append((action, request_id, time.time()))
+
+    def catch_up(self) -> None:
+        """Before the counts are read."""
+        waiting, self._waiting = self._waiting, []
+        for one in waiting:
+            self._count(*one)
+
+    def _count(self, action: Action, request_id: str, now: float) -> None:
         self.evidence.report(action)
-        tool, now = self.name(action.tool), time.time()
+        tool = self.name(action.tool)
         shown = action if tool == action.tool else action.replace(tool=_printable(action.tool[:MAX_NAME]))
         self.events.add(shown, self.shadow, request_id, now)
         self.log.say_soon(_line(shown, self.shadow, self.log.as_json), request_id)
@@ -101,6 +124,7 @@ class Telemetry:
     def blind_spot(self, rule: str) -> None:
         """Traffic that can't be inspected. It is counted each time, and said once."""
         self.last_seen["relay", rule] = time.time()
+        self.catch_up()
         if self.counts.get(("relay", "", rule)):
             self.counts["relay", "", rule] += 1
         else:
@@ -172,6 +196,7 @@ class Telemetry:
             self._awaited.pop(hash((credential, run.call.id)), None)
 
     def sweep(self, now: float) -> None:
+        self._lately //= 2
         while self._awaited and next(iter(self._awaited.values()))[0] + self._policy.limits.result_wait < now:
             _, tool, lock = self._awaited.popitem(last=False)[1]
             if lock:
@@ -194,6 +219,7 @@ class Telemetry:
             self.log.say(f"{words}. Model traffic goes on with local state, and keyed writes are refused", "warning")
 
     def close(self) -> None:
+        self.catch_up()
         if self.tracer:
             self.tracer.close()
         self.log.close()

@@ -23,7 +23,8 @@ def figures():
 def test_it_tells_one_task_and_says_that_the_model_is_simulated():
     said = demo("--tasks", "5").stdout
     assert all(
-        word in said for word in ("mended  ", "replayed  ", "masked  ", "p99", "3,000-token", "cut only", "simulated")
+        word in said
+        for word in ("mended  ", "replayed  ", "masked  ", "p99", "3,000-token", "answers found", "simulated")
     )
 
 

@@ -6,13 +6,10 @@ import uuid
 
 import pytest
 from aiohttp import web
-from multidict import CIMultiDict
 
 from proxy.core import ids
-from proxy.core.policy.settings import Policy
 from proxy.gateway.caller import caller_of
 from proxy.gateway.mcp.messages import in_revision
-from proxy.state.runtime import Runtime
 from tests.rig.servers import Proxy, answering, until
 
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
@@ -65,14 +62,11 @@ async def test_a_stored_answer_goes_only_to_the_same_cookie(post, provider):
     assert len(provider.raw) == 1
 
 
-async def test_callers_keep_the_names_that_stored_records_have():
-    runtime, headers = Runtime(Policy(store="memory")), CIMultiDict(Authorization="Bearer a")
-    credential = runtime.identify(headers).credential
-    assert caller_of(runtime, headers, "mcp:shop/pay") == credential
-    assert caller_of(runtime, headers, "pay") == ids.digest(credential, "")
-    headers["Cookie"] = "a=\udcff"
-    assert caller_of(runtime, headers, "mcp:shop/pay") == caller_of(runtime, headers, "pay") != credential
-    await runtime.close()
+def test_callers_keep_the_names_that_stored_records_have():
+    assert caller_of("credential", (), "mcp:shop/pay") == "credential"
+    assert caller_of("credential", (), "pay") == ids.digest("credential", "")
+    cookies = ["a=\udcff"]
+    assert caller_of("credential", cookies, "mcp:shop/pay") == caller_of("credential", cookies, "pay") != "credential"
 
 
 async def test_a_stored_answer_takes_the_form_of_the_revision_that_asks(post, provider):
