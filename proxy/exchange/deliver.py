@@ -149,7 +149,9 @@ class ClientReply:
         return next(at for at, (one, _) in enumerate(self.attempts) if one is attempt)
 
     def _count(self, delivered: Attempt | None, fates: Sequence[tuple[str, str]]) -> None:
-        spent = sum([tokens_in(attempt.usage) for attempt, _ in self.attempts if attempt is not delivered])
+        spent = 0
+        for attempt, _ in self.attempts:
+            spent += 0 if attempt is delivered else tokens_in(attempt.usage)
         self._inbound.runtime.telemetry.settled(fates, spent)
 
     def _keep_alive(self) -> bytes:

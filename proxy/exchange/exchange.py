@@ -25,7 +25,7 @@ from proxy.exchange.inbound import Inbound
 from proxy.exchange.once import refuse_if_guarded
 from proxy.exchange.prepare import PreparedRequest, prepare
 from proxy.exchange.receive import UpstreamReply, send
-from proxy.exchange.recording.capture import CAPTURE
+from proxy.exchange.recording.capture import Capture
 from proxy.exchange.shadow import shadow
 from proxy.exchange.state_commands import carry_out
 from proxy.http.relay import relay
@@ -34,15 +34,20 @@ from proxy.state.runtime import Runtime
 
 
 async def inspect(
-    runtime: Runtime, policy: Policy, request: web.BaseRequest, body: bytes, dialect: Dialect
+    runtime: Runtime,
+    policy: Policy,
+    request: web.BaseRequest,
+    body: bytes,
+    dialect: Dialect,
+    capture: Capture | None = None,
 ) -> web.StreamResponse:
     with RequestTrace(runtime.telemetry, request.headers) as trace:
-        if capture := request.get(CAPTURE):
+        if capture:
             capture.trace = trace
         client = prepared = None
         try:
             with FaultBoundary(trace):
-                prepared = await prepare(Inbound(runtime, policy, dialect, request, body, trace))
+                prepared = await prepare(Inbound(runtime, policy, dialect, request, body, trace, capture))
                 if policy.mode == "shadow":
                     return await shadow(prepared)
                 if prepared.wire.deferred:

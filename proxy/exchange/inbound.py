@@ -5,6 +5,7 @@ from aiohttp import web
 from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
 from proxy.dialects.dialect import Dialect
+from proxy.exchange.recording.capture import Capture
 from proxy.ops.request_trace import RequestTrace
 from proxy.state.runtime import Runtime
 
@@ -16,3 +17,4 @@ class Inbound(Value, frozen=True):
     http: web.BaseRequest
     body: bytes
     trace: RequestTrace
+    capture: Capture | None = None  # only while recording

@@ -17,7 +17,6 @@ from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.dialects.stream.writer import StreamWriter
 from proxy.dialects.usage import prompt_tokens_in
 from proxy.exchange.prepare import PreparedRequest
-from proxy.exchange.recording.capture import CAPTURE
 from proxy.http import sse, upstream
 from proxy.http.bodies import read_answer
 from proxy.http.client import Incoming
@@ -41,7 +40,7 @@ async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) ->
         headers["Idempotency-Key"] += f"-{earlier_attempts}-{zlib.crc32(body):08x}"
     inbound.trace.propagate(headers)
     settings, path, acts = inbound.policy.upstream, inbound.http.raw_path, prepared.wire.request.acts
-    if capture := inbound.http.get(CAPTURE):
+    if capture := inbound.capture:
         capture.sending(headers, body)
     answer = await inbound.runtime.upstream.send(
         settings, "POST", path, headers, body, inflate=True, acts=acts, counts_errors=False

@@ -2,9 +2,9 @@
 
 import itertools
 from collections import OrderedDict, deque
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
+from proxy.core.value import Value
 from proxy.core.values import Action
 
 MAX_EVENTS = 1000
@@ -14,7 +14,7 @@ FOLD_WITHIN = 900  # seconds since the event last happened
 _NEVER_FOLDED = ("breaker",)  # their order is the story of an outage
 
 
-class Occurrence(NamedTuple):
+class Occurrence(Value, frozen=True, order=True):
     number: int
     time: float
     request_id: str
@@ -35,20 +35,28 @@ class Events:
         self._occurrences: deque[Occurrence] = deque(maxlen=MAX_OCCURRENCES)
         self._numbers = itertools.count(1)
 
-    def add(self, action: Action, shadow: bool, request_id: str, now: float) -> None:
-        occurrence = Occurrence(next(self._numbers), now, request_id, action, shadow)
-        self._occurrences.append(occurrence)
+    def add(self, action: Action, shadow: bool, times: Sequence[tuple[str, float]]) -> None:
+        """`times` has a request's id and a time for each occurrence, all close together."""
+        occurrences = [Occurrence(next(self._numbers), now, request_id, action, shadow) for request_id, now in times]
+        self._occurrences += occurrences
         event = self._newest.get((action, shadow))
-        if event and now - event.latest[-1].time < FOLD_WITHIN and action.kind not in _NEVER_FOLDED:
-            event.count += 1
-            event.latest.append(occurrence)
-            self._events.move_to_end(event.first.number)
+        if action.kind in _NEVER_FOLDED:
+            for one in occurrences:
+                self._begin(one)
             return
-        self._events[occurrence.number] = self._newest[action, shadow] = Event(occurrence)
+        if not event or occurrences[0].time - event.latest[-1].time >= FOLD_WITHIN:
+            event = self._begin(occurrences.pop(0))
+        event.count += len(occurrences)
+        event.latest += occurrences
+        self._events.move_to_end(event.first.number)
+
+    def _begin(self, first: Occurrence) -> Event:
+        event = self._events[first.number] = self._newest[first.action, first.shadow] = Event(first)
         if len(self._events) > MAX_EVENTS:
             oldest = self._events.popitem(last=False)[1]
             if self._newest[key := (oldest.first.action, oldest.first.shadow)] is oldest:
                 del self._newest[key]
+        return event
 
     def newest_first(self) -> Iterator[Event]:
         return reversed(self._events.values())

@@ -85,17 +85,17 @@ class Evidence:
                 if run.outcome is Outcome.TOOL_FAILURE and MAY_HAVE_RUN.search(run.result.text[-LONG_ERROR:]):
                     tally.timed_out.append(_hash(run.call))
 
-    def report(self, action: Action) -> None:
+    def report(self, action: Action, times: int = 1) -> None:
         match action.kind, action.rule:
             case "reprompt" | "exhausted", "schema" if tally := self._tally(action.tool):
-                tally.schema_misses += 1
+                tally.schema_misses += times
                 fault = action.detail[:MAX_NAME]
                 if fault and (fault in tally.faults or len(tally.faults) < MAX_FAULTS):
-                    tally.faults[fault] += 1
+                    tally.faults[fault] += times
             case "truncate", "result" if tally := self._tally(action.tool):
-                tally.cut += 1
+                tally.cut += times
             case "unanswered", _ if tally := self._tallies.get(action.tool):
-                tally.unanswered += 1
+                tally.unanswered += times
 
     def by_tool(self) -> dict[str, ToolEvidence]:
         return {tool: tally.summed_up() for tool, tally in self._tallies.items()}

@@ -10,7 +10,7 @@ import logging
 import re
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -28,21 +28,21 @@ class Log:
         self._lines: list[str] = []
 
     def say(self, message: str, level: Level = "info", **fields: object) -> None:
-        self._add(worded(message, level, fields, self.as_json), "")
+        self._add(worded(message, level, fields, self.as_json), [""])
         self.flush()
 
-    def say_soon(self, body: str, request: str) -> None:
-        """`body` comes from `worded`, and `request` must need no quoting."""
+    def say_soon(self, body: str, requests: Sequence[str]) -> None:
+        """One line for each request. `body` comes from `worded`, and the ids must need no quoting."""
         if not self._lines:
             asyncio.get_running_loop().call_soon(self.flush)
-        self._add(body, request)
+        self._add(body, requests)
 
-    def _add(self, body: str, request: str) -> None:
-        stamp = _stamp(int(time.time()), self.as_json)
+    def _add(self, body: str, requests: Sequence[str]) -> None:
+        line = _stamp(int(time.time()), self.as_json) + body
         if self.as_json:
-            self._lines.append(f'{stamp}{body}, "request": "{request}"}}\n' if request else f"{stamp}{body}}}\n")
+            self._lines += [f'{line}, "request": "{one}"}}\n' if one else f"{line}}}\n" for one in requests]
         else:
-            self._lines.append(f"{stamp}{body} request={request}\n" if request else f"{stamp}{body}\n")
+            self._lines += [f"{line} request={one}\n" if one else f"{line}\n" for one in requests]
 
     def flush(self) -> None:
         lines, self._lines = self._lines, []

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from typing import Self, TypeVar, TypeVarTuple
 
 from proxy.core.values import Action
@@ -19,13 +20,14 @@ HUGE = 2_000_000
 # its own, so that nothing else waits for it.
 _THREADS = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 _REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+_KIND_AND_RULE = attrgetter("kind", "rule")
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
 def request_id(headers: Mapping[str, str]) -> str:
     given = headers.get("X-Request-Id", "")
-    return given if _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(40):010x}"
+    return given if given and _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(40):010x}"
 
 
 class RequestTrace:
@@ -89,8 +91,10 @@ class RequestTrace:
     def headers(self) -> dict[str, str]:
         if not self.actions:
             return {}
-        done = {f"{action.kind}:{action.rule}": None for action in self.actions}
-        return {"x-toolmend-actions": ", ".join(done), "x-toolmend-request-id": self._id}
+        return {
+            "x-toolmend-actions": ", ".join(dict.fromkeys(map(":".join, map(_KIND_AND_RULE, self.actions)))),
+            "x-toolmend-request-id": self._id,
+        }
 
     def propagate(self, headers: MutableMapping[str, str]) -> None:
         if self._span:

@@ -95,11 +95,12 @@ def events(telemetry: Telemetry, wanted: Mapping[str, str], limit: int | None) -
 
 
 def _event(event: Event) -> Json:
-    number, when, request_id, action, shadow = event.latest[-1]
+    latest = event.latest[-1]
+    action, shadow = latest.action, latest.shadow
     return {
-        "id": number,
-        "time": when,
-        "request_id": request_id,
+        "id": latest.number,
+        "time": latest.time,
+        "request_id": latest.request_id,
         "count": event.count,
         "first_time": event.first.time,
         "tool": action.tool,

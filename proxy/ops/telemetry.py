@@ -59,7 +59,7 @@ class Telemetry:
         self._labels = {""}
         self._awaited: OrderedDict[int, tuple[float, str, str]] = OrderedDict()  # since when, the tool, its lock
         self._lately = 0
-        self._waiting: list[tuple[Action, str, float]] = []
+        self._waiting: defaultdict[Action, list[tuple[str, float]]] = defaultdict(list)
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:
@@ -94,25 +94,26 @@ class Telemetry:
         self._lately += 1
         if self._lately < BUSY_FROM:
             self.catch_up()
-            self._count(action, request_id, time.time())
+            self._count(action, [(request_id, time.time())])
             return
         if not self._waiting:
             asyncio.get_running_loop().call_later(BATCH_EVERY, self.catch_up)
-        self._waiting.append((action, request_id, time.time()))
+        self._waiting[action].append((request_id, time.time()))
 
     def catch_up(self) -> None:
         """Before the counts are read."""
-        waiting, self._waiting = self._waiting, []
-        for one in waiting:
-            self._count(*one)
+        while self._waiting:
+            action = next(iter(self._waiting))
+            self._count(action, self._waiting.pop(action))
 
-    def _count(self, action: Action, request_id: str, now: float) -> None:
-        self.evidence.report(action)
-        tool = self.name(action.tool)
+    def _count(self, action: Action, times: list[tuple[str, float]]) -> None:
+        """`times` has the request's id and the time for each time that it happened."""
+        self.evidence.report(action, len(times))
+        tool, now = self.name(action.tool), times[-1][1]
         shown = action if tool == action.tool else action.replace(tool=_printable(action.tool[:MAX_NAME]))
-        self.events.add(shown, self.shadow, request_id, now)
-        self.log.say_soon(_line(shown, self.shadow, self.log.as_json), request_id)
-        self.counts[action.kind, tool, action.rule] += 1
+        self.events.add(shown, self.shadow, times)
+        self.log.say_soon(_line(shown, self.shadow, self.log.as_json), [request_id for request_id, _ in times])
+        self.counts[action.kind, tool, action.rule] += len(times)
         if action.kind in ("relay", "fit", "adapt", "once"):
             self.last_seen[action.kind, action.rule] = now
         counted = action if tool == action.tool and not action.detail else Action(action.kind, action.rule, tool)

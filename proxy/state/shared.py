@@ -121,7 +121,10 @@ class SharedState:
             await self._store.put(key(CONVERSATION, name), written, policy.limits.conversation_ttl)
 
     def _seen(self, scope: str, record: bytes | None) -> ScopeBreakers:
-        known = self.last_seen.get(scope) or EMPTY
+        try:
+            known = self.last_seen[scope]
+        except KeyError:
+            known = EMPTY
         if known.record != record:
             known = _read_breakers(record)
             self.last_seen[scope] = known

@@ -23,7 +23,7 @@ def coerced(value: Any, shape: Shape, depth: int = 0) -> Any:
             return _as_listed(value, shape)
     elif type(value) is int and "string" in types and "integer" not in types:
         return str(value)
-    if _wraps_a_list(value, shape):
+    if type(value) is dict and "item" in value and _wraps_a_list(value, shape):
         value = value["item"]
     if isinstance(value, list):
         return [coerced(inner, shape.item(at), depth + 1) for at, inner in enumerate(value)]
@@ -55,7 +55,7 @@ def _spelling(word: str) -> str:
 
 def _wraps_a_list(value: Any, shape: Shape) -> bool:
     """A server that turns XML into JSON leaves the tag of a list's entries around it."""
-    if not (isinstance(value, dict) and value.keys() == {"item"} and isinstance(value["item"], list)):
+    if not (len(value) == 1 and isinstance(value["item"], list)):
         return False
     return "array" in shape.types and "object" not in shape.types and "item" not in shape.item(0).declared
 

@@ -163,14 +163,15 @@ def _with_sound_arguments(
     """The call to deliver, which is the same call if it is valid as sent."""
     text, tool = call.arguments, call.name
     rules = context.policy.rules(tool)
-    key_name = _key_name(tool, context)
+    key_name = rules.idempotency_arg and _key_name(tool, context)
     as_sent = _object_in(text)
     if as_sent is not None and stop is StopReason.COMPLETE and not key_name and _is_sound(as_sent, text, tool, schema):
         return call
     value, done = _read(text, tool, schema, stop, rules.lenient)
     if not value and stop is not StopReason.COMPLETE:
         raise CutOff
-    if as_sent is None and exact_json.has_half_surrogate(exact_json.dumps(value)):
+    may_hold_half = as_sent is None and ("\\" in text or "&#" in text or not text.isascii())
+    if may_hold_half and exact_json.has_half_surrogate(exact_json.dumps(value)):
         raise Unreadable("a string holds half of a surrogate pair; write the whole character")
     if as_sent is None and not done:
         done.append("syntax")
@@ -179,7 +180,7 @@ def _with_sound_arguments(
         done.append("wrapper")
         value = _with_declared_keys(inner, schema, done)
     written = value.get(key_name) if key_name else None
-    value = placeholder(value, key_name)
+    value = placeholder(value, key_name) if key_name else value
     if not (fits := schema.accepts(value)):
         value = _fitted(value, tool, schema, done)
         fits = schema.accepts(value) or schema.accepts(without_defaults(value, schema.shape))
@@ -270,6 +271,8 @@ def _fitted(value: dict[str, Any], tool: str, schema: Schema, done: list[str]) -
     typed: dict[str, Any] = coerced(value, schema.shape)
     if typed != value:
         done.append("types")
+    if {dict, list}.isdisjoint(map(type, typed.values())):
+        return typed
     # A string that was decoded may hold keys, and what is under a renamed one has yet to be typed.
     renamed = _with_declared_keys(typed, schema, done)
     return typed if renamed is typed else dict(coerced(renamed, schema.shape))

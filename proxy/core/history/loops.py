@@ -20,6 +20,8 @@ NOTE = (
 
 def looping(history: list[Entry], policy: Policy) -> dict[int, str]:
     """Where the results stand that are due the note, each with its tool."""
+    if len(history) < 2 * NOTED_FROM:
+        return {}
     starts = [entry.text[:48] for entry in history if type(entry) is ToolResult]
     if len(starts) - len(set(starts)) < NOTED_FROM - 1:
         return {}

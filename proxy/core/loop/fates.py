@@ -7,6 +7,7 @@ successor in it. A call that the model wrote again when it was asked to is there
 from collections import Counter
 from collections.abc import Sequence
 from itertools import zip_longest
+from operator import attrgetter
 
 from proxy.core.calls import names
 from proxy.core.calls.lifting import UNCONFIRMED
@@ -24,6 +25,7 @@ FATES = AS_THEY_WERE, RESCUED, GIVEN_UP, WITHHELD = "as_they_were", "rescued", "
 _NO_CALL = (stalls.EMPTY, stalls.SILENCE, UNCONFIRMED, OUTPUT)  # faults of a reply that holds no call
 _NOT_BROKEN = ("masked_tool", stalls.SEVERAL)  # a sound call is turned back for these
 _UNPACKED = {"parallel_wrapper", "call_in_name"}  # repairs that name no tool, and yet make a call usable
+_AS_WRITTEN = attrgetter("name", "arguments")
 
 
 class _Written(Value, frozen=True):
@@ -40,10 +42,9 @@ def fates(
     replies: Sequence[JudgedReply], answer: Deliver | Fail, context: LoopContext, sent: Deliver | Fail | None
 ) -> list[tuple[str, str]]:
     """Each tool and fate. `answer` is what the replies came to, and `sent` is what the guards of writes left of it."""
-    if len(replies) == 1 and sent is answer and isinstance(verdict := replies[0].verdict, Accept):
-        calls = _verdict(answer).calls
-        if len(calls) == len(verdict.calls):  # the usual case: one reply, all of it delivered
-            return list(zip([call.name for call in calls], _fates_of_delivered(replies[0], verdict), strict=True))
+    if len(replies) == 1 and isinstance(sent, Deliver) and (verdict := sent.verdicts[0]) is replies[0].verdict:
+        assert verdict  # the usual case: one reply, delivered as it was judged
+        return _fates_of_delivered(replies[0], verdict)
     last = next((one for one in replies if one.attempt is answer.attempt), None)
     written = _written(last, context) if last else []
     found = _in_own_reply(last, written, answer, sent) if last else []
@@ -76,20 +77,24 @@ def _in_own_reply(
     """The fate of each written call, as if there had been no other reply."""
     verdict, kept = _verdict(answer), {call.id for call in _verdict(sent).calls}
     found = []
-    for one, call, fate in zip_longest(written, verdict.calls, _fates_of_delivered(judged, verdict)):
+    delivered = [fate for _, fate in _fates_of_delivered(judged, verdict)]
+    for one, call, fate in zip_longest(written, verdict.calls, delivered):
         if one:
             found.append((one.tool, GIVEN_UP if one.broken else fate if call and call.id in kept else WITHHELD))
     return found
 
 
-def _fates_of_delivered(judged: JudgedReply, verdict: Accept) -> list[str]:
-    as_given = [(call.name, call.arguments) for call in judged.reply.calls]
-    repaired = [action.tool for action in verdict.actions if action.kind == "repair"]
-    unpacked = verdict.lifted or not _UNPACKED.isdisjoint([action.rule for action in verdict.actions])
-    return [
-        RESCUED if (unpacked or call.name in repaired) and (call.name, call.arguments) not in as_given else AS_THEY_WERE
-        for call in verdict.calls
-    ]
+def _fates_of_delivered(judged: JudgedReply, verdict: Accept) -> list[tuple[str, str]]:
+    repaired, unpacked = set(), verdict.lifted
+    for action in verdict.actions:
+        if action.kind == "repair":
+            repaired.add(action.tool)
+            unpacked = unpacked or action.rule in _UNPACKED
+    as_given, found = set(map(_AS_WRITTEN, judged.reply.calls)), []
+    for call in verdict.calls:
+        is_rescued = (unpacked or call.name in repaired) and _AS_WRITTEN(call) not in as_given
+        found.append((call.name, RESCUED if is_rescued else AS_THEY_WERE))
+    return found
 
 
 def _after(

@@ -48,6 +48,8 @@ def read_toolset(fields: Json, form: Any, partial: bool = False) -> ToolSet:
     declared = fields.get("tools") or Declared()
     if not isinstance(declared, Declared):
         raise NotInspected("unreadable_body")
+    if not form and fields.keys().isdisjoint(("tool_choice", "parallel_tool_calls")):
+        return ToolSet(declared.tools, partial=declared.partial or partial, namespaces=declared.namespaces)
     choice = _spelled_out(fields.get("tool_choice"))
     allowed, forced, required = None, None, choice in REQUIRED_CHOICES
     if choice == "none":

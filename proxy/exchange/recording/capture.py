@@ -66,6 +66,3 @@ class Capture:
 
     def _room(self) -> int:
         return min(MAX_BODY, MAX_ATTEMPT_BODIES - self._attempts_size())
-
-
-CAPTURE = web.RequestKey("capture", Capture)  # set only while recording

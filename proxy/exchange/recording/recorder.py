@@ -15,7 +15,7 @@ from proxy.core.policy.settings import Policy
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.registry import DIALECTS
 from proxy.exchange.exchange import inspect
-from proxy.exchange.recording.capture import CAPTURE, Capture
+from proxy.exchange.recording.capture import Capture
 from proxy.exchange.recording.folder import Folder
 from proxy.exchange.recording.format import encode, recording_of
 from proxy.http.copies import REPLY_COPY
@@ -41,10 +41,10 @@ class Recorder:
         if policy.mode == "shadow":  # nothing is changed
             return await inspect(runtime, policy, request, body, dialect)
         api = next(name for name, one in DIALECTS.items() if one is dialect)
-        capture = request[CAPTURE] = Capture(policy, request, body, api)
+        capture = Capture(policy, request, body, api)
         reply = request[REPLY_COPY] = capture.reply
         try:
-            response = await inspect(runtime, policy, request, body, dialect)
+            response = await inspect(runtime, policy, request, body, dialect, capture)
             if isinstance(response, web.Response) and isinstance(response.body, bytes):
                 reply.status, reply.headers = response.status, dict(response.headers)
                 reply.add(response.body)
@@ -55,7 +55,7 @@ class Recorder:
             reply.add(json.dumps(dialect.error_body(error)).encode())
             raise
         finally:
-            del request[CAPTURE], request[REPLY_COPY]
+            del request[REPLY_COPY]
             self._write_soon(capture)
 
     async def close(self) -> None:

@@ -32,7 +32,7 @@ class MemoryStore:
         self._expiries: list[tuple[float, str]] = []
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        return [self._read(key) for key in keys]
+        return list(map(self._read, keys))
 
     async def put(self, key: str, value: bytes, ttl: float) -> None:
         self.write(key, value, ttl)

@@ -119,6 +119,10 @@ def with_calls(message: Json, calls: tuple[ToolCall, ...]) -> Json:
 
 def read_call(written: Any) -> ToolCall:
     call = object_of(written)
+    if call.get("type") == "function" and type(inner := call.get("function")) is dict:
+        call_id, name, text = call.get("id"), inner.get("name"), inner.get("arguments")
+        if type(call_id) is str and type(name) is str and type(text) is str:  # the usual form
+            return ToolCall(call_id, name, text, call)
     custom = call.get("type") == "custom" or ("custom" in call and not call.get("function"))
     inner = object_of(call.get("custom" if custom else "function"))
     arguments = content.argument_text(inner.get("input" if custom else "arguments"))
