@@ -81,7 +81,8 @@ class ClientReply:
         )
         size, write = self._prepared.size + reply.work_size, self._writer.deliver
         body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)
-        await self._remember(chosen.replies[0], calls, bool(earlier) or changes_anything(verdicts))
+        rewritten = self._prepared.wire.remembered and (bool(earlier) or changes_anything(verdicts))
+        await self._remember(chosen.replies[0], calls, rewritten)
         if self._prepared.locks and inbound.http.transport and not inbound.http.transport.is_closing():
             self._prepared.locks.keep({call.lock for verdict in verdicts if verdict for call in verdict.calls})
         if reply.broken and self.stream.is_open and not any(verdict and verdict.ends_reply for verdict in verdicts):

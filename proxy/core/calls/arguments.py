@@ -23,7 +23,7 @@ def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:
     """Raises Unreadable unless the text has exactly one reading."""
     if text.strip() in ("", "null", "None"):
         return {}
-    reader = JsonReader(text, _BEFORE.match(text).end())  # type: ignore[union-attr]
+    reader = JsonReader(text, 0 if text[0] == "{" else _BEFORE.match(text).end())  # type: ignore[union-attr]
     if reader.peek() not in ("{", "[", '"', "'"):
         raise Unreadable("the arguments are not a JSON object")
     value = reader.value()

@@ -22,6 +22,8 @@ def respelt(value: Any, shape: Shape, depth: int = 0) -> Any:
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
     if not shape.declared.issuperset(value) and not shape.is_map and (meant := _meant(value, shape)):
         value = {meant.get(key, key): inner for key, inner in value.items()}
+    if set(map(type, value.values())).isdisjoint(_HOLDERS):
+        return value
     changed = {}
     for key, inner in value.items():
         if type(inner) in _HOLDERS and (new := respelt(inner, shape.member(key), depth + 1)) is not inner:

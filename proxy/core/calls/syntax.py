@@ -88,6 +88,8 @@ class JsonReader:
         found: dict[str, Any] = {}
         while separator == ":" and (plain := _PLAIN_MEMBER.match(self.text, self.at)) and plain[1][1:-1] not in found:
             found[plain[1][1:-1]], self.at = plain[2][1:-1], plain.end()
+        if found:
+            self._tokens += len(found) - 1
             self._count(depth + 1)
         while self.peek() != closer:
             key = self._key(separator)

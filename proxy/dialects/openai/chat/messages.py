@@ -112,9 +112,9 @@ def reasoning_in(message: Json) -> str:
 
 
 def with_calls(message: Json, calls: tuple[ToolCall, ...]) -> Json:
-    rest = dict(message)
-    rest.pop("tool_calls", None)
-    return rest | {"tool_calls": list(map(write_call, calls))} if calls else rest
+    if calls:
+        return message | {"tool_calls": list(map(write_call, calls))}
+    return {key: value for key, value in message.items() if key != "tool_calls"}
 
 
 def read_call(written: Any) -> ToolCall:
