@@ -1,6 +1,8 @@
 import asyncio
 import json
+import socket
 
+import aiohttp
 import pytest
 from aiohttp import web
 
@@ -9,7 +11,7 @@ from proxy.app.probe.model_server import Answer
 from proxy.app.probe.scoring import score
 from proxy.app.probe.tasks import TASKS
 from tests.rig import wire
-from tests.rig.servers import answering, free_port
+from tests.rig.servers import answering
 
 BY_NAME = {task.name: task for task in TASKS}
 ALL_RIGHT, ALL_FAILED = {"right": 12, "wrong": 0, "failed": 0}, {"right": 0, "wrong": 0, "failed": 12}
@@ -52,6 +54,7 @@ def serve(provider):
 @pytest.fixture
 def probe(provider, capsys, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    monkeypatch.setattr("proxy.app.probe.trial.TIMEOUT", aiohttp.ClientTimeout(total=30))
 
     async def run(*flags):
         status = await asyncio.to_thread(main, ["probe", "--upstream", f"{provider.url}/v1", "--model", "m", *flags])
@@ -91,7 +94,9 @@ async def test_it_finds_the_gain_what_the_server_supports_and_a_valid_policy(ser
 async def test_each_mistake_is_one_line_that_says_what_to_do(serve, probe, provider):
     serve(rightly)
     found = {"such as 'm'": await probe("--model", "other")}
-    found["server runs"] = await probe("--upstream", f"http://127.0.0.1:{free_port()}/v1")
+    with socket.socket() as closed:  # it is bound and doesn't listen, so no other test's server can take its port
+        closed.bind(("127.0.0.1", 0))
+        found["server runs"] = await probe("--upstream", f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
     provider.play(answering(401, {"error": {"message": "sk-secret is wrong"}}))
     found["refuses the key in OPENAI_API_KEY"] = await probe()
     provider.play(answering(404, b"404 page not found"))

@@ -30,8 +30,12 @@ async def test_writes_resume_after_a_failover_and_earlier_keys_stay_done(provide
             async def resumed():
                 return await charge("new") == {b"after"}
 
+            async def began():
+                """A replica that has only just joined may not yet confirm locks."""
+                return await charge("old") == {b"before"}
+
             provider.backend, talk = answering(200, b"before"), Talk(proxy.url)
-            assert await charge("old") == {b"before"} and await on_offer(provider, talk)
+            assert await until(began) and await on_offer(provider, talk)
             assert "not answering" not in proxy.log.read_text()
             provider.backend = answering(200, b"after")
             await redis.fail_over()
