@@ -66,8 +66,15 @@ def attempt_of(
     may_call_for = _of_use([guess] if is_vague and not (meanings or refused) else [], wire, prompt)
     malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
     replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
-    read = ProviderError(status, frozenset(remedies), given, overflow=overflow)
-    read = read.replace(calls_for=calls_for, may_call_for=may_call_for, too_many_tools="too_many_tools" in refused)
+    read = ProviderError(
+        status,
+        frozenset(remedies),
+        given,
+        overflow=overflow,
+        calls_for=calls_for,
+        may_call_for=may_call_for,
+        too_many_tools="too_many_tools" in refused,
+    )
     return Attempt(prompt, replies, read, received.usage, received.source)
 
 

@@ -3,8 +3,6 @@
 The model is told why, once, and goes on from there. If its next reply must be withheld too, the agent gets a message.
 """
 
-from datetime import UTC, datetime
-
 from proxy.core.calls import names
 from proxy.core.calls.feedback import feedback
 from proxy.core.calls.sameness import meaning
@@ -12,7 +10,7 @@ from proxy.core.history.loops import call_digest
 from proxy.core.history.once_outcomes import arguments_of, is_locked_on_delivery, lock_id
 from proxy.core.loop.commands import Deliver, LockRefusal, Steps, TakeLocks
 from proxy.core.loop.context import LoopContext
-from proxy.core.loop.writes import Tell
+from proxy.core.loop.writes import Tell, time_in_words
 from proxy.core.resilience import once
 from proxy.core.resilience.once import FirstOutcome, OnceLock
 from proxy.core.values import Accept, Action, Problem, Reject, StopReason, ToolCall
@@ -58,11 +56,11 @@ class OnceGuard:
         """Equal calls are one. Each that is kept has the id of its lock, if it needs one."""
         kept, dropped, seen = list[ToolCall](), list[Action](), set[object]()
         for call in calls:
-            tool = self._tool(call)
-            if self._policy.rules(tool).once and meaning(call, self._policy) in seen:
+            tool, meant = self._tool(call), meaning(call, self._policy)
+            if self._policy.rules(tool).once and meant in seen:
                 dropped.append(Action("once", "twin", tool))
                 continue
-            seen.add(meaning(call, self._policy))
+            seen.add(meant)
             if is_locked_on_delivery(tool, self._policy):
                 call = call.replace(lock=lock_id(tool, arguments_of(call), self._context.tenant, self._policy))
             kept.append(call)
@@ -101,7 +99,7 @@ class OnceGuard:
             return Problem(NO_STORE, tool, f"{tool} was not run, because its earlier calls can't be checked right now")
         if not (first := refusal.in_the_way.get(call.lock)):
             return None
-        when = f"{datetime.fromtimestamp(first.at, UTC):%Y-%m-%d %H:%M} UTC"
+        when = time_in_words(first.at)
         said = f"{tool} was not run again, because it was already called {self._for_key(tool)} at {when}"
         return Problem(REPEAT, tool, f"{said}. {_OUTCOMES[first.outcome]}", call.lock)
 

@@ -79,8 +79,12 @@ class Writes:
         return ids.digest(self._keys.credential, key)
 
 
+def time_in_words(when: float) -> str:
+    return f"{datetime.fromtimestamp(when, UTC):%Y-%m-%d %H:%M} UTC"
+
+
 def _already_done(tool: str, argument: str, when: int) -> str:
-    time = f"{datetime.fromtimestamp(when, UTC):%Y-%m-%d %H:%M} UTC"
+    time = time_in_words(when)
     return (
         f"this call was not run. {tool} already succeeded with this {argument} in an earlier conversation, at {time}. "
         f"If you were asked for a separate action now, call it again with a new {argument} that was never used"
