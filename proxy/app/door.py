@@ -5,7 +5,7 @@ import hashlib
 import hmac
 from collections.abc import Collection, Iterator
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from proxy.core.errors import ProxyError
 from proxy.http import hosts
@@ -46,7 +46,7 @@ class Door:
             raise ProxyError(401, "token_required", why, {"WWW-Authenticate": 'Basic realm="toolmend"'})
 
     def _check_page(self, request: web.BaseRequest) -> None:
-        host, origin = request.headers.get("Host", "localhost"), request.headers.get("Origin")
+        host, origin = request.headers.get(hdrs.HOST, "localhost"), request.headers.get(hdrs.ORIGIN)
         if self._on_loopback and not hosts.is_local_name(host) and not self._allows(f"//{host}"):
             raise ProxyError(421, "foreign_host", f"the Host header names no local address; {_ADVICE}")
         if origin and hosts.is_foreign_origin(origin) and hosts.sent_to_loopback(request) and not self._allows(origin):

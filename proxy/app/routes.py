@@ -7,6 +7,7 @@ from yarl import URL
 
 from proxy.app.door import Door
 from proxy.core.errors import ProxyError
+from proxy.core.policy.settings import Policy
 from proxy.dialects.registry import CHAT, DIALECTS, MESSAGES
 from proxy.exchange.exchange import inspect
 from proxy.exchange.recording.recorder import Recorder
@@ -22,6 +23,7 @@ from proxy.state.runtime import Runtime
 _INSPECTED = re.compile(
     rf"/(?:v1|openai)(?:/openai)?(?:/v1|/deployments/[^/?]+)?/({'|'.join(DIALECTS)})/?(?:\?|\Z)",
 )
+_TO_A_PROVIDER = ("/v1/", "/openai/")
 _NAMED = re.compile(r"/to/([^/?]*)")
 _OLLAMA_NATIVE = re.compile(r"/api/(?:chat|generate|tags|show)/?(?:\?|\Z)")
 _USE_OPENAI_CLIENT = (
@@ -57,18 +59,13 @@ class Routes:
 
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         runtime, policy, path, headers = self._runtime, self._runtime.policy, request.raw_path, request.headers
-        if path.startswith("/tools/"):
-            return await self._gateway.handle(request, await read_body(request, policy.limits))
-        if path.startswith("/mcp/"):
-            return await self._mcp.handle(request)
-        if named := _NAMED.match(path):
-            if named[1] not in policy.upstreams:
-                raise ProxyError(404, "unknown_upstream", f"the policy has no upstream named {named[1][:64]!r}")
-            policy, path = policy.by_upstream[named[1]], path[named.end() :]
+        if not path.startswith(_TO_A_PROVIDER):
+            if path.startswith("/tools/"):
+                return await self._gateway.handle(request, await read_body(request, policy.limits))
+            if path.startswith("/mcp/"):
+                return await self._mcp.handle(request)
+            policy, path = _to_named_upstream(path, policy)
             request = request.clone(rel_url=URL(path, encoded=True))
-        if not path.startswith(("/v1/", "/openai/")):
-            why = _USE_OPENAI_CLIENT if _OLLAMA_NATIVE.match(path) else "no such route; OPENAI_BASE_URL must end in /v1"
-            raise ProxyError(404, "not_found", why)
         body = await read_body(request, policy.limits)
         inspected = _INSPECTED.match(path) if request.method == "POST" else None
         if inspected and headers.get("X-Toolmend", "").lower() != "off":
@@ -79,3 +76,15 @@ class Routes:
                 raise ProxyError(426, "not_inspected", "`once` can't guard calls in a WebSocket, so use HTTP")
             return await relay_websocket(request, runtime.upstream, policy)
         return await relay(request, body, runtime.upstream, policy)
+
+
+def _to_named_upstream(path: str, policy: Policy) -> tuple[Policy, str]:
+    """The policy and the rest of a path under /to/<name>/. Any other path is refused."""
+    if named := _NAMED.match(path):
+        if named[1] not in policy.upstreams:
+            raise ProxyError(404, "unknown_upstream", f"the policy has no upstream named {named[1][:64]!r}")
+        policy, path = policy.by_upstream[named[1]], path[named.end() :]
+    if not path.startswith(_TO_A_PROVIDER):
+        why = _USE_OPENAI_CLIENT if _OLLAMA_NATIVE.match(path) else "no such route; OPENAI_BASE_URL must end in /v1"
+        raise ProxyError(404, "not_found", why)
+    return policy, path

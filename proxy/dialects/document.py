@@ -21,7 +21,8 @@ CACHE_BYTES = 4_000_000
 _KEY_CHARS = 128
 _KEPT_AS_TEXT = 256_000  # bytes
 
-_FIELD = re.compile(r'[ \t\r\n]*([{,])[ \t\r\n]*"([^"\\]*)"[ \t\r\n]*:[ \t\r\n]*')
+_NAME = r'[ \t\r\n]*+"([^"\\]*+)"[ \t\r\n]*+:[ \t\r\n]*+'
+_FIRST_FIELD, _NEXT_FIELD = re.compile(r"[ \t\r\n]*+\{" + _NAME), re.compile(r"[ \t\r\n]*+," + _NAME)
 _MARK = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
 _NEXT_OBJECT = (",{", ", {")
 _scan = exact_json.DECODER.raw_decode
@@ -67,18 +68,17 @@ class Document:
         return exact_json.encode(exact_json.dumps({name: value for name, value in fields.items() if value is not None}))
 
     def _read(self, text: str, each: Mapping[str, Read], whole: Mapping[str, Read]) -> None:
-        end = 0
-        while (
-            (field := _FIELD.match(text, end)) and field[1] == ("," if end else "{") and len(self._spans) < MAX_FIELDS
-        ):
-            name, start = field[2], field.end()
-            if name in each and text.startswith("[", start):
-                self.fields[name], end = _items(text, start, each[name])
-            elif name in whole and text.startswith("[", start):
-                self.fields[name], end = _part(text, start, whole[name])
-            else:
+        end, field = 0, _FIRST_FIELD.match(text)
+        while field and len(self._spans) < MAX_FIELDS:
+            name, start = field[1], field.end()
+            if text[start : start + 1] != "[":
                 self.fields[name], end = _scan(text, start)
+            elif name in each:
+                self.fields[name], end = _items(text, start, each[name])
+            else:
+                self.fields[name], end = _part(text, start, whole[name]) if name in whole else _scan(text, start)
             self._spans[name] = start, end
+            field = _NEXT_FIELD.match(text, end)
         if not end or text[end:].strip(" \t\r\n") != "}":
             raise ValueError("not a JSON object")
 

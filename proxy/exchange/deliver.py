@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
 from proxy.core.calls.feedback import EXHAUSTED
@@ -43,11 +43,6 @@ class ClientReply:
     def begun(self) -> bool:
         """Whether it is too late to just relay the request."""
         return self._latest is not None
-
-    @property
-    def work_size(self) -> int:
-        """The request counts too, since its schemas are compiled on first use."""
-        return self._prepared.size + (self._latest.work_size if self._latest else 0)
 
     async def take_up(self, reply: UpstreamReply) -> None:
         """Hold the provider's next reply. The first that streams live opens the client's stream."""
@@ -174,7 +169,7 @@ class ClientReply:
         if self.stream.is_open:
             return await self.stream.finish(body)
         if status == 200:
-            headers.setdefault("Content-Type", sse.MEDIA_TYPE if self.events else "application/json")
+            headers.setdefault(hdrs.CONTENT_TYPE, sse.MEDIA_TYPE if self.events else "application/json")
         return await respond(self._inbound.http, status, self._with_actions(headers), body, self._inbound.policy.limits)
 
     def _with_actions(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:

@@ -75,16 +75,18 @@ async def inspect(
 
 async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamResponse:
     trace, steps = prepared.inbound.trace, loop(prepared.context)
-    step = advance(steps)
+    step, size = advance(steps), prepared.size
     while True:
         told: object
         match step:
             case Ask():
                 if step.actions:
                     trace.report(step.actions)
-                told = await _ask(prepared, client, step)
+                told = await _ask(prepared, client, step, size)
                 if told is None:
                     return await client.pass_unjudged()
+                # The request counts too, since its schemas are compiled on first use.
+                size += reply.work_size if (reply := client.attempts[-1][1]) else 0
             case Deliver():
                 return await client.deliver(step)
             case Fail():
@@ -93,12 +95,12 @@ async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamRe
                 return await client.answer_locally(step)
             case _:
                 told = await carry_out(step, prepared)
-        step = await trace.in_thread_if_large(client.work_size, advance, steps, told)
+        step = await trace.in_thread_if_large(size, advance, steps, told)
 
 
-async def _ask(prepared: PreparedRequest, client: ClientReply, ask: Ask) -> Attempt | None:
+async def _ask(prepared: PreparedRequest, client: ClientReply, ask: Ask, size: int) -> Attempt | None:
     """None if what came is nothing to judge, and so is to be relayed."""
-    body = await prepared.inbound.trace.in_thread_if_large(client.work_size, prepared.wire.write, ask.prompt)
+    body = await prepared.inbound.trace.in_thread_if_large(size, prepared.wire.write, ask.prompt)
     client.move_on(ask)
     if ask.wait:
         await asyncio.sleep(ask.wait)

@@ -5,6 +5,8 @@ import os
 import random
 import time
 
+from aiohttp import hdrs
+
 from proxy.core import ids
 from proxy.core.history.evidence import breaker_events, fingerprint
 from proxy.core.history.keys import opening_of
@@ -84,18 +86,20 @@ def _memory_for(body: bytes, size: int) -> int:
     return max(len(body) * (1 + width * (4 if size >= HUGE else 2)), size * 5)
 
 
+async def _inflated_body(inbound: Inbound) -> bytes:
+    """Empty if it is in a coding that we can't read."""
+    memory, limits, size = inbound.http[SHARE], inbound.policy.limits, len(inbound.body)
+    await memory.for_body(size + min(size * _MOST_INFLATION, limits.max_body, inbound.runtime.memory.usable // 4))
+    body = await asyncio.to_thread(inflated, inbound.body, limits) or b""
+    await memory.for_body(size + len(body))
+    return body
+
+
 async def prepare(inbound: Inbound) -> PreparedRequest:
-    runtime, policy, http, trace, body = inbound.runtime, inbound.policy, inbound.http, inbound.trace, inbound.body
-    memory = http[SHARE]
-    if "Content-Encoding" in http.headers:
-        await memory.for_body(
-            len(body) + min(len(body) * _MOST_INFLATION, policy.limits.max_body, runtime.memory.usable // 4)
-        )
-        plain = await asyncio.to_thread(inflated, body, policy.limits)
-        body = plain or b""
-        await memory.for_body(len(inbound.body) + len(body))
+    runtime, policy, http, trace = inbound.runtime, inbound.policy, inbound.http, inbound.trace
+    body = await _inflated_body(inbound) if hdrs.CONTENT_ENCODING in http.headers else inbound.body
     if (size := work_in(body)) > UNCOUNTED:
-        await memory.for_work(_memory_for(body, size))
+        await http[SHARE].for_work(_memory_for(body, size))
     before, caller = _NOTHING_BEFORE, runtime.identify(http.headers, inbound.dialect.key_header)
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
@@ -118,8 +122,9 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     if history.review.fresh:
         own = await _count_results(inbound, caller, wire, history.review, known.in_scope)
         known = known if own is known.in_scope else known.replace(in_scope=own)
-    tenant = tenant_of(caller.scope, policy) if policy.has_once else ""
+    tenant, locks = "", None
     if policy.has_once:
+        tenant, locks = tenant_of(caller.scope, policy), HeldLocks(runtime.store)
         await note_outcomes(inbound, history.review.fresh, tenant)
     sick = known.sick(policy, wire.request.toolset)
     if links:
@@ -129,14 +134,13 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         given = wire.request, history, chosen, policy, os.urandom(16).hex(), caller.credential
         context = await trace.in_thread_if_large(size, loop_context, *given)
     else:
-        context = loop_context(wire.request, history, chosen, policy, random.randbytes(16).hex(), caller.credential)
+        context = loop_context(wire.request, history, chosen, policy, hex(random.getrandbits(128)), caller.credential)
     support, sizing = runtime.providers.support_of(provider), RequestSizing(wire, http.headers)
     context = context.replace(support=support, window=known.window, sizing=sizing, tenant=tenant)
     if refusals := runtime.providers.refusals_of(provider):
         needed = await trace.in_thread_if_large(size, needed_adaptations, refusals, wire.cause_for, policy)
         context = context.replace(adaptations=context.adaptations | needed)
     _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
-    locks = HeldLocks(runtime.store) if policy.has_once else None
     return PreparedRequest(
         inbound, wire, size, caller, provider, known.in_scope, before, history.review, context, locks
     )

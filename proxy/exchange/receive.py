@@ -4,6 +4,7 @@ import asyncio
 import time
 import zlib
 
+from aiohttp import hdrs
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
@@ -33,8 +34,8 @@ _UNTYPED = ("", "application/octet-stream")  # some providers give their streams
 async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) -> Incoming:
     inbound = prepared.inbound
     headers = upstream.passed_on(inbound.http.headers)
-    headers.popall("Content-Encoding", None)
-    headers["Accept-Encoding"] = "gzip"  # the client may take codings that we can't read
+    headers.popall(hdrs.CONTENT_ENCODING, None)
+    headers[hdrs.ACCEPT_ENCODING] = "gzip"  # the client may take codings that we can't read
     if earlier_attempts and "Idempotency-Key" in headers:
         # A provider that honours it would answer with the reply that we have just rejected.
         headers["Idempotency-Key"] += f"-{earlier_attempts}-{zlib.crc32(body):08x}"
@@ -74,6 +75,7 @@ class UpstreamReply:
         self.is_readable = self.status >= 400 or (self.status == 200 and is_wanted and streamed == wants_stream)
         self.body = self._first_chunk = b""  # the first is for a reply that came in one piece
         self.buffer: StreamBuffer | None = None
+        self.work_size = 0  # of the work on it once it has been read, in bytes of a request
         self.broken = False  # its connection ended before it did
         self._error_to_count = self.status >= 400
         self._holds_reply = False  # as the error for a malformed call does
@@ -81,15 +83,10 @@ class UpstreamReply:
             decoder = self._inbound.dialect.decoder(prepared.wire.fields, self._toolset)
             self.buffer = StreamBuffer(decoder, self._inbound.policy.repair.lift, ask.live)
 
-    @property
-    def work_size(self) -> int:
-        """Of the work on it, in bytes of a request."""
-        return (self.buffer.size if self.buffer else len(self.body)) * _WORK_PER_BYTE
-
     def headers(self) -> CIMultiDict[str]:
         """For its body as we have it, which is decompressed."""
         headers = upstream.passed_on(self.response.headers)
-        headers.popall("Content-Encoding", None)
+        headers.popall(hdrs.CONTENT_ENCODING, None)
         return headers
 
     async def receive(self, prompt: Prompt, client: ClientStream, events: StreamWriter | None) -> Attempt:
@@ -100,6 +97,7 @@ class UpstreamReply:
             await asyncio.create_task(self._read_stream(self.buffer, client, events))
         else:
             await self._read_whole()
+        self.work_size = (self.buffer.size if self.buffer else len(self.body)) * _WORK_PER_BYTE
         return await self._inbound.trace.in_thread_if_large(self.work_size, self._attempt, prompt)
 
     def count_error(self, dealt_with: bool = False) -> None:
@@ -131,22 +129,22 @@ class UpstreamReply:
         return with_counts(attempt, self._prepared, self.body or self._first_chunk)
 
     async def _read_whole(self) -> None:
-        limits, memory, began = self._inbound.policy.limits, self._inbound.http[SHARE], time.monotonic()
-
-        async def go_on(size: int) -> None:
-            if time.monotonic() - began > limits.max_stream:
-                why = f"the upstream's reply took longer than limits.max_stream ({limits.max_stream:g}s)"
-                raise ProxyError(504, "upstream_timeout", why)
-            await memory.for_reply(size)
-
+        self._began = time.monotonic()
         try:
-            body = await read_answer(self.response.content, limits.max_body, go_on)
+            body = await read_answer(self.response.content, self._inbound.policy.limits.max_body, self._make_room)
         except upstream.FAILURES as failure:
             self._note_break()
             raise upstream.error_for(failure, self._inbound.policy.upstream) from None
         if body is None:
             raise self._too_large()
         self.body = body
+
+    async def _make_room(self, size: int) -> None:
+        """For a whole reply that is still arriving."""
+        if time.monotonic() - self._began > (longest := self._inbound.policy.limits.max_stream):
+            why = f"the upstream's reply took longer than limits.max_stream ({longest:g}s)"
+            raise ProxyError(504, "upstream_timeout", why)
+        await self._inbound.http[SHARE].for_reply(size)
 
     async def _read_stream(self, buffer: StreamBuffer, client: ClientStream, events: StreamWriter) -> None:
         content, trace, most = self.response.content, self._inbound.trace, self._inbound.policy.limits.max_body

@@ -21,11 +21,11 @@ def too_large(limits: Limits, what: str = "the request body") -> ProxyError:
 
 
 async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
-    if (request.content_length or 0) > limits.max_body:
+    content, room = request.content, request.content_length or 0
+    if room > limits.max_body:
         raise too_large(limits)
-    content, memory = request.content, request[SHARE]
-    if (room := request.content_length or 0) > UNCOUNTED:
-        await memory.for_body(room)
+    if room > UNCOUNTED:
+        await request[SHARE].for_body(room)
     if content.is_eof() and content.total_bytes <= limits.max_body:
         return content.read_nowait()
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
@@ -38,7 +38,7 @@ async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
                 if content.total_bytes > limits.max_body:
                     raise too_large(limits)
                 if content.total_bytes > max(room, UNCOUNTED):  # it comes in chunks, with no length
-                    await memory.for_body(content.total_bytes)
+                    await request[SHARE].for_body(content.total_bytes)
     except TimeoutError:
         why = f"the request body did not arrive within limits.client_timeout ({limits.client_timeout:g}s)"
         raise ProxyError(408, "client_timeout", why) from None

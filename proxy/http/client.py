@@ -65,7 +65,7 @@ class Incoming:
     @property
     def content_type(self) -> str:
         """aiohttp's own goes through the email parser."""
-        return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        return self.headers.get(aiohttp.hdrs.CONTENT_TYPE, "").partition(";")[0].strip().lower()
 
 
 class _Connector(aiohttp.TCPConnector):

@@ -12,25 +12,18 @@ from multidict import CIMultiDict
 from proxy.core.policy.settings import Limits
 from proxy.http import sse
 from proxy.http.connections import close_if_draining
-from proxy.http.copies import REPLY_COPY, MessageCopy
+from proxy.http.copies import REPLY_COPY
 
 KEEP_ALIVE_EVERY = 5.0
 _TICKS = 3  # of the timer in that time
 
 
 class ClientStream:
-    """One timer serves the keep-alives and both deadlines."""
-
-    _copy: MessageCopy | None = None
+    """Nothing can be sent before `open`. One timer serves the keep-alives and both deadlines."""
 
     def __init__(self, request: web.BaseRequest, limits: Limits, keep_alive: Callable[[], bytes] | None = None) -> None:
         self._request, self._limits, self._keep_alive = request, limits, keep_alive
-        self._response: web.StreamResponse | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._beat: asyncio.Task[None] | None = None
-        self._sent = self._sent_before = self._idle_ticks = 0
-        self._writing = False
-        self._began = self._moved = 0.0
+        self.is_open = False
 
     def __enter__(self) -> Self:
         return self
@@ -40,12 +33,8 @@ class ClientStream:
 
     def close(self) -> None:
         self._keep_alive = None  # or its owner's whole request would wait for the garbage collector
-        if self._timer:
+        if self.is_open:
             self._timer.cancel()
-
-    @property
-    def is_open(self) -> bool:
-        return self._response is not None
 
     async def open(self, status: int, headers: CIMultiDict[str]) -> None:
         self._response = web.StreamResponse(status=status, headers=headers)
@@ -53,26 +42,26 @@ class ClientStream:
         self._copy = self._request.get(REPLY_COPY)
         if self._copy:
             self._copy.status, self._copy.headers = status, headers
+        self._sent = self._sent_before = self._idle_ticks = 0
         self._began = self._moved = time.monotonic()
+        self._writing = False
         self._watch_later()
+        self.is_open = True
         await self._response.prepare(self._request)
 
     async def send(self, data: bytes) -> None:
-        assert self._response is not None
         self._writing = True
         await self._response.write(self._copy.add(data) if self._copy else data)
         self._writing = False
         self._sent += 1
 
     async def finish(self, data: bytes = b"") -> web.StreamResponse:
-        assert self._response is not None
         self._writing = True
         await self._response.write_eof(self._copy.add(data) if self._copy else data)
         return self._response
 
     def cut(self) -> web.StreamResponse:
         """End the response so that the client can't take it for complete."""
-        assert self._response is not None
         if transport := self._request.transport:
             transport.abort() if self._writing else transport.close()
         return self._response
@@ -94,6 +83,6 @@ class ClientStream:
         self._watch_later()
 
     async def _send_keep_alive(self, keep_alive: Callable[[], bytes]) -> None:
-        if self._response is not None and not self._writing:
+        if not self._writing:
             with contextlib.suppress(ConnectionError):
                 await self._response.write(keep_alive() or sse.KEEP_ALIVE)

@@ -95,7 +95,8 @@ class MemoryShare:
     """What one request holds of the budget. Each method takes the whole size that it now needs."""
 
     def __init__(self, budget: MemoryBudget) -> None:
-        self._budget, self._held, self._released = budget, dict[str, int](), False
+        self._budget, self._released = budget, False
+        self._held: dict[str, int] = {}
 
     async def for_body(self, size: int) -> None:
         await self._admit("bodies", size, most=self._budget.usable // 3)

@@ -1,8 +1,8 @@
 """The latest interventions. Repeats of one are folded into one event, so that it can't push out the rest."""
 
-import itertools
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
+from itertools import chain, count, islice, repeat
 
 from proxy.core.value import Value
 from proxy.core.values import Action
@@ -33,11 +33,13 @@ class Events:
         self._events: OrderedDict[int, Event] = OrderedDict()  # by first number, and in the order of their latest
         self._newest: dict[tuple[Action, bool], Event] = {}  # of each action and mode
         self._occurrences: deque[Occurrence] = deque(maxlen=MAX_OCCURRENCES)
-        self._numbers = itertools.count(1)
+        self._numbers = count(1)
 
     def add(self, action: Action, shadow: bool, times: Sequence[tuple[str, float]]) -> None:
         """`times` has a request's id and a time for each occurrence, all close together."""
-        occurrences = [Occurrence(next(self._numbers), now, request_id, action, shadow) for request_id, now in times]
+        request_ids, moments = zip(*times, strict=True)
+        numbers = islice(self._numbers, len(times))
+        occurrences = list(map(Occurrence, numbers, moments, request_ids, repeat(action), repeat(shadow)))
         self._occurrences += occurrences
         event = self._newest.get((action, shadow))
         if action.kind in _NEVER_FOLDED:
@@ -63,5 +65,5 @@ class Events:
 
     def of_request(self, request_id: str) -> Iterator[Event]:
         """Newest first, and not folded."""
-        kept = itertools.chain(self._occurrences, *(event.latest for event in self._events.values()))
+        kept = chain(self._occurrences, *(event.latest for event in self._events.values()))
         return map(Event, sorted({one for one in kept if one.request_id == request_id}, reverse=True))

@@ -1,7 +1,6 @@
 """Counts for each tool, from which a policy is drafted. They are bounded, and hold no value or content."""
 
 from collections import Counter, deque
-from collections.abc import Sequence
 from itertools import accumulate
 
 from proxy.core import exact_json
@@ -72,18 +71,17 @@ class Evidence:
     def __init__(self) -> None:
         self._tallies: dict[str, _Tally] = {}
 
-    def delivered(self, calls: Sequence[ToolCall]) -> None:
-        for call in calls:
-            if tally := self._tally(call.name):
-                tally.calls += 1
-                tally.repeats += bool(tally.timed_out) and _hash(call) in tally.timed_out
+    def delivered(self, call: ToolCall) -> None:
+        if tally := self._tally(call.name):
+            tally.calls += 1
+            if tally.timed_out:
+                tally.repeats += _hash(call) in tally.timed_out
 
-    def results(self, runs: Sequence[AnsweredCall]) -> None:
-        for run in runs:
-            if tally := self._tally(run.call.name):
-                tally.add(run.outcome, run.result.text)
-                if run.outcome is Outcome.TOOL_FAILURE and MAY_HAVE_RUN.search(run.result.text[-LONG_ERROR:]):
-                    tally.timed_out.append(_hash(run.call))
+    def answered(self, run: AnsweredCall) -> None:
+        if tally := self._tally(run.call.name):
+            tally.add(run.outcome, run.result.text)
+            if tally.just_failed and MAY_HAVE_RUN.search(run.result.text[-LONG_ERROR:]):
+                tally.timed_out.append(_hash(run.call))
 
     def report(self, action: Action, times: int = 1) -> None:
         match action.kind, action.rule:

@@ -4,10 +4,12 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from operator import attrgetter
+from functools import lru_cache
 from typing import Self, TypeVar, TypeVarTuple
+
+from multidict import istr
 
 from proxy.core.values import Action
 from proxy.dialects.base import NotInspected
@@ -20,14 +22,19 @@ HUGE = 2_000_000
 # its own, so that nothing else waits for it.
 _THREADS = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 _REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
-_KIND_AND_RULE = attrgetter("kind", "rule")
+_GIVEN_ID, _OWN_ID, _ACTIONS = istr("X-Request-Id"), istr("x-toolmend-request-id"), istr("x-toolmend-actions")
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
 def request_id(headers: Mapping[str, str]) -> str:
-    given = headers.get("X-Request-Id", "")
+    given = headers.get(_GIVEN_ID)
     return given if given and _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(40):010x}"
+
+
+@lru_cache(maxsize=64)
+def _listed(actions: tuple[Action, ...]) -> str:
+    return ", ".join(dict.fromkeys(f"{action.kind}:{action.rule}" for action in actions))
 
 
 class RequestTrace:
@@ -73,12 +80,14 @@ class RequestTrace:
         self.busy += time.perf_counter() - began
         return result
 
-    def report(self, actions: Iterable[Action]) -> None:
-        for action in actions:
-            self._id = self._id or request_id(self._headers)
-            self.actions.append(action)
-            self._telemetry.report(action, self._id)
-            if self._span:
+    def report(self, actions: Sequence[Action]) -> None:
+        if not actions:
+            return
+        self._id = self._id or request_id(self._headers)
+        self.actions += actions
+        self._telemetry.report_all(tuple(actions), self._id)
+        if self._span:
+            for action in actions:
                 self._span.note(action.replace(tool=self._telemetry.label(action.tool)))
 
     def gave_up(self, fault: Exception) -> None:
@@ -89,12 +98,7 @@ class RequestTrace:
             )
 
     def headers(self) -> dict[str, str]:
-        if not self.actions:
-            return {}
-        return {
-            "x-toolmend-actions": ", ".join(dict.fromkeys(map(":".join, map(_KIND_AND_RULE, self.actions)))),
-            "x-toolmend-request-id": self._id,
-        }
+        return {_ACTIONS: _listed(tuple(self.actions)), _OWN_ID: self._id} if self.actions else {}
 
     def propagate(self, headers: MutableMapping[str, str]) -> None:
         if self._span:

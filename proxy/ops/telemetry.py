@@ -59,7 +59,7 @@ class Telemetry:
         self._labels = {""}
         self._awaited: OrderedDict[int, tuple[float, str, str]] = OrderedDict()  # since when, the tool, its lock
         self._lately = 0
-        self._waiting: defaultdict[Action, list[tuple[str, float]]] = defaultdict(list)
+        self._waiting: defaultdict[tuple[Action, ...], list[tuple[str, float]]] = defaultdict(list)
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:
@@ -90,21 +90,23 @@ class Telemetry:
         return self._upstream_names.get(base_url, OTHER)
 
     def report(self, action: Action, request_id: str = "") -> None:
+        self.report_all((action,), request_id)
+
+    def report_all(self, actions: tuple[Action, ...], request_id: str) -> None:
         """Under heavy load actions are counted and logged in batches, which costs far less for each."""
-        self._lately += 1
+        self._lately += len(actions)
+        if self._lately >= BUSY_FROM and not self._waiting:
+            asyncio.get_running_loop().call_later(BATCH_EVERY, self.catch_up)
+        self._waiting[actions].append((request_id, time.time()))
         if self._lately < BUSY_FROM:
             self.catch_up()
-            self._count(action, [(request_id, time.time())])
-            return
-        if not self._waiting:
-            asyncio.get_running_loop().call_later(BATCH_EVERY, self.catch_up)
-        self._waiting[action].append((request_id, time.time()))
 
     def catch_up(self) -> None:
-        """Before the counts are read."""
+        """Count what is waiting. This must precede any reading of the counts."""
         while self._waiting:
-            action = next(iter(self._waiting))
-            self._count(action, self._waiting.pop(action))
+            times = self._waiting.pop(actions := next(iter(self._waiting)))
+            for action in actions:
+                self._count(action, times)
 
     def _count(self, action: Action, times: list[tuple[str, float]]) -> None:
         """`times` has the request's id and the time for each time that it happened."""
@@ -170,8 +172,8 @@ class Telemetry:
         self.upstreams[base_url].fail_last_success(time.time())
 
     def results(self, runs: Sequence[AnsweredCall]) -> None:
-        self.evidence.results(runs)
         for run in runs:
+            self.evidence.answered(run)
             call, outcome = run.call, run.outcome
             tool = self.name(call.name)
             self.counts["result", tool, outcome] += 1
@@ -183,8 +185,8 @@ class Telemetry:
         self.outcomes[self.name(tool)].add(outcome, time.time())
 
     def delivered(self, credential: str, calls: Sequence[ToolCall]) -> None:
-        self.evidence.delivered(calls)
         for call in calls:
+            self.evidence.delivered(call)
             tool = self.name(call.name)
             self.counts["call", tool] += 1
             if not self._policy.rules(call.name).final:

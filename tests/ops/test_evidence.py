@@ -10,7 +10,8 @@ pytestmark = pytest.mark.socket_free
 def after(*results):
     evidence = Evidence()
     call = ToolCall("1", "search", "{}")
-    evidence.results([AnsweredCall(call, ToolResult("1", text), outcome, 0) for outcome, text in results])
+    for outcome, text in results:
+        evidence.answered(AnsweredCall(call, ToolResult("1", text), outcome, 0))
     return evidence.by_tool()["search"]
 
 
@@ -34,7 +35,8 @@ def test_what_is_kept_is_bounded():
     evidence = Evidence()
     for at in range(2 * MAX_TOOLS):
         evidence.report(Action("reprompt", "schema", "search", detail=f"key{at}: required"))
-        evidence.delivered([ToolCall("1", f"tool{at}", "{}"), ToolCall("2", "x" * 300, "{}")])
+        evidence.delivered(ToolCall("1", f"tool{at}", "{}"))
+        evidence.delivered(ToolCall("2", "x" * 300, "{}"))
     seen = evidence.by_tool()
     assert len(seen) == MAX_TOOLS and "x" * 300 not in seen
     assert (seen["search"].schema_misses, len(seen["search"].faults)) == (2 * MAX_TOOLS, MAX_FAULTS)

@@ -34,7 +34,8 @@ def unpacked(calls: tuple[ToolCall, ...], toolset: ToolSet, actions: list[Action
 
 def with_ids(calls: list[ToolCall], seed: str) -> list[ToolCall]:
     """The calls, each with an id of its own."""
-    taken, found = {""}, list[ToolCall]()
+    taken = {""}
+    found: list[ToolCall] = []
     for call in calls:
         found.append(call.replace(id=ids.derived(seed, str(len(found)))) if call.id in taken else call)
         taken.add(call.id)

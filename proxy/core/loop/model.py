@@ -32,7 +32,8 @@ class Model:
     def __init__(self, context: LoopContext) -> None:
         assert isinstance(context.plan, Forward)
         self._unfitted = self.context = context  # the second is as the latest prompt shows it
-        self._history, self._hidden = context.history, list[Entry]()
+        self._history = context.history
+        self._hidden: list[Entry] = []
         self._mask = Mask() if context.plan.mask.unsaid else context.plan.mask
         self._pending_actions = context.plan.actions
         if context.adaptations:

@@ -133,7 +133,8 @@ class MessageDecoder(Decoder):
 
     def _delta(self, raw: bytes, data: Json) -> Sequence[Event]:
         index, delta = str(data.get("index")), object_of(data.get("delta"))
-        part, started = self._part_of(data), list[Event]()
+        part = self._part_of(data)
+        started: list[Event] = []
         name = next((key for key in _DELTAS if key in delta), "")
         if not name:
             if part and "signature" in delta:

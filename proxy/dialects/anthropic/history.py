@@ -85,7 +85,8 @@ class MessageWriter:
     """Writes one history. A message whose entries are all there, as they were, keeps its very text."""
 
     def __init__(self, given: list[Entry], history: list[Entry]) -> None:
-        self._history, self._parsed = history, dict[int, Json]()
+        self._history = history
+        self._parsed: dict[int, Json] = {}
         self._marks = self._moved_marks(given)
 
     def messages(self) -> list[Any]:

@@ -5,11 +5,11 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, MutableMapping, Sequence
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 
 from proxy.state.stores.base import StoreUnavailable, kind_of
 
-# In bytes. When one of these kinds is full, its least recently used records go.
+# In bytes. When one of these kinds is full, the records that were written longest ago go.
 CAPACITY = {"breakers": 8_000_000, "link": 32_000_000, "keys": 16_000_000, "finished": 8_000_000, "window": 1_000_000}
 MAX_MARKS = 6000  # of results that were counted; past it the oldest goes
 WRITE_CAPACITY = 256_000_000
@@ -25,7 +25,7 @@ class MemoryStore:
         self._clock, self._room = clock, write_capacity
         self._marks: OrderedDict[str, Expiring] = OrderedDict()
         self._evictable: dict[str, MutableMapping[str, Expiring]] = {
-            kind: LRUCache(size, _weight) for kind, size in CAPACITY.items()
+            kind: FIFOCache(size, _weight) for kind, size in CAPACITY.items()
         }
         self._evictable["seen"] = self._marks
         self._writes: dict[str, Expiring] = {}

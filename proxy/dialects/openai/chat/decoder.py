@@ -106,7 +106,8 @@ class ChatDecoder(Decoder):
         )
 
     def _events(self, raw: bytes, chunk: Json) -> list[Event]:
-        choices, arguments = objects_in(chunk.get("choices")), list[str]()
+        choices = objects_in(chunk.get("choices"))
+        arguments: list[str] = []
         if len(choices) == 1 and choices[0].get("index") is None:
             choices = [choices[0] | {"index": 0}]
             raw = sse.write(chunk := chunk | {"choices": choices})

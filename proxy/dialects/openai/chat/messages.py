@@ -1,5 +1,6 @@
 """Messages and their calls, to and from entries."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from proxy.core import exact_json
@@ -39,8 +40,8 @@ def read_message(message: Any, raw: Verbatim) -> Entry:
     written = message.get("tool_calls")
     if written is not None and not isinstance(written, list):
         raise ValueError("tool_calls is not a list")
-    calls = tuple(map(read_call, written or ()))
-    malformed = written == [] or not all(map(_holds_object, calls))
+    calls, regular = read_calls(written or ())
+    malformed = written == [] or not all(map(_holds_object if regular else _is_well_formed, calls))
     signed = not message.keys().isdisjoint(SIGNED_REASONING_FIELDS) and _is_signed(message)
     return Turn(calls, any(map(message.get, _SAYING)), "", raw, checksum(raw), False, malformed, signed)
 
@@ -117,12 +118,27 @@ def with_calls(message: Json, calls: tuple[ToolCall, ...]) -> Json:
     return {key: value for key, value in message.items() if key != "tool_calls"}
 
 
+def read_calls(written: Sequence[Any]) -> tuple[tuple[ToolCall, ...], bool]:
+    """The calls, and whether a client would take all their envelopes as they are."""
+    usual: tuple[Any, ...] = tuple(map(_in_usual_form, written))
+    if all(usual):
+        return usual, True
+    calls = tuple(map(read_call, written))
+    return calls, all(map(_is_regular, calls))
+
+
+def _in_usual_form(written: Any) -> ToolCall | None:
+    try:
+        inner = written["function"]
+        call = ToolCall(written["id"], inner["name"], inner["arguments"], written)
+        is_text = type(call.id) is type(call.name) is type(call.arguments) is str
+        return call if is_text and written["type"] == "function" else None
+    except (KeyError, TypeError):
+        return None
+
+
 def read_call(written: Any) -> ToolCall:
     call = object_of(written)
-    if call.get("type") == "function" and type(inner := call.get("function")) is dict:
-        call_id, name, text = call.get("id"), inner.get("name"), inner.get("arguments")
-        if type(call_id) is str and type(name) is str and type(text) is str:  # the usual form
-            return ToolCall(call_id, name, text, call)
     custom = call.get("type") == "custom" or ("custom" in call and not call.get("function"))
     inner = object_of(call.get("custom" if custom else "function"))
     arguments = content.argument_text(inner.get("input" if custom else "arguments"))
@@ -138,13 +154,17 @@ def write_call(call: ToolCall) -> Json:
     return written
 
 
-def is_regular(call: ToolCall) -> bool:
-    """Whether a client would take the call's envelope as it is."""
-    written = call.source
-    arguments = object_of(written.get("function")).get("arguments")
-    return call.opaque or (written.get("type") == "function" and isinstance(arguments, str))
+def _is_regular(call: ToolCall) -> bool:
+    return call.opaque or (call.source.get("type") == "function" and _has_text_arguments(call))
+
+
+def _is_well_formed(call: ToolCall) -> bool:
+    return call.opaque or (_has_text_arguments(call) and _holds_object(call))
+
+
+def _has_text_arguments(call: ToolCall) -> bool:
+    return isinstance(object_of(call.source.get("function")).get("arguments"), str)
 
 
 def _holds_object(call: ToolCall) -> bool:
-    written = object_of(call.source.get("function")).get("arguments")
-    return call.opaque or (isinstance(written, str) and exact_json.as_object(written) is not None)
+    return call.opaque or exact_json.as_object(call.arguments) is not None

@@ -12,8 +12,7 @@ from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
 from proxy.dialects.document import read_json
 from proxy.dialects.openai.chat.messages import (
-    is_regular,
-    read_call,
+    read_calls,
     reply_of,
     stop_reason_of,
     with_calls,
@@ -45,9 +44,9 @@ def read_completion(raw: bytes, _fields: Json, toolset: ToolSet, lift: bool) -> 
 def _reply(choice: Json, toolset: ToolSet, lift: bool) -> ModelReply:
     message = object_of(choice.get("message"))
     stop = StopReason.REFUSED if message.get("refusal") else stop_reason_of(choice)
-    calls = tuple(map(read_call, objects_in(message.get("tool_calls"))))
+    calls, regular = read_calls(objects_in(message.get("tool_calls")))
     text_calls = None if calls and calls[0].name else read_text(said_in(message.get("content")), stop, toolset, lift)
-    return reply_of(message, choice, calls, stop, text_calls, () if all(map(is_regular, calls)) else ("envelope",))
+    return reply_of(message, choice, calls, stop, text_calls, () if regular else ("envelope",))
 
 
 class ChatWriter:

@@ -125,7 +125,8 @@ class ResponseDecoder(Decoder):
 
     def _text_endings(self, part: Part, done: Json) -> list[Event]:
         """The events that must end a message's one text before the message is done."""
-        item, events = part.value, list[Event]()
+        item = part.value
+        events: list[Event] = []
         contents = objects_in(item.get("content"))
         if len(contents) != 1 or "text" not in contents[0] or _CONTENT_DONE in self._seen[part]:
             return events
