@@ -142,10 +142,8 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
             yield from (line for verdict in verdicts if actions for line in _delivered(verdict))
 
 
-def _delivered(verdict: Accept | None) -> list[str]:
-    if verdict and verdict.calls:
-        return list(map(_call, verdict.calls))
-    return [f"  {verdict.text if verdict else 'the reply as it is'}"]
+def _delivered(verdict: Accept) -> list[str]:
+    return list(map(_call, verdict.calls)) or [f"  {verdict.text or 'the reply as it is'}"]
 
 
 def _any_tools(replies: Sequence[ModelReply]) -> list[Json]:

@@ -208,7 +208,7 @@ class ProviderError(Value, frozen=True):
         return plausible and not (self.unanswered or self.overflow)
 
     @property
-    def may_pass(self) -> bool:
+    def agent_can_recover(self) -> bool:
         """Whether the agent can do something about it: send the request again, or shorten it."""
         return bool(self.unanswered or self.overflow) or self.status in (408, 429) or self.status > 501
 
@@ -239,8 +239,8 @@ class Accept(Value, frozen=True):
 _ACTIONS = attrgetter("actions")
 
 
-def changes_anything(verdicts: Sequence[Accept | None]) -> bool:
-    return any(map(_ACTIONS, filter(None, verdicts)))
+def changes_anything(verdicts: Sequence[Accept]) -> bool:
+    return any(map(_ACTIONS, verdicts))
 
 
 class Problem(Value, frozen=True):

@@ -30,9 +30,7 @@ class ReplyWriter(Protocol):
     def delivered(self) -> Json:
         """The reply as the client got it, in an API that stores replies."""
 
-    def deliver(
-        self, source: Any, earlier: Sequence[Any], verdicts: Sequence[Accept | None], usage: Json | None
-    ) -> bytes:
+    def deliver(self, source: Any, earlier: Sequence[Any], verdicts: Sequence[Accept], usage: Json | None) -> bytes:
         """All that the client still lacks of an attempt's reply.
 
         `earlier` has the sources of the replies before it, which were not delivered. A source is None where no reply

@@ -7,7 +7,6 @@ from typing import Any
 from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
-from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.errors import ProxyError
 from proxy.core.loop.commands import AnswerLocally, Ask, Attempt, Deliver, Fail
 from proxy.core.loop.fates import as_they_were
@@ -63,7 +62,7 @@ class ClientReply:
     async def deliver(self, answer: Deliver) -> web.StreamResponse:
         inbound, chosen, verdicts, usage = self._inbound, answer.attempt, answer.verdicts, None
         inbound.trace.report(answer.actions)
-        reply, calls, self._ending = self._latest, verdicts[0].calls if verdicts[0] else (), True
+        reply, calls, self._ending = self._latest, verdicts[0].calls, True
         earlier: list[Any] = []
         if len(self.attempts) > 1:
             reply = self.attempts[place := self._place_of(chosen)][1]
@@ -71,16 +70,14 @@ class ClientReply:
             way = usage_way(inbound.http.headers, inbound.policy.repair)
             usage = total_usage([attempt for attempt, _ in self.attempts], chosen, way)
         assert reply
-        self._count(
-            None if verdicts[0] and verdicts[0].text == EXHAUSTED else chosen, answer.fates or as_they_were(calls)
-        )
+        self._count(None if answer.is_apology else chosen, answer.fates or as_they_were(calls))
         size, write = self._prepared.size + reply.work_size, self._writer.deliver
         body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)
         rewritten = self._prepared.wire.remembered and (bool(earlier) or changes_anything(verdicts))
         await self._remember(chosen.replies[0], calls, rewritten)
         if self._prepared.locks and inbound.http.transport and not inbound.http.transport.is_closing():
-            self._prepared.locks.keep({call.lock for verdict in verdicts if verdict for call in verdict.calls})
-        if reply.broken and self.stream.is_open and not any(verdict and verdict.ends_reply for verdict in verdicts):
+            self._prepared.locks.keep({call.lock for verdict in verdicts for call in verdict.calls})
+        if reply.broken and self.stream.is_open and not any(verdict.ends_reply for verdict in verdicts):
             await self.stream.send(body)
             return self.stream.cut()
         return await self._finish(200, reply.headers() if reply.status == 200 else CIMultiDict(), body)

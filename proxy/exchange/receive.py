@@ -10,6 +10,7 @@ from multidict import CIMultiDict
 from proxy.core.errors import ProxyError
 from proxy.core.history.window import SMALLEST_SUSPECT
 from proxy.core.loop.commands import Ask, Attempt, Prompt
+from proxy.core.loop.context import with_pager
 from proxy.dialects.adapting.reply import as_the_model_knows_it
 from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.base import NotInspected
@@ -66,6 +67,8 @@ class UpstreamReply:
     def __init__(self, prepared: PreparedRequest, response: Incoming, ask: Ask) -> None:
         self._prepared, self._inbound, self.response, self.live = prepared, prepared.inbound, response, ask.live
         self._toolset = prepared.context.judging.toolset
+        if ask.prompt.pager:
+            self._toolset = with_pager(self._toolset)
         if ask.prompt.adaptations:
             self._toolset = as_the_model_knows_it(self._toolset, prepared.wire.request, ask.prompt)
         self.status, wants_stream, content_type = response.status, prepared.wire.request.stream, response.content_type

@@ -6,8 +6,8 @@ import zlib
 from aiohttp import web
 
 from proxy.core.loop.commands import AnswerLocally, Deliver, Fail, StateCommand, advance
-from proxy.core.loop.fates import WITHHELD, as_they_were
-from proxy.core.request.plan import Forward
+from proxy.core.loop.fates import as_they_were, never_written
+from proxy.core.values import Accept
 from proxy.dialects.base import NotInspected
 from proxy.dialects.usage import tokens_in
 from proxy.exchange.boundary import FaultBoundary
@@ -61,24 +61,21 @@ async def _judge_copy(prepared: PreparedRequest, status: int, body: bytes, zippe
         told: object = with_counts(judged.attempt, prepared, body)
         while isinstance(step := await trace.in_thread_if_large(size, advance, judged.steps, told), StateCommand):
             told = await carry_out_in_shadow(step, prepared)
-        # Enforce mode would have hidden a masked tool, so the model would not have written a reply that calls it.
-        plan = prepared.context.plan
-        is_hidden = isinstance(plan, Forward) and not plan.mask.unsaid
-        unmade = [(one.tool, WITHHELD) for one in step.actions if is_hidden and one.rule == "masked_tool"]
+        unmade = never_written(step.actions, prepared.context)
         trace.report(() if unmade else step.actions)
         if judged.attempt.error:
             return
         calls, settled = judged.attempt.replies[0].calls, inbound.runtime.telemetry.settled
         if unmade:
-            settled(dict.fromkeys(unmade))
+            settled(unmade)
         elif isinstance(step, Deliver):
-            settled(step.fates or as_they_were(step.verdicts[0].calls if step.verdicts[0] else ()))
+            settled(step.fates or as_they_were(step.verdicts[0].calls))
         else:  # what a re-prompt would have given is not known, only what it would have cost
             settled(step.fates if isinstance(step, Fail) else (), tokens_in(judged.attempt.usage))
         await remember_calls(prepared, [call for call in calls if call.name in wire.request.toolset.tools])
         if wire.remembered:
-            writer, attempt = judged.writer, judged.attempt
-            await trace.in_thread_if_large(size, writer.deliver, attempt.source, (), [None], None)
+            writer, attempt, as_it_came = judged.writer, judged.attempt, Accept(calls, keeps_stop=True)
+            await trace.in_thread_if_large(size, writer.deliver, attempt.source, (), [as_it_came], None)
             await remember_conversation(
                 prepared, writer.delivered, False, wire.request.history, attempt.replies[0], calls
             )

@@ -104,8 +104,8 @@ _WORDS = {
     "heal": {"": "mended a history that providers refuse"},
     "once": {
         "repeat": "withheld a repeat of a write that may run only once",
-        "twin": "dropped the second of two equal writes in one reply",
-        "twins": "withheld a reply with two writes for one key",
+        "duplicate": "dropped the second of two equal writes in one reply",
+        "same_key": "withheld a reply with two writes for one key",
         "no_key": "withheld a write that lacks an argument of its key",
         "undeclared": "withheld a write whose schema lacks an argument that `once` goes by",
         "store_unavailable": "withheld a write, as the store could not lock it",
@@ -114,6 +114,7 @@ _WORDS = {
     },
     "key": {
         "undeclared": "could not fill in idempotency_arg, which the tool does not declare",
+        "already_done": "withheld a call that had the key of a write which an earlier conversation finished",
         "new": "gave a call a new idempotency key",
         "reused": "gave a repeated call its earlier idempotency key",
     },

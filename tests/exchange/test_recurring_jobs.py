@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.rig import wire
+from tests.rig.servers import answering
 from tests.rig.talk import DONE, FORMS, Talk
 
 PAID = '{"refund": "re_1", "status": "succeeded"}'
@@ -50,3 +51,16 @@ async def test_a_run_that_stopped_short_of_its_answer_keeps_its_key(night):
     (first, _), (again, _) = [await night("key-1", "key-2", then=mail) for _ in range(2)]
     (other, _), (same, asked) = [await night("key-9", then=mail) for _ in range(2)]
     assert first == again and other == same and len(asked) == 1
+
+
+@pytest.mark.parametrize("cause", ["several choices", "refused"])
+async def test_if_the_model_cannot_be_told_the_agent_is(running, provider, cause):
+    talk = Talk((await running({"tools": {"refund": {"idempotency_arg": "key"}}})).url, tools=TOOLS)
+    again = talk.another()
+    again.history = list(talk.history)
+    provider.play(refund("key-1"), DONE)
+    await talk.ask()
+    await talk.answer(PAID)
+    provider.play(refund("key-1"), answering(400, b'{"error": {"message": "unsupported parameter"}}'))
+    got = await again.ask(n=2) if cause == "several choices" else await again.ask()
+    assert not got.calls and "already succeeded with this key" in got.text

@@ -122,6 +122,16 @@ async def test_the_model_reads_a_stub_through_the_pager_within_the_window(runnin
     assert "Station 0-20:" in results_in(provider.bodies[-1])[-1][1] and server.refusals == 1
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_pager_call_in_the_text_is_served_when_only_fitting_offered_the_pager(running, provider, stream):
+    talk, server = Talk((await running()).url, "chat", stream), SmallWindow(provider, 8000)
+    await long_run(provider, talk, server, 10)
+    name = re.search(r"result \W?([\w#-]+)", results_in(provider.bodies[-1])[0][1])[1]
+    in_text = json.dumps({"name": PAGER, "arguments": {"result": name, "offset": 0}})
+    provider.play(server.saying(wire.Say(in_text)), server.saying(DONE))
+    assert (await talk.answer(report(10))).text == "Done."
+
+
 async def test_shadow_mode_reports_a_fit_and_changes_nothing(running, provider):
     proxy = await running({"mode": "shadow", "upstream": {"context_window": 2000}})
     talk = Talk(proxy.url)

@@ -26,7 +26,7 @@ _NEXT_STEP = {
     "unconfirmed": "If it should run, make the call again now. If it was only an example, say so in words.",
     "already_done": "Otherwise tell the user that it was already done.",
     "repeat": "Do not call it again. Check the outcome with another tool if you have one, or else tell the user.",
-    "twins": "Make one call for it.",
+    "same_key": "Make one call for it.",
     "undeclared": "Do not call it again. Tell the user.",
     "store_unavailable": "Tell the user to try again later.",
     "repeated_calls": "Make each call once, and then stop.",
@@ -52,6 +52,12 @@ def feedback(reply: ModelReply, rejected: Reject, constrained: bool = False) -> 
         for call, problem in zip(calls, rejected.problems, strict=True)
     ]
     return Turn(calls, source=reply.source, edited=True), *results
+
+
+def explanation(problems: tuple[Problem | None, ...]) -> str:
+    """What the agent gets in place of a reply whose calls are withheld."""
+    said = dict.fromkeys(f"{problem.detail}." for problem in problems if problem)
+    return " ".join([*said, *["The other calls of this step were not run either."] * (not all(problems))])
 
 
 def _acceptable(call: ToolCall) -> ToolCall:

@@ -143,9 +143,10 @@ class Deliver(Value, frozen=True):
     """Give the agent an attempt's reply."""
 
     attempt: Attempt
-    verdicts: tuple[Accept | None, ...]  # one for each choice; None leaves it as the model gave it
+    verdicts: tuple[Accept, ...]  # one for each choice
     actions: tuple[Action, ...] = ()
     fates: Sequence[tuple[str, str]] = ()  # each tool and fate; empty if each call is delivered as it was
+    is_apology: bool = False  # the agent gets nothing of the reply, so its tokens were spent in vain
 
 
 class Fail(Value, frozen=True):
@@ -155,6 +156,14 @@ class Fail(Value, frozen=True):
     error: ProxyError | None = None
     actions: tuple[Action, ...] = ()
     fates: Sequence[tuple[str, str]] = ()
+
+
+class Guarded(Value, frozen=True):
+    """What a guard of writes makes of an answer."""
+
+    answer: Deliver  # with an explanation in place of each reply that is withheld
+    hidden_turns: tuple[Entry, ...] = ()  # that tell the model why, if it is to be told
+    actions: tuple[Action, ...] = ()  # of telling it
 
 
 StateCommand = (

@@ -13,7 +13,7 @@ from proxy.core.request.plan import Forward, Plan
 from proxy.core.request.tool_prompt import has_tools
 from proxy.core.results.pages import PAGER, WholeResult
 from proxy.core.value import Value
-from proxy.core.values import Adaptation, Entry, ModelRequest
+from proxy.core.values import Adaptation, Entry, ModelRequest, ToolSet
 
 _ANY_ARGUMENTS = Schema({})  # the pager answers a wrong one itself
 
@@ -68,8 +68,12 @@ class LoopContext(Value, frozen=True):
         """With the pager offered for these results too, where it can be."""
         if not (pages and self.may_offer_pager):
             return self
-        toolset = self.judging.toolset.replace(tools={**self.judging.toolset.tools, PAGER: _ANY_ARGUMENTS})
-        return self.replace(judging=self.judging.replace(toolset=toolset), pages={**self.pages, **pages})
+        judging = self.judging.replace(toolset=with_pager(self.judging.toolset))
+        return self.replace(judging=judging, pages={**self.pages, **pages})
+
+
+def with_pager(toolset: ToolSet) -> ToolSet:
+    return toolset.replace(tools={**toolset.tools, PAGER: _ANY_ARGUMENTS})
 
 
 def loop_context(

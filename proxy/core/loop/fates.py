@@ -17,9 +17,10 @@ from proxy.core.loop import paging, stalls
 from proxy.core.loop.commands import Deliver, Fail
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.verdicts import JudgedReply
+from proxy.core.request.plan import Forward
 from proxy.core.results.pages import PAGER
 from proxy.core.value import Value
-from proxy.core.values import Accept, Problem, ToolCall
+from proxy.core.values import Accept, Action, Problem, ToolCall
 
 FATES = AS_THEY_WERE, RESCUED, GIVEN_UP, WITHHELD = "as_they_were", "rescued", "given_up", "withheld"
 _NO_CALL = (stalls.EMPTY, stalls.SILENCE, UNCONFIRMED, OUTPUT)  # faults of a reply that holds no call
@@ -38,13 +39,30 @@ def as_they_were(calls: Sequence[ToolCall]) -> list[tuple[str, str]]:
     return [(call.name, AS_THEY_WERE) for call in calls]
 
 
+def with_fates(
+    sent: Deliver | Fail,
+    replies: Sequence[JudgedReply],
+    context: LoopContext,
+    earlier: Sequence[tuple[str, str]],
+    before_guards: Deliver | Fail,
+) -> Deliver | Fail:
+    if len(replies) == 1 and not (sent.actions or earlier):
+        return sent
+    return sent.replace(fates=[*earlier, *fates(replies, before_guards, context, sent)])
+
+
+def never_written(actions: Sequence[Action], context: LoopContext) -> list[tuple[str, str]]:
+    """For shadow mode: the fates of calls to tools that enforce mode would have hidden from the model."""
+    is_hidden = isinstance(context.plan, Forward) and not context.plan.mask.unsaid
+    return list(dict.fromkeys((one.tool, WITHHELD) for one in actions if is_hidden and one.rule == "masked_tool"))
+
+
 def fates(
     replies: Sequence[JudgedReply], answer: Deliver | Fail, context: LoopContext, sent: Deliver | Fail | None
 ) -> list[tuple[str, str]]:
     """Each tool and fate. `answer` is what the replies came to, and `sent` is what the guards of writes left of it."""
     if len(replies) == 1 and isinstance(sent, Deliver) and (verdict := sent.verdicts[0]) is replies[0].verdict:
-        assert verdict  # the usual case: one reply, delivered as it was judged
-        return _fates_of_delivered(replies[0], verdict)
+        return _fates_of_delivered(replies[0], verdict)  # the usual case: one reply, delivered as it was judged
     last = next((one for one in replies if one.attempt is answer.attempt), None)
     written = _written(last, context) if last else []
     found = _in_own_reply(last, written, answer, sent) if last else []
@@ -120,4 +138,4 @@ def _after(
 
 
 def _verdict(answer: Deliver | Fail | None) -> Accept:
-    return (answer.verdicts[0] if isinstance(answer, Deliver) else None) or Accept(())
+    return answer.verdicts[0] if isinstance(answer, Deliver) else Accept(())

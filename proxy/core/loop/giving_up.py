@@ -26,28 +26,26 @@ def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attem
     """`failed` is the last attempt, if that ended in an error."""
     first, setting = rejected[0], context.policy.repair.on_exhausted
     if first.rules <= stalls.HARMLESS:
-        return _ending([first], context)
+        return without_asking_again([first], context)
     in_own_form = [one for one in rejected if one.reply.calls or not one.attempt.prompt.in_json]
     for judged in reversed(in_own_form):
         if not judged.attempt.error and (passed := _for_the_agent(judged, context)) and passed.calls:
-            return _ending([judged], context)
+            assert isinstance(judged.verdict, Reject)
+            actions = (*faults("exhausted", judged.verdict), *faults("give_way", judged.verdict), *passed.actions)
+            return Deliver(judged.attempt, (passed,), actions)
     # The agent did not send the hidden turns, so their refusal is not its error. An outage is.
-    if failed and failed.error and setting in ("message", "error") and not is_refused(failed):
+    if failed and failed.error and setting in ("message", "error") and not blames_request(failed):
         return Fail(failed, failed.error.unanswered)
-    return _ending([first if setting == "auto" else in_own_form[-1]], context)
+    return without_asking_again([first if setting == "auto" else in_own_form[-1]], context)
 
 
-def is_refused(attempt: Attempt) -> bool:
+def blames_request(attempt: Attempt) -> bool:
     """Whether the provider blamed the request, as it does not in an outage."""
-    return bool(attempt.error and attempt.error.status in (400, 413, 422))
+    return bool(attempt.error and attempt.error.status in (400, 413, 422) and not attempt.error.unanswered)
 
 
 def without_asking_again(choices: Sequence[JudgedReply], context: LoopContext) -> Deliver | Fail:
-    """For several choices, or a reply that the provider has already added to its conversation."""
-    return _ending(choices, context)
-
-
-def _ending(choices: Sequence[JudgedReply], context: LoopContext) -> Deliver | Fail:
+    """The answer from one attempt's replies, sound or not."""
     attempt, setting = choices[0].attempt, context.policy.repair.on_exhausted
     verdicts: list[Accept | None] = []
     actions: tuple[Action, ...] = ()
@@ -69,7 +67,7 @@ def _ending(choices: Sequence[JudgedReply], context: LoopContext) -> Deliver | F
         rules = ", ".join(sorted({action.rule for action in actions}))
         why = f"the model did not produce a valid tool call ({rules})"
         return Fail(attempt, ProxyError(422, "invalid_tool_call", why), actions)
-    return Deliver(attempt, tuple(verdict or _MESSAGE for verdict in verdicts), actions)
+    return Deliver(attempt, tuple(verdict or _MESSAGE for verdict in verdicts), actions, is_apology=not verdicts[0])
 
 
 def _for_the_agent(judged: JudgedReply, context: LoopContext) -> Accept | None:

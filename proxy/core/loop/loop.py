@@ -2,87 +2,75 @@
 
 This is a generator with no I/O. It yields commands, such as `Ask`, and is sent what came of them. The exchange
 drives it with sockets, and shadow mode, `toolmend explain` and the tests drive it with replies that they have.
-"""
 
-from collections.abc import Sequence
+One `model.ask` may send several requests, to fit the prompt or to get past a refusal. All count against one cap.
+"""
 
 from proxy.core import ids
 from proxy.core.history.replay import Replay
-from proxy.core.loop import giving_up, paging
+from proxy.core.loop import giving_up
 from proxy.core.loop.commands import Answer, AnswerLocally, Attempt, Deliver, Fail, Steps
 from proxy.core.loop.context import LoopContext
-from proxy.core.loop.fates import fates
+from proxy.core.loop.fates import fates, with_fates
+from proxy.core.loop.guards import WriteGuards
 from proxy.core.loop.model import Model
-from proxy.core.loop.once import OnceGuard
+from proxy.core.loop.paging import Pager, only_asks_for_pages, stop_reading, without_pager_calls
 from proxy.core.loop.reprompts import Reprompts
 from proxy.core.loop.verdicts import JudgedReply, judge_attempt, judge_reply
-from proxy.core.loop.writes import Tell, Writes
 from proxy.core.values import Accept, Action
 
 
 def loop(context: LoopContext) -> Steps[Answer]:
     if isinstance(plan := context.plan, Replay):
+        # A tool that is safe to repeat has failed, so the agent gets the same call again and the model is not asked.
         actions = tuple(Action("replay", f"attempt_{ids.attempt(call.id)}", call.name) for call in plan.calls)
         return AnswerLocally(plan.calls, plan.wait, actions)
     model = Model(context)
-    replies: list[JudgedReply] = []
-    answer = yield from _until_answered((yield from model.ask()), model, replies)
-    policy = context.policy
-    if policy.has_keys or policy.has_once:
-        return (yield from _until_writes_are_safe(answer, model, replies))
-    return _with_fates(answer, answer, replies, model.context)
-
-
-def _until_writes_are_safe(answer: Deliver | Fail, model: Model, replies: list[JudgedReply]) -> Steps[Deliver | Fail]:
-    writes, once = Writes(model.context), OnceGuard(model.context)
-    withheld: list[tuple[str, str]] = []
-    while isinstance(answer, Deliver):
-        may_tell = model.context.request.can_be_asked_again and model.may_ask
-        keyed = yield from writes.check(answer, may_tell)
-        # Locks are taken last, so that no reply which holds one is turned back.
-        checked = (yield from once.check(keyed, may_tell)) if isinstance(keyed, Deliver) else keyed
-        if isinstance(checked, Tell):
+    reprompts, pager = Reprompts(model), Pager(model)  # each has one budget for the whole request
+    guards = WriteGuards(context) if context.policy.has_keys or context.policy.has_once else None
+    earlier_fates: list[tuple[str, str]] = []  # fates say what became of each call, for the metrics
+    attempt = yield from model.ask()
+    while True:
+        replies: list[JudgedReply] = []
+        answer = yield from _until_answered(attempt, replies, model, reprompts, pager)
+        if not (guards and isinstance(answer, Deliver)):
+            return with_fates(answer, replies, model.context, earlier_fates, before_guards=answer)
+        guarded = yield from guards.check(answer)
+        if guarded.hidden_turns and context.request.can_be_asked_again and model.may_ask:
             # The reply repeats a write. The model is told so, and goes on from there.
-            attempt = yield from model.ask(checked.turns, checked.actions)
-            if attempt.replies or isinstance(keyed, Tell) or not giving_up.is_refused(attempt):
-                withheld += fates(replies, answer, model.context, sent=None)
-                replies.clear()
-                answer = yield from _until_answered(attempt, model, replies)
+            attempt = yield from model.ask(guarded.hidden_turns, guarded.actions, live=reprompts.start_afresh())
+            # If the provider refuses our hidden turns, the agent gets the explanation and not that error.
+            if attempt.replies or not giving_up.blames_request(attempt):
+                earlier_fates += fates(replies, answer, model.context, sent=None)
                 continue
-            # The agent did not send the hidden turns, so it gets the explanation and not their refusal.
-            checked = yield from once.check(keyed, may_tell=False)
-        assert isinstance(checked, Deliver)
-        return _with_fates(checked, answer, replies, model.context, withheld)
-    return _with_fates(answer, answer, replies, model.context, withheld)
+        return with_fates(guarded.answer, replies, model.context, earlier_fates, before_guards=answer)
 
 
-def _until_answered(attempt: Attempt, model: Model, replies: list[JudgedReply]) -> Steps[Deliver | Fail]:
+def _until_answered(
+    attempt: Attempt, replies: list[JudgedReply], model: Model, reprompts: Reprompts, pager: Pager
+) -> Steps[Deliver | Fail]:
     """Each reply that is judged is added to `replies`."""
     if attempt.replies and not model.context.request.can_be_asked_again:
-        replies += [judge_reply(attempt, reply, model.context, ()) for reply in attempt.replies]
-        answer = giving_up.without_asking_again(replies, model.context)
-        del replies[1:]  # only the first choice is counted
-        return answer
-    reprompts = Reprompts(model)
-    pages = 0
+        # There are several choices, or the provider has already added the reply to its conversation.
+        choices = [judge_reply(attempt, reply, model.context, ()) for reply in attempt.replies]
+        replies.append(choices[0])  # the metrics count only the first
+        return giving_up.without_asking_again(choices, model.context)
     while attempt.replies:
         judged = judge_attempt(attempt, model.context, reprompts.rejected)
         replies.append(judged)
         if not isinstance(judged.verdict, Accept):
             # A bad reply. The model is told what was wrong and asked again, while there are re-prompts left.
+            # After that the agent gets the reply that it can best deal with, which is usually a bad one as it came.
             next_attempt = yield from reprompts.ask_again(judged)
             if next_attempt is None:
                 return giving_up.give_up(reprompts.rejected, model.context)
-        elif model.context.pages and paging.only_asks_for_pages(judged.verdict):
+        elif model.context.pages and only_asks_for_pages(judged.verdict):
             # The model wants to read what was cut. It gets that in a hidden turn, and the agent hears nothing of it.
-            if pages > paging.MAX_PAGES or not model.may_ask:
-                return paging.stop_reading(judged)
-            turns, actions = paging.serve(judged, model.context.pages, pages, model.fitting.page_size)
-            pages += len(judged.verdict.calls)
-            reprompts.rejected.clear()
-            next_attempt = yield from model.ask(turns, actions)
+            next_attempt = yield from pager.serve(judged, live=reprompts.start_afresh())
+            if next_attempt is None:
+                return stop_reading(judged)
         else:
-            # A sound reply, perhaps mended. If it came only on asking again, the model must have chosen it freely.
+            # A sound reply, perhaps mended. After a re-prompt it must not be forced by a grammar, or repeat a write.
             chosen = (yield from reprompts.confirm(judged)) if reprompts.rejected else judged
             if chosen and chosen is not judged:
                 replies.append(chosen)
@@ -94,19 +82,7 @@ def _until_answered(attempt: Attempt, model: Model, replies: list[JudgedReply]) 
     return Fail(attempt, attempt.error.unanswered if attempt.error else None)
 
 
-def _with_fates(
-    sent: Deliver | Fail,
-    answer: Deliver | Fail,
-    replies: Sequence[JudgedReply],
-    context: LoopContext,
-    earlier: Sequence[tuple[str, str]] = (),
-) -> Deliver | Fail:
-    if len(replies) == 1 and not (sent.actions or earlier):
-        return sent
-    return sent.replace(fates=[*earlier, *fates(replies, answer, context, sent)])
-
-
 def _deliver(judged: JudgedReply, context: LoopContext) -> Deliver:
     assert isinstance(judged.verdict, Accept)
-    verdict = paging.without_pager_calls(judged.verdict) if context.pages else judged.verdict
+    verdict = without_pager_calls(judged.verdict) if context.pages else judged.verdict
     return Deliver(judged.attempt, (verdict,), verdict.actions)

@@ -57,6 +57,7 @@ class Model:
         live: bool = True,
     ) -> Steps[Attempt]:
         """Add the hidden turns, and ask until there is a reply or an error that nothing here can cure."""
+        assert self.may_ask
         self._hidden += hidden
         prompt, fit_actions = self._prompt(constraint)
         ask: Ask | None = Ask(prompt, (*self._pending_actions, *actions, *fit_actions), live)
@@ -80,7 +81,7 @@ class Model:
         if self.adaptations is not proven and not error:
             yield NoteAdapted(self.adaptations - proven)
         # The provider's first refusal is the one about the request that the agent wrote.
-        return refused if refused and error and not error.may_pass else attempt
+        return refused if refused and error and not error.agent_can_recover else attempt
 
     def show_whole(self, calls: Sequence[ToolCall]) -> bool:
         """Leave those results whole from now on whose markers the calls hold. False if there is none, or no room."""
@@ -108,21 +109,19 @@ class Model:
     def _after_reply(self, asked: Ask, attempt: Attempt) -> Steps[Ask | None]:
         dropped = yield from self.fitting.after_reply(attempt)
         # Text that has streamed can't be taken back, and what the provider has done must not be done again.
-        is_final = (self._stream_has_begun and attempt.replies[0].text) or self.context.request.acts
+        is_final = (asked.live and self._stream_has_begun and attempt.replies[0].text) or self.context.request.acts
         return (yield from self._shorter(asked, attempt, "dropped", not is_final)) if dropped else None
 
     def _after_error(self, asked: Ask, attempt: Attempt, error: ProviderError) -> Steps[Ask | None]:
         if error.overflow:
             may_fit = yield from self.fitting.after_overflow(attempt, error.overflow)
-            return (yield from self._shorter(asked, attempt, "overflow", may_fit))
+            # The provider's own tools may have run, and their results be what overflowed.
+            return (yield from self._shorter(asked, attempt, "overflow", may_fit and not self.context.request.acts))
         if error.too_many_tools:
             yield Report((Action("adapt", "too_many_tools"),))
             return None
-        if self.context.policy.repair.heal and (
-            changed := self._adapted(asked, error.calls_for)
-            or self._healed(asked, error)
-            or self._adapted(asked, error.may_call_for)
-        ):
+        changed = self._adapted(asked, error.calls_for) or self._healed(asked, error)
+        if changed := changed or self._adapted(asked, error.may_call_for):
             return changed
         if wait := self._wait_after(error, asked.prompt.constraint):
             action = Action("resend", "rate_limit" if error.status == 429 else "provider_error")
@@ -152,7 +151,7 @@ class Model:
         """The prompt under the rules that only some providers have, if that changes it. Each is tried once."""
         new, constraint = error.remedies - self._remedies, refused.prompt.constraint
         # A vague refusal of a constrained request is most likely about the constraint.
-        if not (new & WIRE_REMEDIES if constraint else new):
+        if not (self.context.policy.repair.heal and (new & WIRE_REMEDIES if constraint else new)):
             return None
         self._remedies |= new
         rules = sorted(remedy.value for remedy in new & WIRE_REMEDIES)

@@ -1,13 +1,12 @@
 """Answering the pager's calls in hidden turns. The agent never gets one, and loses none of its own."""
 
-from collections.abc import Mapping
-
 from proxy.core import exact_json
 from proxy.core.calls.feedback import EXHAUSTED
-from proxy.core.loop.commands import Deliver
+from proxy.core.loop.commands import Attempt, Deliver, Steps
 from proxy.core.loop.context import LoopContext
+from proxy.core.loop.model import Model
 from proxy.core.loop.verdicts import JudgedReply
-from proxy.core.results.pages import PAGER, WholeResult, read_page
+from proxy.core.results.pages import PAGER, read_page
 from proxy.core.values import Accept, Action, Entry, ToolResult, Turn
 
 MAX_PAGES = 8  # for one request
@@ -31,23 +30,29 @@ def without_pager_calls(verdict: Accept) -> Accept:
     return verdict.replace(calls=own, actions=(*verdict.actions, Action("page", "dropped")))
 
 
-def serve(
-    judged: JudgedReply, results: Mapping[str, WholeResult], served: int, page_size: int
-) -> tuple[list[Entry], list[Action]]:
-    """The hidden turn and its results, when `served` pages have been read before."""
-    verdict = judged.verdict
-    assert isinstance(verdict, Accept)
-    source = None if verdict.lifted or verdict.replaces_text else judged.reply.source
-    turns: list[Entry] = [Turn(verdict.calls, source=source, edited=True)]
-    rules = []
-    for number, call in enumerate(verdict.calls, served + 1):
-        arguments = exact_json.as_object(call.arguments) or {}
-        turns.append(ToolResult(call.id, read_page(results, arguments, page_size) if number <= MAX_PAGES else NO_MORE))
-        rules.append("limit" if number > MAX_PAGES else "find" if arguments.get("find") else "offset")
-    return turns, [Action("page", rule) for rule in dict.fromkeys(rules)]
+class Pager:
+    def __init__(self, model: Model) -> None:
+        self._model, self._served = model, 0
+
+    def serve(self, judged: JudgedReply, live: bool) -> Steps[Attempt | None]:
+        """Ask the model again, with the pages. None if it has been told to stop reading, or can't be asked."""
+        model, verdict = self._model, judged.verdict
+        assert isinstance(verdict, Accept)
+        if self._served > MAX_PAGES or not model.may_ask:
+            return None
+        source = None if verdict.lifted or verdict.replaces_text else judged.reply.source
+        turns: list[Entry] = [Turn(verdict.calls, source=source, edited=True)]
+        rules = []
+        for call in verdict.calls:
+            self._served += 1
+            arguments, is_over = exact_json.as_object(call.arguments) or {}, self._served > MAX_PAGES
+            page = NO_MORE if is_over else read_page(model.context.pages, arguments, model.fitting.page_size)
+            turns.append(ToolResult(call.id, page))
+            rules.append("limit" if is_over else "find" if arguments.get("find") else "offset")
+        return (yield from model.ask(turns, [Action("page", rule) for rule in dict.fromkeys(rules)], live=live))
 
 
 def stop_reading(judged: JudgedReply) -> Deliver:
     """The model has been told to answer and still asks for pages. It has done nothing, so the agent is told so."""
     actions = (Action("page", "given_up"),)
-    return Deliver(judged.attempt, (Accept((), actions, text=EXHAUSTED),), actions)
+    return Deliver(judged.attempt, (Accept((), actions, text=EXHAUSTED),), actions, is_apology=True)

@@ -34,7 +34,8 @@ class Reprompts:
         basis = next(one for one in reversed(self.rejected) if not _wrote_json(one))
         assert isinstance(basis.verdict, Reject)
         # Asking whether a call was meant is no correction, so it leaves the re-prompts for that call.
-        self._used += judged.rules != {UNCONFIRMED}
+        if judged.rules != {UNCONFIRMED}:
+            self._used += 1
         constraint = None if wrote_json else self._constraint_for(basis)
         hidden = () if wrote_json else self._turns_for(basis, constraint)
         refused: list[Constraint] = []
@@ -60,7 +61,7 @@ class Reprompts:
         if not calls:
             no_answer = judged.reply.stop is StopReason.CUT or not first_fault.isdisjoint((stalls.SEVERAL, UNCONFIRMED))
             return None if no_answer else judged
-        if first_fault <= {stalls.SILENCE, OUTPUT} and stalls.repeats_a_write(calls, self._model.context):
+        if self._only_asked_for_answer and stalls.repeats_a_write(calls, self._model.context):
             return None
         constraint = judged.attempt.prompt.constraint
         if not (constraint and constraint.chooses):
@@ -76,6 +77,19 @@ class Reprompts:
         policy = self._model.context.policy
         return second if meanings(second.verdict.calls, policy) == meanings(calls, policy) else None
 
+    def start_afresh(self) -> bool:
+        """Forget the rejected replies as the model goes on, and say whether its next reply may stream.
+
+        A model that was only asked for its answer may not repeat a write, so that is never forgotten.
+        """
+        if self.rejected and not self._only_asked_for_answer:
+            self.rejected.clear()
+        return not self.rejected
+
+    @property
+    def _only_asked_for_answer(self) -> bool:
+        return self.rejected[0].rules <= {stalls.SILENCE, OUTPUT}
+
     def _may_ask_again(self, judged: JudgedReply) -> bool:
         request, limit = self._model.context.request, self._model.context.policy.repair.reprompts
         if self.rejected[0].rules == {stalls.SILENCE}:
@@ -87,7 +101,7 @@ class Reprompts:
         return self._used < limit and self._model.may_ask and not spoilt
 
     def _constraint_for(self, judged: JudgedReply) -> Constraint | None:
-        if self.rejected[0].rules <= {stalls.SILENCE, OUTPUT}:
+        if self._only_asked_for_answer:
             return None
         is_last = self._used == self._model.context.policy.repair.reprompts
         if not self._model.adaptations.isdisjoint((Adaptation.FREE_CHOICE, Adaptation.TOOLS_BY_PROMPT)):
@@ -98,7 +112,8 @@ class Reprompts:
         assert isinstance(judged.verdict, Reject)
         if judged.rules == {stalls.EMPTY}:
             return ()  # told that its reply was empty, a small model calls some tool, even when none fits
-        if CUT_MARKER in judged.rules and self._model.show_whole(judged.verdict.calls):
+        is_whole_now = CUT_MARKER in judged.rules and self._model.show_whole(judged.verdict.calls)
+        if is_whole_now and not self._model.context.request.acts:  # or the provider would do its own work again
             return ()
         return feedback(judged.reply, judged.verdict, constrained=bool(constraint and not constraint.chooses))
 

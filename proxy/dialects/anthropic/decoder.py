@@ -56,7 +56,7 @@ class MessageDecoder(Decoder):
                 return () if repeated else self._message_start(raw, data)
             case "message_delta":
                 self._message_delta(data)
-                return [*self._stop(), Event(raw, data, Flow.HELD)]
+                return [*self._stop(), Event(raw, data, Flow.AFTER_VERDICT)]
             case "message_stop":
                 if self._stopped:
                     return ()
@@ -67,10 +67,10 @@ class MessageDecoder(Decoder):
             case _ if data is DONE:  # which older vLLM sends
                 return ()
             case _ if data.get("error") or kind.endswith("error") or raw.lstrip().startswith(b"event: error"):
-                self._error = Event(raw, data, Flow.HELD)
+                self._error = Event(raw, data, Flow.AFTER_VERDICT)
             case _:
                 return (Event(raw, data, Flow.IN_ORDER),)
-        return (Event(raw, data, Flow.HELD),)
+        return (Event(raw, data, Flow.AFTER_VERDICT),)
 
     def end(self, find_calls: FindCalls) -> Ending:
         written = object_of(self._closing.get("delta")).get("stop_reason")
@@ -109,7 +109,7 @@ class MessageDecoder(Decoder):
         self.parts += [Part(_kind(block), block, done=True) for block in objects_in(message.get("content"))]
         self._closing = {"delta": {key: message.get(key) for key in ("stop_reason", "stop_sequence")}}
         empty: Json = data | {"message": message | {"content": [], "stop_reason": None}}
-        return Event(raw, data, Flow.HELD), Event(b"", empty, Flow.IN_ORDER)
+        return Event(raw, data, Flow.AFTER_VERDICT), Event(b"", empty, Flow.IN_ORDER)
 
     def _start(self, raw: bytes, data: Json) -> list[Event]:
         stop, block = self._stop(), object_of(data.get("content_block"))
@@ -148,7 +148,7 @@ class MessageDecoder(Decoder):
         if part and part.kind is PartKind.CALL and part.kind in kinds and part is not self._open:
             part.pieces.append(text)
             self._calls_mended = True
-            return (Event(b"", data, Flow.HELD, part, text),)
+            return (Event(b"", data, Flow.AFTER_VERDICT, part, text),)
         if not part or part.kind not in kinds or part is not self._open:
             if not text:
                 return ()
@@ -165,7 +165,7 @@ class MessageDecoder(Decoder):
         if not raw or data.get("index") != index:
             data = data | {"index": index}
             raw = sse.write(data, data["type"])
-        flow = {PartKind.TEXT: flow_of_text, PartKind.CALL: Flow.HELD}.get(part.kind, Flow.IN_ORDER)
+        flow = {PartKind.TEXT: flow_of_text, PartKind.CALL: Flow.AFTER_VERDICT}.get(part.kind, Flow.IN_ORDER)
         return Event(raw, data, flow, part, text)
 
 

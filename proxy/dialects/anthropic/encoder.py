@@ -63,7 +63,7 @@ class MessageEncoder(Encoder):
         self._wrote_call = True
         return self._whole(write_call(call)) + (self._stop() if done else b"")
 
-    def end(self, ending: Ending, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
+    def end(self, ending: Ending, verdicts: Sequence[Accept], usage: Json | None) -> bytes:
         delta = {"stop_sequence": None} | object_of(ending.closing.get("delta"))
         delta["stop_reason"] = stop_reason_for(verdicts[0], delta.get("stop_reason"))
         total = {"output_tokens": 0} | object_of(ending.closing.get("usage")) | (usage or {})

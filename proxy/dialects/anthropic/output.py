@@ -46,9 +46,9 @@ def reply_of(blocks: list[Json], written: Any, stop: StopReason, text_calls: Tex
     return ModelReply(tuple(calls), stop, announced, text_calls, (), text, reasoning, blocks, more, signed, stopped)
 
 
-def content_for(blocks: Sequence[Json], verdict: Accept | None, text_calls: TextCalls | None) -> list[Json]:
+def content_for(blocks: Sequence[Json], verdict: Accept, text_calls: TextCalls | None) -> list[Json]:
     """The blocks to deliver. Thinking that follows a change is bound to what stood there, and is left out."""
-    if verdict is None or not verdict.actions:
+    if not verdict.actions:
         return list(blocks)
     if verdict.text:
         return [*leading_thinking(blocks), *providers_own(blocks), text_block(verdict.text)]
@@ -65,8 +65,8 @@ def content_for(blocks: Sequence[Json], verdict: Accept | None, text_calls: Text
     return content + [call for group in groups.values() for call in group]
 
 
-def stop_reason_for(verdict: Accept | None, written: Any) -> Any:
-    if verdict is None or verdict.keeps_stop or (stop_of(written) is StopReason.REFUSED and not verdict.text):
+def stop_reason_for(verdict: Accept, written: Any) -> Any:
+    if verdict.keeps_stop or (stop_of(written) is StopReason.REFUSED and not verdict.text):
         return written
     if verdict.calls:
         return written if written in _GOES_ON else "tool_use"

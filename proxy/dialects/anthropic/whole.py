@@ -49,7 +49,7 @@ class WholeMessageWriter:
         self,
         source: WholeMessage | None,
         earlier: Sequence[WholeMessage | None],
-        verdicts: Sequence[Accept | None],
+        verdicts: Sequence[Accept],
         usage: Json | None,
     ) -> bytes:
         (verdict,), whole = verdicts, source or WholeMessage()

@@ -18,7 +18,7 @@ from proxy.dialects.document import read_json
 from proxy.dialects.stream.events import DONE, Decoder, Ending, Event, Flow, Part, PartKind
 from proxy.http import sse
 
-PACKED_FROM = 64_000  # bytes of held events; those of a long call are nearly all wrapping, which compresses well
+PACKED_FROM = 64_000  # bytes of unsent events; those of a long call are nearly all wrapping, which compresses well
 _PER_PIECE = 4  # counted for each piece of arguments, so that empty ones add up too
 _TEXT_FIELD = re.compile(rb'"(?:content|reasoning_content|reasoning|text)": ?"')
 _PLAIN_TEXT = re.compile(
@@ -34,7 +34,7 @@ class _Scan:
     has_word: bool = False
 
 
-class _HeldBytes:
+class _UnsentBytes:
     def __init__(self) -> None:
         self._packed: list[bytes] = []
         self._latest = bytearray()
@@ -58,7 +58,7 @@ class StreamBuffer:
         self.held: list[Event] = []  # without those of calls and of the ending, which can be written anew
         self.size = 0  # in bytes, without the events' wrapping around arguments
         self._argument_chars = 0
-        self._splitter, self._held_bytes, self._blocked = sse.Splitter(), _HeldBytes(), not live
+        self._splitter, self._unsent, self._blocked = sse.Splitter(), _UnsentBytes(), not live
         self._scans: dict[Part, _Scan] = {}
         self._queue: deque[Event] = deque()  # the first is a text that may yet prove to be a call
         self._waiting: list[Event] = []  # free to go, but only along with the next word or event
@@ -102,7 +102,7 @@ class StreamBuffer:
     def unsent(self) -> bytes:
         """All that has not gone out, as it came."""
         self._block()
-        return self._held_bytes.read() + self._splitter.pending
+        return self._unsent.read() + self._splitter.pending
 
     def _take_all(self, split: list[sse.SseEvent]) -> list[Event]:
         free: list[Event] = []
@@ -115,7 +115,7 @@ class StreamBuffer:
             except Exception:  # the fault boundary will relay what `unsent` gives
                 self._waiting[:0] = free
                 self._block()
-                self._held_bytes.add(b"".join(raw for raw, _ in split[at:]))
+                self._unsent.add(b"".join(raw for raw, _ in split[at:]))
                 raise
         return free
 
@@ -127,7 +127,7 @@ class StreamBuffer:
         elif part and flow is Flow.TEXT_END and (ended := self._scans.get(part)):
             if ended.scanner.holding and not ended.scanner.may_hold_calls():
                 ended.passed += len(ended.scanner.finish(StopReason.COMPLETE)[0])
-        elif flow is Flow.HELD:
+        elif flow is Flow.AFTER_VERDICT:
             self._block()
             self._argument_chars += len(event.text)
             self.size -= len(event.raw) - len(event.text) - _PER_PIECE if event.text else 0
@@ -169,8 +169,8 @@ class StreamBuffer:
 
     def _hold(self, event: Event) -> None:
         if self.live:
-            self._held_bytes.add(event.raw)
-        if event.flow is not Flow.HELD or (event.part and event.part.kind is not PartKind.CALL):
+            self._unsent.add(event.raw)
+        if event.flow is not Flow.AFTER_VERDICT or (event.part and event.part.kind is not PartKind.CALL):
             self.held.append(_bytes_only(event))
 
     def _learn_shortcut(self, event: Event) -> None:

@@ -43,7 +43,7 @@ class Flow(Enum):
     TEXT_START = auto()  # with the first word, so that lifting a call leaves no blank text behind
     TEXT = auto()  # once its text is known to be prose
     TEXT_END = auto()  # with the next event, so that a later attempt's text can still be set apart
-    HELD = auto()  # after the verdict: it belongs to a call or to the reply's ending
+    AFTER_VERDICT = auto()  # it belongs to a call or to the reply's ending
 
 
 class Event(Value, frozen=True):
@@ -138,7 +138,7 @@ class Encoder(ABC):
         """A whole call. It is left open unless it is `done`, since a client may run any call that is closed."""
 
     @abstractmethod
-    def end(self, ending: Ending, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
+    def end(self, ending: Ending, verdicts: Sequence[Accept], usage: Json | None) -> bytes:
         """The events that close the stream."""
 
     @abstractmethod

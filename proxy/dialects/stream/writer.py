@@ -23,22 +23,22 @@ class StreamWriter:
     def delivered(self) -> Json:
         return self._encoder.delivered
 
-    def passes_as_it_is(self, stream: StreamBuffer) -> bool:
+    def passes_as_it_is(self, buffer: StreamBuffer) -> bool:
         """Whether this attempt's events need no change to follow what the client has."""
-        return stream is self._showing and not self._encoder.later_attempt
+        return buffer is self._showing and not self._encoder.later_attempt
 
-    def relay(self, stream: StreamBuffer, events: Sequence[Event]) -> bytes:
+    def relay(self, buffer: StreamBuffer, events: Sequence[Event]) -> bytes:
         """Events that go out as they come."""
         if not events:
             return b""
-        out = b"" if stream is self._showing else self._turn_to(stream, (), has_text=True)
+        out = b"" if buffer is self._showing else self._turn_to(buffer, (), has_text=True)
         return out + self._relayed(events)
 
     def deliver(
         self,
         source: StreamBuffer | None,
         earlier: Sequence[StreamBuffer | None],
-        verdicts: Sequence[Accept | None],
+        verdicts: Sequence[Accept],
         usage: Json | None,
     ) -> bytes:
         ending, encoder = source.ending if source else _OWN_ENDING, self._encoder
@@ -51,7 +51,7 @@ class StreamWriter:
         out += self._relayed(held[None]) + encoder.begin()
         for choice, verdict in by_choice.items():
             out += self._rest_of_choice(source, ending, held, choice, verdict)
-        mended = any(verdict and verdict.ends_reply for verdict in verdicts)
+        mended = any(verdict.ends_reply for verdict in verdicts)
         # If the provider's stream just stopped, the client must see that.
         return out + encoder.end(ending, verdicts, usage) if ending.complete or mended else out
 
@@ -61,7 +61,7 @@ class StreamWriter:
             return self._encoder.fail(None, error)
         out = b""
         if self._showing in (source, None):
-            out = self.relay(source, [event for event in source.held if event.flow is not Flow.HELD])
+            out = self.relay(source, [event for event in source.held if event.flow is not Flow.AFTER_VERDICT])
         return out + self._encoder.fail(source.ending, error)
 
     def _relayed(self, events: Sequence[Event]) -> bytes:
@@ -72,42 +72,41 @@ class StreamWriter:
             out.append(self._encoder.relay(event))
         return b"".join(out)
 
-    def _turn_to(self, stream: StreamBuffer | None, earlier: Sequence[StreamBuffer | None], has_text: bool) -> bytes:
+    def _turn_to(self, buffer: StreamBuffer | None, earlier: Sequence[StreamBuffer | None], has_text: bool) -> bytes:
         out = b""
         for other in (self._showing, *earlier):
             if other and other not in self._abandoned:
                 self._abandoned.add(other)
                 out += self._abandon(other, has_text)
                 self._encoder.later_attempt = True
-        self._showing = stream
+        self._showing = buffer
         return out
 
-    def _abandon(self, stream: StreamBuffer, text_follows: bool) -> bytes:
+    def _abandon(self, buffer: StreamBuffer, text_follows: bool) -> bytes:
         """Close what the client has seen begin. It also gets what the provider has done, which nothing undoes."""
-        held = _by_part(stream)
+        held = _by_part(buffer)
         out = self._relayed(held[None])
-        for part in stream.parts:
+        for part in buffer.parts:
             if part.kind is PartKind.TEXT:
-                out += self._prose(stream, part, held[part], SEPARATOR * text_follows) if part in self._begun else b""
+                out += self._prose(buffer, part, held[part], SEPARATOR * text_follows) if part in self._begun else b""
             elif part in self._begun or part.kind is PartKind.PROVIDER_WORK:
                 out += self._relayed(held[part]) + self._encoder.close(part)
         return out
 
     def _rest_of_choice(
         self,
-        stream: StreamBuffer | None,
+        buffer: StreamBuffer | None,
         ending: Ending,
         held: dict[Part | None, list[Event]],
         choice: int,
-        verdict: Accept | None,
+        verdict: Accept,
     ) -> bytes:
         """The parts that the client has yet to get, with the verdict's calls and text in place of the model's."""
         encoder, out = self._encoder, b""
-        verdict = verdict or Accept(ending.replies[choice].calls, keeps_stop=True)
         calls, finished = calls_by_source(verdict.calls), ending.complete or verdict.ends_reply
         replaced = None
-        for part in (one for one in stream.parts if one.choice == choice) if stream else ():
-            assert stream
+        for part in (one for one in buffer.parts if one.choice == choice) if buffer else ():
+            assert buffer
             if part.kind is PartKind.CALL:
                 out += b"".join(
                     encoder.call(one, choice, finished or part.done) for one in calls.pop(id(part.value), ())
@@ -115,35 +114,35 @@ class StreamWriter:
             elif part.kind is PartKind.TEXT and (verdict.text or verdict.replaces_text):
                 gap = SEPARATOR * bool(verdict.text)
                 replaced = part if verdict.replaces_text and part not in self._begun else None
-                out += self._prose(stream, part, held[part], gap) if part in self._begun else b""
-            elif part.kind is PartKind.TEXT and verdict.lifted and part in stream.text_calls:
-                out += self._prose(stream, part, held[part], "")
+                out += self._prose(buffer, part, held[part], gap) if part in self._begun else b""
+            elif part.kind is PartKind.TEXT and verdict.lifted and part in buffer.text_calls:
+                out += self._prose(buffer, part, held[part], "")
             elif not (part.kind is PartKind.CLIENT_ACTION and verdict.text):
                 out += self._relayed(held[part]) + (encoder.close(part) if finished or part.done else b"")
         out += encoder.text(verdict.text, choice, replaced) if verdict.text else b""
         return out + b"".join(encoder.call(one, choice, finished) for group in calls.values() for one in group)
 
-    def _prose(self, stream: StreamBuffer, part: Part, held: list[Event], gap: str) -> bytes:
+    def _prose(self, buffer: StreamBuffer, part: Part, held: list[Event], gap: str) -> bytes:
         """The rest of a text, without the calls that it ends in."""
         text = "".join(event.text for event in held)
-        if text_calls := stream.text_calls.get(part):
+        if text_calls := buffer.text_calls.get(part):
             text = without_text_calls(text, text_calls)
         if part in self._begun:
             return self._encoder.finish_text(part, text + gap)
         return self._encoder.text(text, part.choice) if text.strip() else b""
 
 
-def _by_part(stream: StreamBuffer | None) -> dict[Part | None, list[Event]]:
+def _by_part(buffer: StreamBuffer | None) -> dict[Part | None, list[Event]]:
     held = defaultdict[Part | None, list[Event]](list)
-    for event in stream.held if stream else ():
+    for event in buffer.held if buffer else ():
         held[event.part].append(event)
     return held
 
 
-def _has_text(stream: StreamBuffer | None, verdict: Accept | None) -> bool:
+def _has_text(buffer: StreamBuffer | None, verdict: Accept) -> bool:
     """Whether the client will get any text of this attempt."""
-    if verdict and (verdict.text or verdict.replaces_text):
+    if verdict.text or verdict.replaces_text:
         return bool(verdict.text)
-    reply = next(iter(stream.ending.replies.values())) if stream else ModelReply()
-    lifted = reply.text_calls if verdict and verdict.lifted else None
+    reply = next(iter(buffer.ending.replies.values())) if buffer else ModelReply()
+    lifted = reply.text_calls if verdict.lifted else None
     return bool((without_text_calls(reply.text, lifted) if lifted else reply.text).strip())

@@ -7,15 +7,38 @@ import pytest
 from proxy.core.calls.judge import JudgeContext
 from proxy.core.calls.schema import Schema
 from proxy.core.loop import verdicts
-from proxy.core.loop.commands import Ask, Attempt, Deliver, Fail, NoteSupport, ProviderSupport, advance
+from proxy.core.loop.commands import (
+    Ask,
+    Attempt,
+    Deliver,
+    Fail,
+    LockRefusal,
+    NoteSupport,
+    NoteWindow,
+    ProviderSupport,
+    TakeLocks,
+    advance,
+)
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.loop import loop
 from proxy.core.loop.model import MAX_REQUESTS
 from proxy.core.policy.settings import Policy
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward
+from proxy.core.resilience.once import Correctable, OnceLock
 from proxy.core.results.pages import PAGER, WholeResult
-from proxy.core.values import Message, ModelReply, ModelRequest, Overflow, ProviderError, Remedy, ToolCall, ToolSet
+from proxy.core.values import (
+    Message,
+    ModelReply,
+    ModelRequest,
+    Overflow,
+    ProviderError,
+    Remedy,
+    ToolCall,
+    ToolResult,
+    ToolSet,
+    Turn,
+)
 
 TOOLSET = ToolSet({"add": Schema({"properties": {"n": {"type": "integer"}}, "required": ["n"]})})
 QUESTION = [Message("user", "Add one.")]
@@ -47,6 +70,8 @@ def run(outcomes, context):
         told = None
         if isinstance(step, Deliver | Fail):
             return taken
+        if isinstance(step, TakeLocks):
+            told = LockRefusal(dict.fromkeys(step.locks, OnceLock("taken before", Correctable())))
         if isinstance(step, Ask):
             if (outcome := next(outcomes, None)) is None:
                 return taken
@@ -109,8 +134,9 @@ def test_each_attempt_is_judged_once(monkeypatch):
         ({"defaults": {"effect": "read"}}, (GOOD, BROKEN, MISTYPED, UNKNOWN, EMPTY, IN_JSON, REFUSED, OUTAGE)),
         ({"repair": {"on_exhausted": "error"}, "stream": True}, (GOOD, BROKEN, MISTYPED, OUTAGE, OVERFLOW)),
         ({"stream": True, "paged": True}, (GOOD, BROKEN, PAGE, OUTAGE, OVERFLOW)),
+        ({"tools": {"add": {"once": True}}, "paged": True}, (GOOD, BROKEN, PAGE, EMPTY, REFUSED, OUTAGE)),
     ],
-    ids=["reads", "writes", "pages"],
+    ids=["reads", "writes", "pages", "a locked write"],
 )
 def test_every_sequence_of_six_outcomes_ends_within_the_cap(written, outcomes):
     """After the sixth, the last two outcomes repeat for as long as the loop asks."""
@@ -124,9 +150,30 @@ def test_every_sequence_of_six_outcomes_ends_within_the_cap(written, outcomes):
         ended += 1
         delivered = [call for verdict in getattr(taken[-1], "verdicts", ()) for call in verdict.calls]
         assert len(asks(taken)) <= MAX_REQUESTS and all(call.name != PAGER for call in delivered)
+        assert not (context.policy.has_once and delivered)
     assert ended > 500
 
 
 def test_pages_reprompts_and_resends_share_the_one_cap():
     context = context_for(stream=True, paged=True, repair={"reprompts": 10})
     assert len(asks(run(itertools.cycle([PAGE, BROKEN]), context))) == MAX_REQUESTS
+
+
+def test_telling_the_model_of_a_repeat_gives_it_no_new_reprompts():
+    taken = run([BROKEN, BROKEN, GOOD, BROKEN, BROKEN], context_for(tools={"add": {"once": True}}))
+    assert len(asks(taken)) == 4 and isinstance(taken[-1], Deliver)
+
+
+@pytest.mark.parametrize("between", [(), (PAGE,)], ids=["at once", "after a page"])
+def test_a_model_that_is_asked_for_its_answer_does_not_repeat_a_write(between):
+    written = [*QUESTION, Turn(GOOD.calls), ToolResult("id", "Added.")]
+    last = run([EMPTY, *between, GOOD], context_for(written, paged=True))[-1]
+    assert last.attempt.replies == (EMPTY,) and not last.verdicts[0].calls
+
+
+def test_a_request_on_which_the_provider_acts_is_not_sent_again_after_an_overflow():
+    history = [*QUESTION, Turn(GOOD.calls), ToolResult("id", "A long result. " * 9000, source="")]
+    overflow, context = ProviderError(400, overflow=Overflow(4096)), context_for(history)
+    assert len(asks(run([overflow, GOOD], context))) == 2
+    taken = run([overflow, GOOD], context.replace(request=context.request.replace(acts=True)))
+    assert len(asks(taken)) == 1 and isinstance(taken[-1], Fail) and any(isinstance(one, NoteWindow) for one in taken)

@@ -72,7 +72,7 @@ class ChatDecoder(Decoder):
         if self._done:
             return ()
         if data is DONE or data.get("error"):
-            event = Event(raw, data, Flow.HELD)
+            event = Event(raw, data, Flow.AFTER_VERDICT)
             self._done, self._error = data is DONE, self._error if data is DONE else event
             return (event,)
         if self._head is not None:
@@ -125,7 +125,7 @@ class ChatDecoder(Decoder):
         if not holds:
             return [Event(sse.write(data), data, _flow(part), part, text) for part, text, data in apart]
         self._extras |= rest
-        held = Event(raw, chunk, Flow.HELD, None, "".join(arguments))
+        held = Event(raw, chunk, Flow.AFTER_VERDICT, None, "".join(arguments))
         return [held, *(Event(b"", data, _flow(part, Flow.IN_ORDER), part, text) for part, text, data in apart)]
 
     def _take(self, written: Json, arguments: list[str]) -> list[_Share]:

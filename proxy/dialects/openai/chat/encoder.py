@@ -53,7 +53,7 @@ class ChatEncoder(Encoder):
         self._calls[choice] += 1
         return self._delta({"tool_calls": [{"index": self._calls[choice] - 1} | write_call(call)]}, choice)
 
-    def end(self, ending: Ending, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
+    def end(self, ending: Ending, verdicts: Sequence[Accept], usage: Json | None) -> bytes:
         closing, ends = ending.closing, []
         for number, verdict in zip(ending.replies, verdicts, strict=True):
             last = object_of(closing.get("choices", {}).get(number))

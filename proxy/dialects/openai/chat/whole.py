@@ -59,7 +59,7 @@ class ChatWriter:
         self,
         source: Completion | None,
         earlier: Sequence[Completion | None],
-        verdicts: Sequence[Accept | None],
+        verdicts: Sequence[Accept],
         usage: Json | None,
     ) -> bytes:
         signed = earlier and source and any(one.source.keys() & SIGNED_REASONING_FIELDS for one in source.replies)
@@ -87,16 +87,16 @@ def own_head(kind: str, fields: Json) -> Json:
     }
 
 
-def finish_of(verdict: Accept | None, written: Any) -> str:
-    if verdict is None or verdict.keeps_stop:
+def finish_of(verdict: Accept, written: Any) -> str:
+    if verdict.keeps_stop:
         return str(written or "stop")
     if verdict.calls:
         return "tool_calls"
     return "stop" if verdict.text or written in (None, "tool_calls") else str(written)
 
 
-def _choice(choice: Json, reply: ModelReply, verdict: Accept | None) -> Json:
-    if verdict is None or not verdict.actions:
+def _choice(choice: Json, reply: ModelReply, verdict: Accept) -> Json:
+    if not verdict.actions:
         return choice
     message = {"role": "assistant", "content": None} | object_of(choice.get("message"))
     if verdict.replaces_text:

@@ -46,13 +46,13 @@ class ResponseDecoder(Decoder):
         if kind in _CLOSINGS:
             self._response = object_of(data.get("response"))
         elif kind in ("error", "response.failed") or data.get("error"):
-            self._errors.append(Event(raw, data, Flow.HELD))
+            self._errors.append(Event(raw, data, Flow.AFTER_VERDICT))
         elif isinstance(data.get("output_index"), int) or "item_id" in data or kind in _OF_AN_ITEM:
             return self._item_events(raw, data)
         elif data is not DONE:
             self._opened |= "response" in data
             return (Event(raw, data, Flow.IN_ORDER),)
-        return (Event(raw, data, Flow.HELD),)
+        return (Event(raw, data, Flow.AFTER_VERDICT),)
 
     def end(self, find_calls: FindCalls) -> Ending:
         final = objects_in(self._response.get("output"))
@@ -104,7 +104,7 @@ class ResponseDecoder(Decoder):
         if part.kind is PartKind.TEXT:
             return [*before, Event(raw, data, _FLOW_IN_MESSAGE.get(kind, Flow.IN_ORDER), part, text)]
         waits = part.kind in (PartKind.CALL, PartKind.CLIENT_ACTION)
-        return [Event(raw, data, Flow.HELD if waits else Flow.IN_ORDER, part, text)]
+        return [Event(raw, data, Flow.AFTER_VERDICT if waits else Flow.IN_ORDER, part, text)]
 
     def _openings(self, part: Part, place: int, data: Json) -> list[Event]:
         """The events that must come before this one of a message, and have not. The SDKs raise without them."""

@@ -107,7 +107,7 @@ class ResponseEncoder(Encoder):
             out += self._close_item(index, item)
         return out
 
-    def end(self, ending: Ending, verdicts: Sequence[Accept | None], usage: Json | None) -> bytes:
+    def end(self, ending: Ending, verdicts: Sequence[Accept], usage: Json | None) -> bytes:
         response = (ending.closing or self._head) | {"id": self._head.get("id")}
         self.delivered = closed(response, self._output, verdicts[0], usage)
         kind = "incomplete" if self.delivered.get("status") == "incomplete" else "completed"

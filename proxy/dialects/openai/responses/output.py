@@ -25,12 +25,12 @@ def own_response(fields: Json) -> Json:
     return head | settings | {"status": "completed", "error": None, "incomplete_details": None, "usage": NO_USAGE}
 
 
-def closed(response: Json, output: list[Json], verdict: Accept | None, usage: Json | None) -> Json:
+def closed(response: Json, output: list[Json], verdict: Accept, usage: Json | None) -> Json:
     """The response in its final form."""
     response = response | {"output": output}
     if usage:
         response["usage"] = object_of(response.get("usage")) | usage
-    if verdict and verdict.ends_reply:
+    if verdict.ends_reply:
         response |= {"status": "completed", "incomplete_details": None, "error": None}
     return response
 
@@ -61,9 +61,9 @@ def _placed(call: ToolCall, toolset: ToolSet) -> ToolCall:
     return call.replace(opaque=True) if call.namespace and not visible else call
 
 
-def output_for(items: Sequence[Json], verdict: Accept | None) -> list[Json]:
+def output_for(items: Sequence[Json], verdict: Accept) -> list[Json]:
     """The items to deliver. One that is unchanged is the provider's very object."""
-    if verdict is None or not verdict.actions:
+    if not verdict.actions:
         return list(items)
     if verdict.text and verdict.replaces_text and items and items[-1].get("type") == "message":
         kept = [item for item in items if item.get("type") not in ("message", *CALLS)]

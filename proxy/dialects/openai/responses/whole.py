@@ -45,14 +45,14 @@ class ResponseWriter:
         self,
         source: WholeResponse | None,
         earlier: Sequence[WholeResponse | None],
-        verdicts: Sequence[Accept | None],
+        verdicts: Sequence[Accept],
         usage: Json | None,
     ) -> bytes:
         (verdict,), whole = verdicts, source or WholeResponse()
         if source and not earlier and not usage and not changes_anything(verdicts):
             self.delivered = source.body
             return source.raw
-        text_calls = whole.text_calls if verdict and verdict.lifted else None
+        text_calls = whole.text_calls if verdict.lifted else None
         done = [item for one in earlier if one for item in already_run(one.items)]
         output = done + output_for(_without(whole.items, text_calls) if text_calls else whole.items, verdict)
         self.delivered = closed(whole.body or own_response(self._fields), output, verdict, usage)

@@ -1,21 +1,21 @@
-"""The last look at a reply before it leaves, for calls under `once`. Each takes its lock, or the reply is withheld.
+"""Each call under `once` takes its lock, or its reply is withheld.
 
 The model is told why, once, and goes on from there. If its next reply must be withheld too, the agent gets a message.
 """
 
 from proxy.core.calls import names
-from proxy.core.calls.feedback import feedback
+from proxy.core.calls.feedback import explanation, feedback
 from proxy.core.calls.sameness import meaning
 from proxy.core.history.loops import call_digest
 from proxy.core.history.once_outcomes import arguments_of, is_locked_on_delivery, lock_id
-from proxy.core.loop.commands import Deliver, LockRefusal, Steps, TakeLocks
+from proxy.core.loop.commands import Deliver, Guarded, LockRefusal, Steps, TakeLocks
 from proxy.core.loop.context import LoopContext
-from proxy.core.loop.writes import Tell, time_in_words
+from proxy.core.loop.key_guard import time_in_words
 from proxy.core.resilience import once
 from proxy.core.resilience.once import FirstOutcome, OnceLock
 from proxy.core.values import Accept, Action, Problem, Reject, StopReason, ToolCall
 
-REPEAT, TWINS, UNDECLARED, NO_KEY, NO_STORE = "repeat", "twins", "undeclared", "no_key", "store_unavailable"
+REPEAT, SAME_KEY, UNDECLARED, NO_KEY, NO_STORE = "repeat", "same_key", "undeclared", "no_key", "store_unavailable"
 _OUTCOMES = {
     FirstOutcome.SUCCEEDED: "It succeeded",
     FirstOutcome.REFUSED: "It was refused for an argument, which this call does not correct",
@@ -29,36 +29,36 @@ class OnceGuard:
         self._context, self._policy = context, context.policy
         self._has_told = False
 
-    def check(self, answer: Deliver, may_tell: bool) -> Steps[Deliver | Tell]:
-        actions, verdicts = list(answer.actions), list[Accept | None]()
+    def check(self, answer: Deliver) -> Steps[Guarded]:
+        actions, guarded = list(answer.actions), Guarded(answer)
+        verdicts: list[Accept] = []
         for reply, verdict in zip(answer.attempt.replies, answer.verdicts, strict=True):
-            if not (verdict and any(self._policy.rules(self._tool(call)).once for call in verdict.calls)):
+            if not any(self._policy.rules(self._tool(call)).once for call in verdict.calls):
                 verdicts.append(verdict)
                 continue
-            calls, dropped = self._without_twins(verdict.calls)
+            calls, dropped = self._without_duplicates(verdict.calls)
             problems = yield from self._lock(calls, verdict.keeps_stop and reply.stop is StopReason.CUT)
             withheld = tuple(Action("once", one.rule, one.tool, one.place) for one in problems if one)
-            if withheld and may_tell and not self._has_told:
-                self._has_told = True
-                return Tell(feedback(reply, Reject(calls, problems)), withheld)
+            if withheld and not self._has_told:
+                self._has_told, guarded = True, Guarded(answer, feedback(reply, Reject(calls, problems)), withheld)
             if withheld:
-                verdicts.append(Accept((), withheld, text=_message(problems)))
+                verdicts.append(Accept((), withheld, text=explanation(problems)))
             else:
                 verdicts.append(verdict.replace(calls=calls, actions=verdict.actions + dropped))
             actions += withheld or dropped
-        return answer.replace(verdicts=tuple(verdicts), actions=tuple(actions))
+        return guarded.replace(answer=answer.replace(verdicts=tuple(verdicts), actions=tuple(actions)))
 
     def _tool(self, call: ToolCall) -> str:
         """A broken call that is left to the agent may have a name that the agent would mend."""
         return names.resolve(call.name, self._context.request.toolset.tools) or call.name
 
-    def _without_twins(self, calls: tuple[ToolCall, ...]) -> tuple[tuple[ToolCall, ...], tuple[Action, ...]]:
+    def _without_duplicates(self, calls: tuple[ToolCall, ...]) -> tuple[tuple[ToolCall, ...], tuple[Action, ...]]:
         """Equal calls are one. Each that is kept has the id of its lock, if it needs one."""
         kept, dropped, seen = list[ToolCall](), list[Action](), set[object]()
         for call in calls:
             tool, meant = self._tool(call), meaning(call, self._policy)
             if self._policy.rules(tool).once and meant in seen:
-                dropped.append(Action("once", "twin", tool))
+                dropped.append(Action("once", "duplicate", tool))
                 continue
             seen.add(meant)
             if is_locked_on_delivery(tool, self._policy):
@@ -83,7 +83,7 @@ class OnceGuard:
         if is_cut or arguments is None or once.lacking(rule, arguments):
             return Problem(NO_KEY, tool, f"{tool} was not run, because its arguments were incomplete")
         if call.lock and any(other.lock == call.lock for other in earlier):
-            return Problem(TWINS, tool, f"{tool} was not run, because it may run only once {self._for_key(tool)}")
+            return Problem(SAME_KEY, tool, f"{tool} was not run, because it may run only once {self._for_key(tool)}")
         return None
 
     def _wanted(self, call: ToolCall) -> tuple[OnceLock, float]:
@@ -106,8 +106,3 @@ class OnceGuard:
     def _for_key(self, tool: str) -> str:
         rule = self._policy.rules(tool).once
         return f"for this {' and '.join(rule.by)}" if rule and rule.by else "with these arguments"
-
-
-def _message(problems: tuple[Problem | None, ...]) -> str:
-    said = dict.fromkeys(f"{problem.detail}." for problem in problems if problem)
-    return " ".join([*said, *["The other calls of this step were not run either."] * (not all(problems))])

@@ -1,53 +1,53 @@
-"""The last look at a reply before it leaves, for calls that must not run twice.
+"""Idempotency keys in the light of their earlier uses.
 
 A key that the model has used before gets the UUID that it got then, on whichever replica. If the conversation
-that used it has finished, the gateway would answer with the old receipt. So the model is told, and decides.
+that used it has finished, the gateway would answer with the old receipt. So the model is told, and decides. If it
+can't be told, the agent gets the explanation in place of the call.
 """
 
 from datetime import UTC, datetime
 from functools import partial
 
 from proxy.core import exact_json, ids
-from proxy.core.calls.feedback import feedback
+from proxy.core.calls.feedback import explanation, feedback
 from proxy.core.history.key_choice import settled, successor
-from proxy.core.loop.commands import Deliver, NoteFinished, Steps, UseKey, WhenFinished
+from proxy.core.loop.commands import Deliver, Guarded, NoteFinished, Steps, UseKey, WhenFinished
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.verdicts import faults
-from proxy.core.value import Value
-from proxy.core.values import Accept, Action, Entry, Problem, Reject, StopReason, ToolCall
+from proxy.core.values import Accept, Action, Problem, Reject, StopReason, ToolCall
 
 ALREADY_DONE = "already_done"
 
 
-class Tell(Value, frozen=True):
-    """The reply is not delivered. The model gets these hidden turns, and is asked again."""
-
-    turns: tuple[Entry, ...]
-    actions: tuple[Action, ...]
-
-
-class Writes:
+class KeyGuard:
     def __init__(self, context: LoopContext) -> None:
         self._context, self._keys = context, context.judging.keys
         self._told_of: set[str] = set()  # the model's own keys
 
-    def check(self, answer: Deliver, may_tell: bool) -> Steps[Deliver | Tell]:
-        actions, verdicts = list(answer.actions), list[Accept | None]()
+    def check(self, answer: Deliver) -> Steps[Guarded]:
+        actions, guarded = list(answer.actions), Guarded(answer)
+        verdicts: list[Accept] = []
+        finished: set[str] = set()
         for reply, verdict in zip(answer.attempt.replies, answer.verdicts, strict=True):
-            calls, problems = list[ToolCall](), list[Problem | None]()
-            for call in verdict.calls if verdict else ():
+            calls: list[ToolCall] = []
+            problems: list[Problem | None] = []
+            for call in verdict.calls:
                 keyed, problem = (yield from self._with_key(call, actions)) if call.model_key else (call, None)
                 calls.append(keyed)
                 problems.append(problem)
-            if verdict and may_tell and any(problems):
-                self._told_of.update(call.model_key for call, problem in zip(calls, problems, strict=True) if problem)
-                written = {call.id: call for call in reply.calls}
-                rejected = Reject(tuple(written.get(call.id, call) for call in verdict.calls), tuple(problems))
-                return Tell(feedback(reply, rejected), faults("reprompt", rejected))
-            verdicts.append(verdict and verdict.replace(calls=tuple(calls)))
-        if self._keys.succeeded and self._ends_conversation(answer):
+            if not any(problems):
+                verdicts.append(verdict.replace(calls=tuple(calls)))
+                continue
+            finished.update(call.model_key for call, problem in zip(calls, problems, strict=True) if problem)
+            written = {call.id: call for call in reply.calls}
+            rejected = Reject(tuple(written.get(call.id, call) for call in verdict.calls), tuple(problems))
+            guarded = Guarded(answer, feedback(reply, rejected), faults("reprompt", rejected))
+            verdicts.append(Accept((), faults("key", rejected), text=explanation(rejected.problems)))
+            actions += verdicts[-1].actions
+        self._told_of |= finished
+        if self._keys.succeeded and not finished and self._ends_conversation(answer):
             yield NoteFinished(tuple(map(self._name, self._keys.succeeded)))
-        return answer.replace(verdicts=tuple(verdicts), actions=tuple(actions))
+        return guarded.replace(answer=answer.replace(verdicts=tuple(verdicts), actions=tuple(actions)))
 
     def _with_key(self, call: ToolCall, actions: list[Action]) -> Steps[tuple[ToolCall, Problem | None]]:
         arguments, name = exact_json.loads(call.arguments), self._context.policy.rules(call.name).idempotency_arg
@@ -67,11 +67,7 @@ class Writes:
 
     def _ends_conversation(self, answer: Deliver) -> bool:
         reply, verdict = answer.attempt.replies[0], answer.verdicts[0]
-        if (
-            not verdict
-            or reply.stop is not StopReason.COMPLETE
-            or any(one.kind == "exhausted" for one in answer.actions)
-        ):
+        if reply.stop is not StopReason.COMPLETE or any(one.kind == "exhausted" for one in answer.actions):
             return False
         return all(self._context.policy.rules(call.name).final for call in verdict.calls)
 
@@ -86,6 +82,6 @@ def time_in_words(when: float) -> str:
 def _already_done(tool: str, argument: str, when: int) -> str:
     time = time_in_words(when)
     return (
-        f"this call was not run. {tool} already succeeded with this {argument} in an earlier conversation, at {time}. "
+        f"{tool} was not run, because it already succeeded with this {argument} in an earlier conversation, at {time}. "
         f"If you were asked for a separate action now, call it again with a new {argument} that was never used"
     )
