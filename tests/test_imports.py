@@ -21,8 +21,7 @@ LAYERS = {
     "state": (("core", "dialects", "http", "ops"), ()),
     "exchange": (BELOW_REQUESTS, ()),
     "gateway": (BELOW_REQUESTS, ()),
-    "demo": (("core",), ()),
-    "app": ((*BELOW_REQUESTS, "exchange", "gateway", "demo", "__version__"), ()),
+    "app": ((*BELOW_REQUESTS, "exchange", "gateway", "__version__"), ()),
 }
 
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from proxy import __version__
 from proxy.app import policy_file
+from proxy.app.terminal import printable
+from proxy.core.errors import CommandError
 
 if TYPE_CHECKING:
     from proxy.app.server import Options
@@ -39,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except policy_file.PolicyError as error:
         print(error, file=sys.stderr)
         return 2
+    except CommandError as error:
+        print(printable(f"toolmend: {error}"), file=sys.stderr)
+        return 2 if arguments.run in (_explain, _inject) else 1  # those two fail only on bad input
     except (KeyboardInterrupt, asyncio.CancelledError):
         return 130
 
@@ -170,14 +175,9 @@ def _options(arguments: argparse.Namespace) -> "Options":
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    from proxy.app.server import CannotStart, serve
-    from proxy.ops.tracing import MissingExtra
+    from proxy.app.server import serve
 
-    try:
-        run_loop(serve(_options(arguments)))
-    except (CannotStart, MissingExtra) as error:
-        print(f"toolmend: {error}", file=sys.stderr)
-        return 1
+    run_loop(serve(_options(arguments)))
     return 0
 
 
@@ -188,9 +188,13 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _probe(arguments: argparse.Namespace) -> int:
-    from proxy.app.probe.command import probe_command
+    from proxy.app.probe import report
+    from proxy.app.probe.trial import probe
 
-    return probe_command(arguments.upstream, arguments.model, arguments.max_tokens, arguments.json)
+    policy = policy_file.load(None, {_OVERRIDES["upstream"][0]: (arguments.upstream, "--upstream")})
+    found = asyncio.run(probe(policy.upstream.base_url, arguments.model, arguments.max_tokens))
+    print(json.dumps(report.as_json(found), indent=2) if arguments.json else report.as_text(found))
+    return 0
 
 
 def _check(arguments: argparse.Namespace) -> int:
@@ -215,58 +219,40 @@ def _inject(arguments: argparse.Namespace) -> int:
 
 
 def _explain(arguments: argparse.Namespace) -> int:
-    from proxy.app.explain import CannotExplain, explain
+    from proxy.app.explain import explain
     from proxy.app.explain_recording import explain_recording
     from proxy.exchange.recording.folder import is_recording
 
-    try:
-        if is_recording(arguments.file):
-            print(explain_recording(arguments.file))
-            return 0
-        print(explain(arguments.file, arguments.request, policy_file.load(arguments.config)))
-    except CannotExplain as error:
-        print(f"toolmend: {error}", file=sys.stderr)
-        return 2
+    if is_recording(arguments.file):
+        print(explain_recording(arguments.file))
+        return 0
+    print(explain(arguments.file, arguments.request, policy_file.load(arguments.config)))
     if not arguments.config:
         print("This is under the default policy; --config names yours.")
     return 0
 
 
 def _suggest(arguments: argparse.Namespace) -> int:
-    from proxy.app.suggest import CannotSuggest, fetch_draft
+    from proxy.app.suggest import fetch_draft
 
-    try:
-        draft = fetch_draft(arguments.ops_host, arguments.ops_port, os.environ.get("TOOLMEND_TOKEN", "").strip())
-    except CannotSuggest as error:
-        print(f"toolmend: {error}", file=sys.stderr)
-        return 1
+    draft = fetch_draft(arguments.ops_host, arguments.ops_port, os.environ.get("TOOLMEND_TOKEN", "").strip())
     sys.stdout.buffer.write(draft)  # a policy is UTF-8, whatever the terminal's encoding
     return 0
 
 
 def _release(arguments: argparse.Namespace) -> int:
-    from proxy.app.release import CannotRelease, release
+    from proxy.app.release import release
 
-    content = policy_file.read(arguments.config) if arguments.config else b""
     store = {_OVERRIDES["store"][0]: (arguments.store, f"--store or {_variable('store')}")} if arguments.store else {}
-    try:
-        run_loop(release(arguments.id, policy_file.parse(content, str(arguments.config), store)))
-    except CannotRelease as error:
-        print(f"toolmend: {error}", file=sys.stderr)
-        return 1
+    run_loop(release(arguments.id, policy_file.load(arguments.config, store)))
     print("Released. The next call with that key will run.")
     return 0
 
 
 def _demo(arguments: argparse.Namespace) -> int:
-    from proxy.demo.servers import DemoFailed
-    from proxy.demo.show import run
-    from proxy.demo.world import Faults
+    from proxy.app.demo.show import run
+    from proxy.app.demo.world import Faults
 
     faults = Faults(arguments.tool_failure_rate, arguments.broken_call_rate, arguments.seed)
-    try:
-        run_loop(run(faults, arguments.tasks, arguments.json, arguments.serve, arguments.ops_port))
-    except DemoFailed as error:
-        print(error, file=sys.stderr)
-        return 1
+    run_loop(run(faults, arguments.tasks, arguments.json, arguments.serve, arguments.ops_port))
     return 0

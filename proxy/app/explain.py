@@ -6,6 +6,7 @@ from pathlib import Path
 
 from proxy.app.terminal import printable
 from proxy.core import exact_json
+from proxy.core.errors import CommandError
 from proxy.core.loop.commands import AnswerLocally, Ask, Deliver, Fail
 from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.scanner import read_reasoning
@@ -21,24 +22,20 @@ _UNCHANGED = "Nothing would change: the same bytes would be relayed."
 _UNNAMED = {"name": "(any)"}
 
 
-class CannotExplain(Exception):
-    pass
-
-
 def explain(path: Path, request_path: Path | None, policy: Policy) -> str:
     content = _read(path, policy)
     streamed = content.lstrip().startswith((b"data:", b"event:", b":"))
     saved = {} if streamed else _object(content, path)
     request = _object(_read(request_path, policy), request_path) if request_path else None
     if request is not None and not _is_request(request):
-        raise CannotExplain(f"{request_path}: expected a request (messages or input) after --request")
+        raise CommandError(f"{request_path}: expected a request (messages or input) after --request")
     try:
         if _is_request(saved):
             lines = list(_request(saved, policy))
         elif streamed or saved.keys() & {"error", *(dialect.reply_field for dialect in DIALECTS.values())}:
             lines = list(_reply(content, saved, streamed, request, policy))
         else:
-            raise CannotExplain(
+            raise CommandError(
                 f"{path}: expected a request (messages or input) or a reply (choices, output, stop_reason or error)"
             )
     except NotInspected as why:
@@ -53,9 +50,9 @@ def _read(path: Path, policy: Policy) -> bytes:
         with path.open("rb") as file:
             content = file.read(policy.limits.max_body + 1)
     except OSError as error:
-        raise CannotExplain(f"{path}: {error.strerror}") from None
+        raise CommandError(f"{path}: {error.strerror}") from None
     if len(content) > policy.limits.max_body:
-        raise CannotExplain(f"{path}: over limits.max_body ({policy.limits.max_body} bytes)")
+        raise CommandError(f"{path}: over limits.max_body ({policy.limits.max_body} bytes)")
     return content.removeprefix(b"\xef\xbb\xbf")
 
 
@@ -63,7 +60,7 @@ def _object(content: bytes, path: Path) -> Json:
     try:
         return object_of(exact_json.loads(content.decode()))
     except exact_json.UNREADABLE as error:
-        raise CannotExplain(f"{path}: not JSON in UTF-8: {error}") from None
+        raise CommandError(f"{path}: not JSON in UTF-8: {error}") from None
 
 
 def _is_request(saved: Json) -> bool:
@@ -89,7 +86,7 @@ def _request(saved: Json, policy: Policy) -> Iterator[str]:
         if outcome is Outcome.TOOL_FAILURE and policy.rules(call.name).effect == "write":
             yield "  no replay: the policy does not give it effect: read or idempotent"
     yield from map(action_line, [*history.actions, *step.actions])
-    if history.review.replayed:
+    if history.review.rounds.replays:
         yield "fold: replayed rounds are hidden from the model"
     match step:
         case AnswerLocally(calls, wait):
@@ -118,7 +115,7 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
         return
 
     def judged_with(tools: list[Json]) -> OfflineExchange:
-        wire = _wire(dialect, (request or {dialect.history_field: []}) | {"tools": tools, "stream": streamed})
+        wire = _wire(dialect, (request or {"messages": [], "input": []}) | {"tools": tools, "stream": streamed})
         return read_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, [content])
 
     judged = judged_with(tools)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from proxy.app.explain import CannotExplain, action_line
+from proxy.app.explain import action_line
 from proxy.app.terminal import printable
 from proxy.core import exact_json
+from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy, Repair
-from proxy.core.values import Action
 from proxy.dialects.base import NotInspected
 from proxy.dialects.registry import DIALECTS
 from proxy.exchange.offline import prepare_offline, read_offline
@@ -26,13 +26,13 @@ def explain_recording(path: Path) -> str:
     try:
         return "\n".join(map(printable, _story(decode(path.read_bytes()))))
     except (OSError, ValueError, RecursionError) as error:
-        raise CannotExplain(printable(f"{path}: cannot read this recording: {error}")) from None
+        raise CommandError(printable(f"{path}: cannot read this recording: {error}")) from None
 
 
 def _story(recording: Recording) -> Iterator[str]:
     named = f", request {recording.request_id}" if recording.request_id else ""
     yield f"{recording.path} at {recording.time}{named}. The model was asked {len(recording.attempts)} time(s)."
-    yield from dict.fromkeys(action_line(Action(one.kind, one.rule, one.tool, one.detail)) for one in recording.actions)
+    yield from dict.fromkeys(map(action_line, recording.actions))
     before, source = recording.request, "the agent's request"
     for number, attempt in enumerate(recording.attempts, 1):
         if before.body != attempt.request.body or before.size != attempt.request.size:

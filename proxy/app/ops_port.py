@@ -58,9 +58,7 @@ class OpsPort:
                 return _as_json(about | seen)
             case "/events":
                 if not re.fullmatch(r"[0-9]{0,9}", limit := request.query.get("limit", "")):
-                    return web.json_response(
-                        error_body(ProxyError(400, "bad_limit", "limit must be a whole number")), status=400
-                    )
+                    return self.refuse(request, ProxyError(400, "bad_limit", "limit must be a whole number"))
                 return _as_json(status.events(self._telemetry, request.query, int(limit) if limit else None))
             case "/suggest":
                 text = draft(self._telemetry.evidence.by_tool(), self._runtime.policy)

@@ -1,4 +1,4 @@
-"""A proxy in a child process, for `toolmend run` and `toolmend probe`.
+"""A proxy in a child process, for `toolmend run`, `probe` and `demo`.
 
 The child has its own session, so the terminal's signals miss it. It reads its options from standard input, where no
 other user can see them, and stops when that pipe closes. So it never outlives its parent, however the parent ends.
@@ -13,7 +13,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.app.server import CannotStart, Options
+from proxy.app.server import Options
+from proxy.core.errors import CommandError
 
 
 class Addresses(NamedTuple):
@@ -35,5 +36,5 @@ def own_proxy(options: Options, environment: Mapping[str, str], log: Path) -> It
         if not (addresses := process.stdout.readline()):
             why = log.read_text("utf-8", "replace").strip()
             log.unlink()
-            raise CannotStart(why or "the proxy did not start")
+            raise CommandError(why or "the proxy did not start")
         yield Addresses(*json.loads(addresses))

@@ -9,8 +9,8 @@ import threading
 
 from proxy.app.cli import run_loop
 from proxy.app.policy_file import PolicyError
-from proxy.app.server import CannotStart, serve
-from proxy.ops.tracing import MissingExtra
+from proxy.app.server import serve
+from proxy.core.errors import CommandError
 
 
 def _stop_with_parent() -> None:
@@ -23,5 +23,5 @@ if __name__ == "__main__":
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         run_loop(serve(options, lambda *addresses: print(json.dumps(addresses), flush=True)))
-    except (CannotStart, MissingExtra, PolicyError) as error:
+    except (CommandError, PolicyError) as error:
         sys.exit(str(error))

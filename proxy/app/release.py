@@ -3,6 +3,7 @@
 import re
 import time
 
+from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.idempotency import KeyStage
 from proxy.gateway.record_format import read_record
@@ -10,27 +11,21 @@ from proxy.state.stores.base import LockStore, StoreUnavailable, key
 from proxy.state.stores.choice import sqlite_path, store_named_in
 
 
-class CannotRelease(Exception):
-    pass
-
-
 async def release(lock_id: str, policy: Policy) -> None:
     if not re.fullmatch(r"[0-9a-f]{32}", lock_id := lock_id.strip().lower()):
-        raise CannotRelease(
-            "an id is 32 hex digits, and is the `detail` of its event on the status page and in the log"
-        )
+        raise CommandError("an id is 32 hex digits, and is the `detail` of its event on the status page and in the log")
     if policy.store_kind == "memory":
-        raise CannotRelease("with store: memory the locks are inside the proxy, and only a restart frees them")
+        raise CommandError("with store: memory the locks are inside the proxy, and only a restart frees them")
     is_file = policy.store_kind == "sqlite"
     where = str(sqlite_path(policy)) if is_file else "Redis"
     if is_file and not sqlite_path(policy).exists():
-        raise CannotRelease(f"there is no store at {where}; give the proxy's --config or --store")
+        raise CommandError(f"there is no store at {where}; give the proxy's --config or --store")
     store = store_named_in(policy, lambda _up, _why: None)
     try:
         if not await _delete(store, lock_id):
-            raise CannotRelease(f"{where} has no lock {lock_id}; it has expired, or the proxy uses another --store")
+            raise CommandError(f"{where} has no lock {lock_id}; it has expired, or the proxy uses another --store")
     except StoreUnavailable as why:
-        raise CannotRelease(str(why)) from None
+        raise CommandError(str(why)) from None
     finally:
         await store.close()
 
@@ -40,7 +35,7 @@ async def _delete(store: LockStore, lock_id: str) -> bool:
     names = key("once", lock_id), key("write", lock_id)
     delivered, sent = await store.get(names)
     if sent and (record := read_record(sent)).stage is KeyStage.RUNNING and time.time() < record.until:
-        raise CannotRelease("that write is still in flight; wait for it to end")
+        raise CommandError("that write is still in flight; wait for it to end")
     if (delivered or sent) and not await store.swap(names[not delivered], delivered or sent, None, 1):
-        raise CannotRelease("that lock has just changed; check the write again")
+        raise CommandError("that lock has just changed; check the write again")
     return bool(delivered or sent)

@@ -21,6 +21,7 @@ from proxy.app.ops_port import OpsPort
 from proxy.app.own_address import refuse_own_address
 from proxy.app.reload import Reloader
 from proxy.app.routes import Routes
+from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy
 from proxy.exchange.recording.recorder import Recorder
 from proxy.http.client import MAX_HEADER
@@ -33,10 +34,6 @@ from proxy.state.stores.base import StoreUnavailable
 TICK = 0.5
 SWEEP_EVERY = 30
 LAST_CALL = 1.0  # while draining, a connection that was just made or used has this long for one more request
-
-
-class CannotStart(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -121,14 +118,14 @@ async def _open_store(runtime: Runtime) -> None:
         await runtime.store.open()
     except StoreUnavailable as why:
         advice = "set `store` to sqlite:PATH in a writable folder or to a Redis URL, or set XDG_STATE_HOME"
-        raise CannotStart(f"{why}. The policy can lock a write, so {advice}") from None
+        raise CommandError(f"{why}. The policy can lock a write, so {advice}") from None
 
 
 def _open_recorder(stack: contextlib.AsyncExitStack, runtime: Runtime, folder: Path) -> Recorder:
     try:
         recorder = Recorder(folder, runtime.telemetry.log)
     except OSError as error:
-        raise CannotStart(f"cannot record in {folder}: {error.strerror}; give --record a writable folder") from None
+        raise CommandError(f"cannot record in {folder}: {error.strerror}; give --record a writable folder") from None
     stack.push_async_callback(recorder.close)
     runtime.telemetry.log.say(f"exchanges that are changed are recorded in {folder}, with their content")
     return recorder
@@ -173,7 +170,7 @@ async def _listen(
         await web.TCPSite(runner, host, port, backlog=4096).start()
     except OSError as error:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise CannotStart(f"cannot listen on {host}:{port}: {why}; choose another with {flag} or --host") from None
+        raise CommandError(f"cannot listen on {host}:{port}: {why}; choose another with {flag} or --host") from None
     return runner
 
 

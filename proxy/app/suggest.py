@@ -4,14 +4,11 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
 from proxy.app.door import HEADER
+from proxy.core.errors import CommandError
 
 CONTENT_TYPE = "application/yaml"
 _TIMEOUT = 10
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # addresses to listen on, which can't be connected to everywhere
-
-
-class CannotSuggest(Exception):
-    pass
 
 
 def fetch_draft(host: str, port: int, token: str) -> bytes:
@@ -19,7 +16,7 @@ def fetch_draft(host: str, port: int, token: str) -> bytes:
     host = _LOOPBACK_FOR.get(host, host)
     where = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     if not token.isprintable():
-        raise CannotSuggest("TOOLMEND_TOKEN must be one line of text")
+        raise CommandError("TOOLMEND_TOKEN must be one line of text")
     try:
         with closing(HTTPConnection(host, port, timeout=_TIMEOUT)) as connection:
             connection.request("GET", "/suggest", headers={HEADER: token.encode()} if token else {})
@@ -27,13 +24,13 @@ def fetch_draft(host: str, port: int, token: str) -> bytes:
             body = response.read()
     except (OSError, HTTPException, UnicodeError) as error:
         why = error if isinstance(error, OSError) else type(error).__name__
-        raise CannotSuggest(
+        raise CommandError(
             f"can't reach the ops port at {where} ({why}); start `toolmend serve`, or set --ops-host and --ops-port"
         ) from None
     if response.status == 401:
-        raise CannotSuggest(f"{where} answered 401; set TOOLMEND_TOKEN to the proxy's token")
+        raise CommandError(f"{where} answered 401; set TOOLMEND_TOKEN to the proxy's token")
     if response.status != 200 or response.headers.get_content_type() != CONTENT_TYPE:
-        raise CannotSuggest(
+        raise CommandError(
             f"{where} answered {response.status} with no draft; is it the ops port of a toolmend of this version?"
         )
     return body

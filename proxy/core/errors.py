@@ -1,7 +1,13 @@
-"""The proxy's own errors. Each dialect gives them its API's shape."""
+"""The proxy's own errors."""
+
+
+class CommandError(Exception):
+    """A command can't go on. The message is for the person who ran it, and says what to do."""
 
 
 class ProxyError(Exception):
+    """An answer to a request. Each dialect gives it its API's shape."""
+
     def __init__(self, status: int, code: str, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.status, self.code = status, code

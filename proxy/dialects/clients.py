@@ -4,25 +4,19 @@ from collections.abc import Mapping
 from typing import Literal
 
 from proxy.core.policy.settings import Repair
-from proxy.core.value import Value
-
-
-class KnownClient(Value, frozen=True):
-    name: str
-    signs: Mapping[str, str]  # how one of these headers starts, in lower case
-
 
 # These size their context from the last reply's usage, and compact their history when they are told of an overflow.
-CLIENTS = (
-    KnownClient("Codex", {"User-Agent": "codex", "originator": "codex", "x-codex-turn-metadata": ""}),
-    KnownClient("opencode", {"User-Agent": "opencode", "x-opencode-session-id": ""}),
-    KnownClient("Qwen Code", {"User-Agent": "qwencode"}),
-    KnownClient("Claude Code", {"User-Agent": "claude-cli", "x-claude-code-session-id": ""}),
-)
+# Each is known by how any one of these headers starts, in lower case.
+CODING_AGENTS = {
+    "Codex": {"User-Agent": "codex", "originator": "codex", "x-codex-turn-metadata": ""},
+    "opencode": {"User-Agent": "opencode", "x-opencode-session-id": ""},
+    "Qwen Code": {"User-Agent": "qwencode"},
+    "Claude Code": {"User-Agent": "claude-cli", "x-claude-code-session-id": ""},
+}
 
 
 def is_coding_agent(headers: Mapping[str, str]) -> bool:
-    signs = (sign for client in CLIENTS for sign in client.signs.items())
+    signs = (sign for agent in CODING_AGENTS.values() for sign in agent.items())
     return any(name in headers and headers[name].lower().startswith(start) for name, start in signs)
 
 

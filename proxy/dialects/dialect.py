@@ -97,7 +97,6 @@ class Dialect(Value, frozen=True):
     encoder: Callable[[Json], Encoder]
     # For `toolmend explain`, which has a file and no route:
     owns: Callable[[Json], bool]  # a saved request
-    history_field: str
     reply_field: str  # that only its replies have
     event_sign: bytes  # that only its streams hold
     key_header: str = ""  # one that may hold the API key in place of a bearer token

@@ -25,7 +25,6 @@ CHAT = Dialect(
     decoder=ChatDecoder,
     encoder=ChatEncoder,
     owns=lambda saved: "messages" in saved,
-    history_field="messages",
     reply_field="choices",
     event_sign=b'"chat.completion',
 )
@@ -38,7 +37,6 @@ RESPONSES = Dialect(
     decoder=ResponseDecoder,
     encoder=ResponseEncoder,
     owns=lambda saved: "input" in saved and "output" not in saved,
-    history_field="input",
     reply_field="output",
     event_sign=b'"response.',
 )
@@ -51,7 +49,6 @@ MESSAGES = Dialect(
     decoder=MessageDecoder,
     encoder=MessageEncoder,
     owns=is_messages_request,
-    history_field="messages",
     reply_field="stop_reason",
     event_sign=b'"message_start"',
     key_header="X-Api-Key",

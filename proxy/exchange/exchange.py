@@ -1,4 +1,4 @@
-"""What happens to an inspected request. No decision is made here: this does what the loop says.
+"""What happens to an inspected request. This does what the loop says, and relays what can't be read.
 
 1. prepare.py reads the request, brings its history into shape, and counts its fresh results.
 2. The loop, in `core/loop/loop.py`, gives commands until it has an answer. For `Ask`, receive.py asks the model

@@ -149,7 +149,7 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
 def _note_blind_spots(runtime: Runtime, request: ModelRequest, review: HistoryReview, breakers: ScopeBreakers) -> None:
     if has_plain_text_history(request):
         runtime.telemetry.blind_spot("plain_text_history")
-    if review.ids_rewritten and not breakers.sick:
+    if review.rounds.ids_rewritten and not breakers.sick:
         runtime.telemetry.blind_spot("rewritten_ids")
 
 

@@ -98,6 +98,7 @@ class UpstreamReply:
         if self.buffer and events:
             # In a task of its own, each chunk resumes one coroutine instead of the request's whole stack.
             await asyncio.create_task(self._read_stream(self.buffer, client, events))
+            await self._inbound.http[SHARE].for_reply(self.buffer.unsent_size)  # it is unpacked to be sent
         else:
             await self._read_whole()
         self.work_size = (self.buffer.size if self.buffer else len(self.body)) * _WORK_PER_BYTE

@@ -1,4 +1,4 @@
-"""An idempotency record in the store: a line of JSON, then the answer's body. Replicas of other releases read it."""
+"""An idempotency record in the store: a line of JSON, then the answer's body."""
 
 import json
 

@@ -76,11 +76,6 @@ def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
         "breakers": breakers[:MAX_LISTED],
         "tools": sorted(tools, key=lambda one: _WORST_HEALTH.index(one["health"])),
         "calls_without_tool": {fate: counts.get(("fate", "", fate), 0) for fate in FATES},
-        "recent": [
-            {"time": when, "action": one.kind, "rule": one.rule, "tool": one.tool, "text": in_words(one, shadow)}
-            | {"count": telemetry.by_mode["shadow" if shadow else "enforce"][one.kind, one.tool, one.rule]}
-            for one, (when, shadow) in reversed(telemetry.recent.items())
-        ],
     }
 
 

@@ -27,7 +27,6 @@ MAX_LABELS = 200  # of those, the ones that metrics name
 MAX_AWAITED = 5_000
 MAX_WINDOWS = 20
 OTHER = "(other)"
-RECENT_ACTIONS = 30
 BYTES_PER_TOKEN = 4
 BUSY_FROM = 200  # actions lately; each sweep halves the count
 BATCH_EVERY = 0.05  # seconds
@@ -51,8 +50,6 @@ class Telemetry:
         self.latest_fates: deque[str] = deque(maxlen=JUDGED)
         self.last_settled = 0.0
         self.events = Events()
-        # When each action last happened, so that a frequent one doesn't push out the rest.
-        self.recent: OrderedDict[Action, tuple[float, bool]] = OrderedDict()
         self.evidence = Evidence()
         self.last_seen: dict[tuple[str, str], float] = {}  # of each error, and each reason for not inspecting
         self._names: dict[str, str] = {"": ""}
@@ -118,11 +115,6 @@ class Telemetry:
         self.counts[action.kind, tool, action.rule] += len(times)
         if action.kind in ("relay", "fit", "adapt", "once"):
             self.last_seen[action.kind, action.rule] = now
-        counted = action if tool == action.tool and not action.detail else Action(action.kind, action.rule, tool)
-        self.recent[counted] = now, self.shadow
-        self.recent.move_to_end(counted)
-        if len(self.recent) > RECENT_ACTIONS:
-            self.recent.popitem(last=False)
 
     def blind_spot(self, rule: str) -> None:
         """Traffic that can't be inspected. It is counted each time, and said once."""

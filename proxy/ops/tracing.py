@@ -3,12 +3,9 @@
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Tracing
 from proxy.core.values import Action
-
-
-class MissingExtra(Exception):
-    pass
 
 
 class Span:
@@ -53,4 +50,4 @@ def start(settings: Tracing) -> Tracer | None:
     try:
         return Tracer(settings.endpoint) if settings.endpoint else None
     except ImportError:
-        raise MissingExtra("tracing.endpoint needs the otel extra: pip install '.[otel]' in a clone") from None
+        raise CommandError("tracing.endpoint needs the otel extra: pip install '.[otel]' in a clone") from None

@@ -36,7 +36,7 @@ async def store(request, tmp_path):
             yield (store := RedisStore(server.url, lambda *_: None))
             await store.close()
     else:
-        yield (store := FallbackStore(RedisStore(f"redis://127.0.0.1:{free_port()}", lambda *_: None)))
+        yield FallbackStore(store := RedisStore(f"redis://127.0.0.1:{free_port()}", lambda *_: None))
         await store.close()
 
 

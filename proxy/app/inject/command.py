@@ -5,23 +5,21 @@ import sys
 from pathlib import Path
 
 from proxy.app import policy_file
-from proxy.app.inject.documents import CannotInject
 from proxy.app.inject.workloads import Settings, inject
 from proxy.app.terminal import printable
+from proxy.core.errors import CommandError
 
 DEFAULT_POLICY = b"log:\n  format: json\n"  # as in the chart
 
 
 def run(file: str, image: str, config: Path | None, redis_secret: str | None) -> int:
     name = "standard input" if file == "-" else file
+    settings = _settings(image, config, redis_secret)
     try:
-        settings = _settings(image, config, redis_secret)
         content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        text, notes = inject(_decoded(content, name), settings)
-    except (CannotInject, OSError) as error:
-        why = f"{name}: {error.strerror}" if isinstance(error, OSError) else str(error)
-        print(printable(f"toolmend: {why}"), file=sys.stderr)
-        return 2
+    except OSError as error:
+        raise CommandError(f"{name}: {error.strerror}") from None
+    text, notes = inject(_decoded(content, name), settings)
     sys.stdout.buffer.write(text.encode("utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8"))
     for note in notes or [f"{name} has no workload, so nothing was changed"]:
         print(printable(note), file=sys.stderr)
@@ -30,11 +28,11 @@ def run(file: str, image: str, config: Path | None, redis_secret: str | None) ->
 
 def _settings(image: str, config: Path | None, redis_secret: str | None) -> Settings:
     if image.split() != [image]:
-        raise CannotInject("--image needs the name of an image, such as registry.example.com/toolmend:1")
+        raise CommandError("--image needs the name of an image, such as registry.example.com/toolmend:1")
     content = policy_file.read(config) if config else DEFAULT_POLICY
     policy = policy_file.parse(content, str(config))
     if policy.can_lock_writes and not (redis_secret or policy.store_kind == "redis"):
-        raise CannotInject(
+        raise CommandError(
             "the policy can lock a write, which could run twice without Redis or a persistent volume:"
             " give --redis-secret, set store to a Redis URL, or use the chart with persistence.enabled"
         )
@@ -45,4 +43,4 @@ def _decoded(content: bytes, name: str) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise CannotInject(f"{name} is not text in UTF-8; save it as UTF-8") from None
+        raise CommandError(f"{name} is not text in UTF-8; save it as UTF-8") from None

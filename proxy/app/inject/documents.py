@@ -10,12 +10,10 @@ from typing import Any
 
 import yaml
 
+from proxy.core.errors import CommandError
+
 MAX_VALUES = 1_000_000
 _TAG = "tag:yaml.org,2002:"
-
-
-class CannotInject(Exception):
-    pass
 
 
 class Scalar(str):
@@ -39,17 +37,17 @@ def read(text: str) -> Iterator[Document]:
             yield Document(value, root.start_mark.index, root.end_mark.index, root.start_mark.column)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise CannotInject(f"line {line} is not YAML: {error.problem}") from None
+        raise CommandError(f"line {line} is not YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise CannotInject(f"not YAML: {str(error).splitlines()[0]}") from None
+        raise CommandError(f"not YAML: {str(error).splitlines()[0]}") from None
     except RecursionError:
-        raise CannotInject("nested too deeply, or an alias refers to itself") from None
+        raise CommandError("nested too deeply, or an alias refers to itself") from None
 
 
 def _value(node: yaml.Node, budget: Iterator[int]) -> Any:
     """Aliases become copies, so that an edit changes only one place."""
     if next(budget, None) is None:
-        raise CannotInject(f"a document has more than {MAX_VALUES} values")
+        raise CommandError(f"a document has more than {MAX_VALUES} values")
     if isinstance(node, yaml.ScalarNode):
         scalar = Scalar(node.value)
         scalar.node = node
@@ -65,7 +63,7 @@ def _value(node: yaml.Node, budget: Iterator[int]) -> Any:
         elif isinstance(key, yaml.ScalarNode):
             members[_value(key, budget)] = value
         else:
-            raise CannotInject(f"line {key.start_mark.line + 1} has a key that is not text; is it a template?")
+            raise CommandError(f"line {key.start_mark.line + 1} has a key that is not text; is it a template?")
     return members
 
 
@@ -94,7 +92,7 @@ def mapping_at(value: Any, *path: str) -> dict[str, Any]:
     for depth, key in enumerate(path, 1):
         value = value.get(key) or {}
         if not isinstance(value, dict):
-            raise CannotInject(f"expected keys and values under {'.'.join(path[:depth])}")
+            raise CommandError(f"expected keys and values under {'.'.join(path[:depth])}")
     return value  # type: ignore[no-any-return]
 
 
@@ -102,5 +100,5 @@ def named_entries(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
     """A list such as `containers` or `env`."""
     entries = holder.get(key) or []
     if not all(isinstance(one, dict) and isinstance(one.get("name"), str) for one in entries):
-        raise CannotInject(f"expected a list under {key}, with a name in each entry")
+        raise CommandError(f"expected a list under {key}, with a name in each entry")
     return entries

@@ -8,27 +8,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from proxy.app.inject.documents import CannotInject, named_entries
+from proxy.app.inject.documents import named_entries
+from proxy.app.run.apis import APIS, OPENAI, Api
+from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy, UpstreamSettings
 
 Entry = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Api:
-    base_urls: tuple[str, ...]  # the variables that libraries read, the SDK's own first
-    key: str
-    default: str | None  # None stands for the policy's upstream
-    adds_v1: bool  # whether the SDK puts /v1 after its base URL
-
-
-OPENAI = Api(("OPENAI_BASE_URL", "OPENAI_API_BASE"), "OPENAI_API_KEY", None, adds_v1=False)
-ANTHROPIC = Api(
-    ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
-    "ANTHROPIC_API_KEY",
-    "https://api.anthropic.com",
-    adds_v1=True,
-)
 _EGRESS = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
 
 
@@ -62,7 +47,7 @@ def point_at_sidecar(pod: Entry, policy: Policy, origin: str) -> Routing:
         where, prefix = f"{use.variable} of the container {use.container['name']}", ""
         if use.upstream != main:
             if not isinstance(use.upstream, str):
-                raise CannotInject(f"{where} may name a second provider; write its URL under env as a plain value")
+                raise CommandError(f"{where} may name a second provider; write its URL under env as a plain value")
             if use.upstream not in names:
                 free = next(name for n in count(2) if (name := f"upstream-{n}") not in names.values())
                 names[use.upstream], routing.upstreams[free] = free, {"base_url": use.upstream}
@@ -76,47 +61,48 @@ def point_at_sidecar(pod: Entry, policy: Policy, origin: str) -> Routing:
 def _uses(pod: Entry, policy: Policy) -> list[_Use]:
     containers = named_entries(pod, "containers")
     every = containers + named_entries(pod, "initContainers")
-    if uses := [use for one in every for api in (OPENAI, ANTHROPIC) for use in _uses_of(one, api, policy)]:
+    if uses := [use for one in every for api in APIS for use in _uses_of(one, api, policy)]:
         return uses
     if len(containers) != 1:
-        raise CannotInject("can't tell which container is the agent; set OPENAI_BASE_URL or ANTHROPIC_BASE_URL in it")
+        raise CommandError("can't tell which container is the agent; set OPENAI_BASE_URL or ANTHROPIC_BASE_URL in it")
     return [_default_use(containers[0], OPENAI, policy)]
 
 
 def _uses_of(container: Entry, api: Api, policy: Policy) -> list[_Use]:
     env = _env(container)
-    if stated := [_stated_use(container, api, env[name]) for name in api.base_urls if name in env]:
+    if stated := [_stated_use(container, api, env[name]) for name in api.variables if name in env]:
         return stated
-    return [_default_use(container, api, policy)] if api.key in env else []
+    return [_default_use(container, api, policy)] if api.key_variables[0] in env else []
 
 
 def _default_use(container: Entry, api: Api, policy: Policy) -> _Use:
     """A wrong guess would send the agent's key and prompts to another provider."""
-    variable = api.base_urls[0]
-    if container.get("envFrom") and (api.default or "base_url" not in policy.upstream.model_fields_set):
-        other_way = "" if api.default else ", or set upstream.base_url in the policy"
-        raise CannotInject(
+    variable = api.variables[0]
+    default = None if api is OPENAI else api.vendor_url.removesuffix("/v1")  # None stands for the policy's upstream
+    if container.get("envFrom") and (default or "base_url" not in policy.upstream.model_fields_set):
+        other_way = "" if default else ", or set upstream.base_url in the policy"
+        raise CommandError(
             f"the container {container['name']} may get {variable} from envFrom; state it under env{other_way}"
         )
-    if api.default:
-        return _stated_use(container, api, {"name": variable, "value": api.default})
+    if default:
+        return _stated_use(container, api, {"name": variable, "value": default})
     return _Use(container, variable, None)
 
 
 def _stated_use(container: Entry, api: Api, entry: Entry) -> _Use:
     variable, url = entry["name"], entry.get("value")
     where = f"{variable} of the container {container['name']}"
-    if not url and api.adds_v1:
-        raise CannotInject(f"can't tell whether {where} ends in /v1; write it as a plain value")
+    if not url and api.client_adds_v1:
+        raise CommandError(f"can't tell whether {where} ends in /v1; write it as a plain value")
     if not url:
         return _Use(container, variable, entry["valueFrom"])
     if "$(" in url:
-        raise CannotInject(f"{where} refers to another variable; write the URL out, or use valueFrom")
+        raise CommandError(f"{where} refers to another variable; write the URL out, or use valueFrom")
     try:
         UpstreamSettings(base_url=url)
     except ValidationError:
-        raise CannotInject(f"{where} must be an http:// or https:// URL with no credentials, space or #") from None
-    if api.adds_v1 and not url.rstrip("/").endswith("/v1"):  # the Vercel AI SDK has it in the variable
+        raise CommandError(f"{where} must be an http:// or https:// URL with no credentials, space or #") from None
+    if api.client_adds_v1 and not url.rstrip("/").endswith("/v1"):  # the Vercel AI SDK has it in the variable
         return _Use(container, variable, f"{url.rstrip('/')}/v1", suffix="")
     return _Use(container, variable, url)
 
@@ -127,13 +113,13 @@ def _inherited(agents: list[Entry], policy: Policy) -> Iterator[Entry]:
     for agent in agents:
         own = {name.upper(): entry for name, entry in _env(agent).items()}
         if "HTTP_PROXY" in own and "127.0.0.1" not in (own.get("NO_PROXY", {}).get("value") or ""):
-            raise CannotInject(f"the container {agent['name']} has HTTP_PROXY, so add 127.0.0.1 to its NO_PROXY")
+            raise CommandError(f"the container {agent['name']} has HTTP_PROXY, so add 127.0.0.1 to its NO_PROXY")
         env = _env(agent) | env
     headers = [value for server in policy.mcp.values() for value in server.headers.values()]
     needed = [name for value in headers for name in Template(value).get_identifiers()]
     for name in dict.fromkeys([*filter(env.__contains__, _EGRESS), *needed]):
         if name not in env or "$(" in (env[name].get("value") or ""):
-            raise CannotInject(f"the sidecar needs {name}; give it to the agent under env, as a value or valueFrom")
+            raise CommandError(f"the sidecar needs {name}; give it to the agent under env, as a value or valueFrom")
         yield env[name]
 
 

@@ -7,8 +7,9 @@ from itertools import count
 from typing import Any
 
 from proxy.app.inject import documents, sidecar
-from proxy.app.inject.documents import CannotInject, mapping_at, named_entries
+from proxy.app.inject.documents import mapping_at, named_entries
 from proxy.app.inject.routing import Entry, point_at_sidecar
+from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy
 
 OPT_OUT = "toolmend/inject"
@@ -70,11 +71,11 @@ class _Injector:
                 self.notes.append(f"{kind} {name}: left as it is, since {why}")
                 return []
             if not name:
-                raise CannotInject("it has no metadata.name")
+                raise CommandError("it has no metadata.name")
             config_map = f"{name}-{kind.lower()}-toolmend"
             policy_text, notes = self._add_to_pod(mapping_at(template, "spec"), config_map)
-        except CannotInject as error:
-            raise CannotInject(f"{kind} {name}: {error}") from None
+        except CommandError as error:
+            raise CommandError(f"{kind} {name}: {error}") from None
         self.notes += [f"{kind} {name}: {note}" for note in notes]
         own = {"name": config_map} | ({"namespace": metadata["namespace"]} if metadata.get("namespace") else {})
         return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": own, "data": {sidecar.POLICY_FILE: policy_text}}]
@@ -82,11 +83,11 @@ class _Injector:
     def _add_to_pod(self, pod: Entry, config_map: str) -> tuple[str, list[str]]:
         settings, own_volumes, volumes = self._settings, named_entries(pod, "volumes"), sidecar.volumes(config_map)
         if not pod.get("containers"):
-            raise CannotInject("its pod has no containers")
+            raise CommandError("its pod has no containers")
         if str(pod.get("hostNetwork")).lower() in ("true", "yes", "on", "y"):
-            raise CannotInject("with hostNetwork the whole node could use the sidecar; use the chart's Deployment")
+            raise CommandError("with hostNetwork the whole node could use the sidecar; use the chart's Deployment")
         if clash := {one["name"] for one in own_volumes} & {one["name"] for one in volumes}:
-            raise CannotInject(f"the sidecar needs the volume name {min(clash)}; rename yours")
+            raise CommandError(f"the sidecar needs the volume name {min(clash)}; rename yours")
         routing = point_at_sidecar(pod, settings.policy, f"http://127.0.0.1:{self._port}")
         secret = {"secretKeyRef": {"name": settings.redis_secret, "key": "url"}}
         store = [{"name": "TOOLMEND_STORE", "valueFrom": secret}] if settings.redis_secret else []

@@ -8,16 +8,13 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from proxy.core.errors import CommandError
 from proxy.dialects.base import Json, object_of
 from proxy.http.client import egress_proxy
 from proxy.http.upstream import joined
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=600)
-
-
-class CannotProbe(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -82,7 +79,7 @@ class ModelServer:
         url = joined(self.base_url, path.removeprefix("/v1")) if path.startswith("/v1/") else joined(root, path)
         try:
             return (await self.send("GET", url, b"")).fields
-        except CannotProbe:
+        except CommandError:
             return {}
 
     async def send(self, method: str, url: URL, body: bytes) -> Answer:
@@ -93,11 +90,11 @@ class ModelServer:
                 return Answer(response.status, await response.read())
         except (aiohttp.ClientError, TimeoutError) as error:
             why = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            raise CannotProbe(
+            raise CommandError(
                 f"got no answer from {self.shown_url} ({why}); check that the server runs, and check --upstream"
             ) from None
 
-    async def explain(self, answer: Answer, model: str) -> CannotProbe:
+    async def explain(self, answer: Answer, model: str) -> CommandError:
         """Why a plain request, which every server should take, got no reply."""
         said = (answer.error.replace(self.key, "…") if self.key else answer.error).strip()[:200]
         if answer.status in (401, 403):
@@ -108,7 +105,7 @@ class ModelServer:
             advice = "--upstream usually ends in /v1"
         else:
             advice = "check --upstream and --model"
-        return CannotProbe(f"{self.shown_url} answered {answer.status} with {said!r}; {advice}")
+        return CommandError(f"{self.shown_url} answered {answer.status} with {said!r}; {advice}")
 
     async def models(self) -> list[str]:
         return [str(one.get("id")) for one in objects_in((await self.get("/v1/models")).get("data"))]

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from yarl import URL
 
-from proxy.app.probe.model_server import Answer, CannotProbe, ModelServer
+from proxy.app.probe.model_server import Answer, ModelServer
+from proxy.core.errors import CommandError
 from proxy.dialects.base import Json
 
 
@@ -46,6 +47,6 @@ class Replay:
             url = self._upstream.with_path(request.rel_url.raw_path, encoded=True, keep_query=True)
             try:
                 answer = await self._server.send(request.method, url, body)
-            except CannotProbe:
+            except CommandError:
                 return web.Response(status=502)
         return web.Response(status=answer.status, body=answer.body, content_type="application/json")

@@ -13,19 +13,20 @@ from tqdm import tqdm
 
 from proxy.app.own_proxy import own_proxy
 from proxy.app.probe import support
-from proxy.app.probe.model_server import KEY_VARIABLE, TIMEOUT, Answer, CannotProbe, ModelServer
+from proxy.app.probe.model_server import KEY_VARIABLE, TIMEOUT, Answer, ModelServer
 from proxy.app.probe.replay import Replay
 from proxy.app.probe.report import Report, TaskResult
 from proxy.app.probe.scoring import has_call_in_text, score
 from proxy.app.probe.tasks import TASKS, declared
 from proxy.app.server import Options
+from proxy.core.errors import CommandError
 from proxy.dialects.base import Json
 
 
 async def probe(base_url: str, model: str, max_tokens: int) -> Report:
     started, key = time.monotonic(), os.environ.get(KEY_VARIABLE, "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise CannotProbe(f"{KEY_VARIABLE} must be one line of ASCII text")
+        raise CommandError(f"{KEY_VARIABLE} must be one line of ASCII text")
     async with AsyncExitStack() as stack:
         # A slow model leaves a connection idle for longer than many servers keep it.
         connector = aiohttp.TCPConnector(force_close=True)

@@ -13,9 +13,10 @@ from proxy.app.own_proxy import own_proxy
 from proxy.app.run.agents import agent_for
 from proxy.app.run.launch import Launch, Target, point_libraries
 from proxy.app.run.process import end_like, run_to_end
-from proxy.app.run.routing import CannotRun, Routing, route
+from proxy.app.run.routing import Routing, route
 from proxy.app.run.summary import summary
-from proxy.app.server import CannotStart, Options
+from proxy.app.server import Options
+from proxy.core.errors import CommandError
 
 # The statuses that env(1) has for the same cases, so that they can be told from the command's own.
 NOT_STARTED, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
@@ -27,7 +28,7 @@ def run(options: Options, command: list[str]) -> int:
         return NOT_FOUND
     try:
         return end_like(_run_behind_proxy(options, Launch(tuple(command), dict(os.environ))))
-    except (CannotRun, CannotStart, policy_file.PolicyError) as error:
+    except (CommandError, policy_file.PolicyError) as error:
         _say(str(error))
         return NOT_STARTED
 

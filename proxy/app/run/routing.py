@@ -9,14 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from proxy.app.run.apis import ANTHROPIC, APIS, OPENAI, Api
+from proxy.core.errors import CommandError
 from proxy.http.hosts import host_of, is_loopback
 
 # It tells a nested run what lies behind this proxy's URLs, so that a request passes through one proxy, not two.
 OUTER_ROUTES = "TOOLMEND_RUN_ROUTES"
-
-
-class CannotRun(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ def _served_by(stated: str, first: Mapping[Api, str], agent: Configured, spare: 
     """`spare`: nothing suggests that the command has a second provider."""
     vendors = [api for api in APIS if host_of(stated) == host_of(api.vendor_url)]
     if agent.api and vendors and agent.api not in vendors:
-        raise CannotRun(
+        raise CommandError(
             f"the upstream is {host_of(stated)}, and this agent would send it another provider's key; "
             "name the agent's own provider with --upstream"
         )

@@ -1,11 +1,11 @@
 """From the text of a call's arguments to the one object that it can mean."""
 
-import json
 import re
 from collections.abc import Collection
 from typing import Any
 
 from proxy.core import exact_json
+from proxy.core.calls.sameness import equal
 from proxy.core.calls.syntax import JsonReader, Unreadable
 
 WRAPPERS = ("arguments", "parameters", "args", "params", "input", "kwargs", "properties")
@@ -29,7 +29,7 @@ def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:
     value = reader.value()
     while isinstance(value, dict) and reader.peek() == "{":
         again = reader.value()
-        if value and again and _spelling(again) != _spelling(value):
+        if value and again and not equal(again, value):
             raise Unreadable("the arguments are several objects; make one call for each")
         value = value or again
     rest = text[reader.at :] and _TOKENS.sub("", text[reader.at :])
@@ -42,11 +42,6 @@ def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Unreadable("the arguments are not a JSON object")
     return value
-
-
-def _spelling(value: Any) -> str:
-    """Equal for equal values, where Python's own comparison would take true for 1."""
-    return json.dumps(value, sort_keys=True, default=repr)
 
 
 def unwrapped(value: dict[str, Any], tool: str, declared: Collection[str]) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from proxy.core import exact_json
+from proxy.core.calls.sameness import equal
 from proxy.core.calls.syntax import JsonReader, Unreadable
 from proxy.core.values import StopReason, ToolCall
 
@@ -125,18 +126,9 @@ def _said_once(text: str) -> str | None:
     reader = JsonReader(text)
     try:
         first, end = reader.value(), reader.at
-        while reader.peek() == "{" and _same(first, reader.value()):
+        while reader.peek() == "{" and equal(first, reader.value()):
             if not reader.peek():
                 return text[:end] if isinstance(first, dict) else None
     except Unreadable:
         pass
     return None
-
-
-def _same(one: Any, other: Any) -> bool:
-    """Equality, but for Python's `True == 1`."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(inner, other[key]) for key, inner in one.items())
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same, one, other))
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

@@ -14,7 +14,7 @@ from proxy.core.calls.markup import arguments_in_markup, markup_fault, may_hold_
 from proxy.core.calls.schema import Schema
 from proxy.core.calls.spelling import respelt
 from proxy.core.calls.syntax import CutOff, Unreadable
-from proxy.core.history.key_choice import KeyContext, keyed, placeholder
+from proxy.core.history.key_choice import PLACEHOLDER, KeyContext, keyed
 from proxy.core.history.keys import OpenKey
 from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.recognise import CUT_OFF, MAX_CALLS
@@ -180,7 +180,7 @@ def _with_sound_arguments(
         done.append("wrapper")
         value = _with_declared_keys(inner, schema, done)
     written = value.get(key_name) if key_name else None
-    value = placeholder(value, key_name) if key_name else value
+    value = value | {key_name: PLACEHOLDER} if key_name else value  # the real key is chosen after validation
     if not (fits := schema.accepts(value)):
         value = _fitted(value, tool, schema, done)
         fits = schema.accepts(value) or schema.accepts(without_defaults(value, schema.shape))

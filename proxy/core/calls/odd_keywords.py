@@ -3,18 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from proxy.core.calls.shape import MAPS, NESTED, Node, in_place, listed
+from proxy.core.calls.shape import MAPS, NESTED, TYPE_NAMES, Node, listed, resolved
 
-_ALIASES = {
-    "string": ("str",),
-    "number": ("float", "double"),
-    "integer": ("int", "long"),
-    "boolean": ("bool",),
-    "array": ("list", "tuple"),
-    "object": ("dict",),
-    "null": ("none",),
-}
-_TYPE_NAMES = {name: kind for kind, aliases in _ALIASES.items() for name in (kind, *aliases)}
 # These refuse a value because another schema accepts it, and that one may now accept more.
 _CONTRARY = ("not", "if", "maxContains", "unevaluatedProperties", "unevaluatedItems")
 _LEANS_ON = {"additionalProperties": ("properties", "patternProperties"), "items": ("prefixItems",)}
@@ -26,11 +16,11 @@ def without_odd_keywords(root: Node, compiles: Callable[[Node], bool], node: Nod
     kept: Node = {}
     for key, inner in node.items():
         if key == "type":
-            names = [_TYPE_NAMES.get(str(name).lower()) for name in listed(inner)]
+            names = [TYPE_NAMES.get(str(name).lower()) for name in listed(inner)]
             if inner and all(names):
                 kept[key] = list(dict.fromkeys(names))
         elif key == "$ref":
-            if _leads_somewhere(root, inner):
+            if isinstance(inner, str) and isinstance(resolved(root, inner), dict | bool):
                 kept[key] = inner
         elif key in _NEVER_ODD:
             kept[key] = inner if key == "default" else str(inner)
@@ -43,11 +33,6 @@ def without_odd_keywords(root: Node, compiles: Callable[[Node], bool], node: Nod
         kept.setdefault("anyOf", kept.pop("oneOf"))
     lost = node.keys() - kept.keys()
     return {key: inner for key, inner in kept.items() if lost.isdisjoint(_LEANS_ON.get(key, ()))}
-
-
-def _leads_somewhere(root: Node, reference: Any) -> bool:
-    local = isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))
-    return local and isinstance(in_place(root, {"$ref": reference}, ())[0], dict | bool)
 
 
 def _hollow(key: str, inner: Any) -> Any:

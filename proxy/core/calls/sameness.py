@@ -17,6 +17,15 @@ def canonical(arguments: dict[str, Any]) -> str:
     return json.dumps(_plain(arguments), sort_keys=True)
 
 
+def equal(one: Any, other: Any) -> bool:
+    """Whether one value may be dropped for the other. That is stricter: a null is not a field left out."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(equal(inner, other[key]) for key, inner in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(equal, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
 def meaning(call: ToolCall, policy: Policy) -> Meaning:
     arguments = exact_json.as_object(call.arguments)
     if arguments is None:

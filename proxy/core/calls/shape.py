@@ -16,6 +16,10 @@ _FOR_EXTRA_KEYS = ("additionalProperties", "patternProperties", "unevaluatedProp
 _FOR_MEMBERS = ("properties", "items", "prefixItems", "additionalProperties")
 _TYPES = {str: "string", bool: "boolean", int: "integer", Decimal: "number", list: "array", dict: "object"}
 ANY = frozenset((*_TYPES.values(), "null"))
+# Each type of JSON Schema, by its own name and by those that programming languages have for it.
+TYPE_NAMES = {name: name for name in ("string", "number", "integer", "boolean", "array", "object", "null")}
+TYPE_NAMES |= {"str": "string", "float": "number", "double": "number", "int": "integer", "long": "integer"}
+TYPE_NAMES |= {"bool": "boolean", "list": "array", "tuple": "array", "dict": "object", "none": "null"}
 
 
 class Shape:
@@ -103,13 +107,20 @@ def in_place(root: Node, node: Node, keys: tuple[str, ...]) -> list[Any]:
     """The schemas that apply to the same value as `node`, by these keywords or a local $ref."""
     found = [inner for key in keys if key in node for inner in listed(node[key])]
     reference = node.get("$ref")
-    if isinstance(reference, str) and reference.startswith("#"):
-        target: Any = root
-        for part in unquote(reference).split("/")[1:]:
-            steps = {str(at): one for at, one in enumerate(target)} if isinstance(target, list) else target
-            target = steps.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(steps, dict) else None
-        found.append(target)
-    return found
+    return [*found, resolved(root, reference)] if isinstance(reference, str) and reference.startswith("#") else found
+
+
+def resolved(root: object, reference: str) -> object:
+    """None, which reads as any value, for a reference that is not a pointer into this schema."""
+    if reference != "#" and not reference.startswith("#/"):
+        return None
+    node = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(node, list) and step.isdecimal() and len(step) < 9 and int(step) < len(node):
+            node = node[int(step)]
+        else:
+            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node
 
 
 def joined_with(root: Node, node: Any) -> list[Node]:

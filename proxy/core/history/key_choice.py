@@ -24,7 +24,7 @@ from proxy.core.value import Value
 from proxy.core.values import Message, ModelRequest, Turn
 
 MAX_LINES = 32
-_PLACEHOLDER = str(uuid.UUID(int=0, version=4))
+PLACEHOLDER = str(uuid.UUID(int=0, version=4))
 _CHECK = 10  # hex digits at a UUID's end, by which we know our own
 
 
@@ -61,11 +61,6 @@ def key_context(request: ModelRequest, summary: HistorySummary, policy: Policy, 
     delivered = frozenset(key for key in keys if isinstance(key, str))
     first_text, opening = "" if request.stored else next(said, ""), summary.opening or Opening()
     return KeyContext(credential, dict(summary.keys), delivered, first_text, opening, summary.succeeded)
-
-
-def placeholder(arguments: dict[str, Any], name: str | None) -> dict[str, Any]:
-    """The arguments with a stand-in key, so that they can be validated before the real one is chosen."""
-    return arguments | {name: _PLACEHOLDER} if name else arguments
 
 
 def keyed(

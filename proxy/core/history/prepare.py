@@ -32,13 +32,13 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
             history, actions = healed, [Action("heal", rule) for rule in rules]
     seen = review(history, policy, summary, request.toolset)
     # Results are compared whole, since two that differ may be cut to the same text.
-    folded = fold(history, seen.rounds) if seen.replayed else history
+    folded = fold(history, seen.rounds) if seen.rounds.replays else history
     due = loops.looping(folded, policy)
     saved, whole = 0, _NOTHING_CUT
     if seen.notable:
         trimmed = trim(history, seen, policy, request, cache(partial(_contexts, folded)))
         actions, saved, whole = actions + trimmed.actions, trimmed.saved, trimmed.whole
-        folded = fold(trimmed.history, seen.rounds) if seen.replayed else trimmed.history
+        folded = fold(trimmed.history, seen.rounds) if seen.rounds.replays else trimmed.history
     if due:
         folded, noted = loops.with_notes(folded, due)
         actions += noted

@@ -51,12 +51,7 @@ class HistoryReview(Value, frozen=True):
     summary: HistorySummary
     fresh: list[AnsweredCall]  # the results after the model's last turn
     notable: list[AnsweredCall]  # all results that failed or are over their limit
-    replayed: bool  # some of the turns are replays
     rounds: Rounds
-
-    @property
-    def ids_rewritten(self) -> bool:
-        return self.rounds.ids_rewritten
 
 
 def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, toolset: ToolSet) -> HistoryReview:
@@ -107,7 +102,7 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, to
     summary = HistorySummary(turns, answered, waiting, streaks)
     if open_keys:
         summary = summary.replace(keys=open_keys.open, opening=opening, succeeded=tuple(open_keys.succeeded))
-    return HistoryReview(summary, fresh, notable, bool(rounds.replays), rounds)
+    return HistoryReview(summary, fresh, notable, rounds)
 
 
 def by_tool(runs: Sequence[AnsweredCall]) -> dict[str, Outcome]:

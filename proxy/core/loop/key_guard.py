@@ -54,7 +54,9 @@ class KeyGuard:
         others = {other: value for other, value in arguments.items() if other != name}
         use, reused = yield UseKey(call.model_key, partial(settled, arguments[name], others, context=self._keys))
         key, problem = use.key, None
-        while key not in self._keys.delivered and call.model_key not in self._told_of:
+        # A conversation that the provider keeps has UUIDs of its own, so its history shows any call that used this one.
+        is_known = self._context.request.provider_appends or call.model_key in self._told_of
+        while not is_known and key not in self._keys.delivered:
             if (when := (yield WhenFinished(self._name(key)))) is None:
                 break
             if not self._told_of:

@@ -19,24 +19,10 @@ LONG_ERROR = 2000
 OFTEN = 3
 _LARGE, _LEAST_LIMIT = 20_000, 8_000
 _SHOWN_FAULTS = 3
-_WRITING_VERBS = frozenset(
-    {
-        "cancel",
-        "charge",
-        "create",
-        "delete",
-        "insert",
-        "pay",
-        "refund",
-        "remove",
-        "reserve",
-        "send",
-        "submit",
-        "transfer",
-        "update",
-        "write",
-    }
-)
+_WRITING_VERBS = {
+    *("cancel", "charge", "create", "delete", "insert", "pay", "refund", "remove", "reserve", "send", "submit"),
+    *("transfer", "update", "write"),
+}
 
 
 class ToolEvidence(Value, frozen=True):

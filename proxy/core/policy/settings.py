@@ -231,7 +231,7 @@ class Policy(Section):
             return validate(written)
         defaults, entries = written.get("defaults"), written["tools"]
         defaults = defaults if isinstance(defaults, dict) else {}
-        policy = validate(written | {"tools": {name: _merged(defaults, own) for name, own in entries.items()}})
+        policy = validate(written | {"tools": {name: merged(defaults, own) for name, own in entries.items()}})
         for rules, own in zip(policy.tools.values(), entries.values(), strict=True):
             rules._own_keys = frozenset(_keys_in(own))
         return policy
@@ -354,7 +354,7 @@ def _keys_in(written: Any, prefix: str = "") -> Iterator[str]:
         yield from _keys_in(value, f"{prefix}{key}.")
 
 
-def _merged(base: Any, over: Any) -> Any:
+def merged(base: Any, over: Any) -> Any:
     if isinstance(base, dict) and isinstance(over, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
+        return base | {key: merged(base.get(key), value) for key, value in over.items()}
     return over

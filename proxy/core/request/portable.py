@@ -14,7 +14,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import unquote
+
+from proxy.core.calls.shape import TYPE_NAMES, resolved
 
 Node = dict[str, Any]
 
@@ -25,9 +26,6 @@ _MAX_ENUM = 500
 _MAX_QUOTE = 2000
 
 _ANY_TYPE = ("string", "number", "boolean", "object", "array", "null")
-_TYPE_NAMES = {name: name for name in (*_ANY_TYPE, "integer")}
-_TYPE_NAMES |= {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "dict": "object"}
-_TYPE_NAMES |= {"list": "array", "tuple": "array"}
 _VALUE_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", dict: "object", list: "array"}
 # For each keyword that is dropped: the type that it applies to, if only one, and the sentence that replaces it.
 _SENTENCES = {
@@ -152,7 +150,7 @@ class _Conversion:
 
     def _follow(self, reference: str, references: tuple[str, ...], depth: int) -> list[_Shape]:
         self._spend(len(reference))
-        target = _resolve(self.root, reference)
+        target = resolved(self.root, reference)
         if references.count(reference) < 2 and len(references) < self.max_references:
             return self._alternatives(target, (*references, reference), depth + 1)
         kind = _types(target.get("type")) if isinstance(target, dict) else None
@@ -317,22 +315,9 @@ def _kinds(shape: _Shape) -> Sequence[str]:
     return sorted(kinds, key=lambda kind: kind == "null")
 
 
-def _resolve(root: object, reference: str) -> object:
-    """None, which reads as any value, for a reference that is not a pointer into this schema."""
-    if reference != "#" and not reference.startswith("#/"):
-        return None
-    node = root
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(node, list) and step.isdecimal() and len(step) < 9 and int(step) < len(node):
-            node = node[int(step)]
-        else:
-            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-    return node
-
-
 def _types(written: object) -> tuple[str, ...] | None:
     names = written if isinstance(written, list) else [written]
-    kinds = dict.fromkeys(_TYPE_NAMES.get(name.lower(), "") if isinstance(name, str) else "" for name in names)
+    kinds = dict.fromkeys(TYPE_NAMES.get(name.lower(), "") if isinstance(name, str) else "" for name in names)
     return tuple(kinds) if kinds and "" not in kinds else None
 
 

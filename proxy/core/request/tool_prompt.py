@@ -16,7 +16,6 @@ _HOW_TO_CALL = """To call a tool, reply with its name and arguments as JSON insi
 {"name": "tool_name", "arguments": {"argument_name": "value"}}
 </tool_call>
 For several calls, write one <tool_call> block for each."""
-_IN_SIGNATURE = ("type", "enum", "anyOf", "properties", "required", "items", "description")
 # What could end a result's block or its turn. In JSON these stand only inside strings, where they can be escaped.
 _MARKUP = re.compile(r"<|\[(?=/?[A-Z_]{3,}\])")
 
@@ -78,8 +77,7 @@ def _type(node: dict[str, Any]) -> str:
 
 
 def _notes(node: dict[str, Any], path: str) -> list[tuple[str, str]]:
-    limits = [f"{key} {exact_json.dumps(node[key])}" for key in node if key not in _IN_SIGNATURE]
-    said = " ".join([node.get("description", ""), f"({', '.join(limits)})" if limits else ""]).strip()
+    said = node.get("description", "").strip()
     notes = [(path, said)] if said else []
     for key, inner in node.get("properties", {}).items():
         notes += _notes(inner, f"{path}.{key}".lstrip("."))

@@ -26,26 +26,11 @@ _STATUS_KEYS = ("status", "statuscode", "httpstatus", "httpcode", "code", "error
 _ENVELOPE = {
     *_MESSAGE_KEYS,
     *_STATUS_KEYS,
-    *("ok", "success", "iserror", "statustext", "title", "type", "instance", "details", "errortype", "errormsg"),
+    *("ok", "success", "iserror", "statustext", "title", "type", "instance", "details", "errortype"),
     *("headers", "body", "url", "path", "method", "timestamp", "requestid", "traceid", "retryafter", "retryable"),
     *("jsonrpc", "stack", "stacktrace", "traceback", "extensions", "documentationurl", "hint", "tool", "cause"),
-    *(
-        "object",
-        "global",
-        "fields",
-        "debugid",
-        "moreinfo",
-        "docurl",
-        "subcode",
-        "correlationid",
-        "errordescription",
-        "responsemetadata",
-        "description",
-        "text",
-        "response",
-        "info",
-        "infocode",
-    ),
+    *("object", "global", "fields", "debugid", "moreinfo", "docurl", "subcode", "correlationid", "errordescription"),
+    *("responsemetadata", "text", "response", "infocode"),
 }
 _VERDICT_KEYS = ("ok", "success", "status", "code", "errcode", "ret")
 _PROGRAM_KEYS = {"stdout", "stderr", "exitcode", "returncode", "passed", "failures"}

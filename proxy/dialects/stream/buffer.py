@@ -38,8 +38,10 @@ class _UnsentBytes:
     def __init__(self) -> None:
         self._packed: list[bytes] = []
         self._latest = bytearray()
+        self.size = 0  # when unpacked
 
     def add(self, raw: bytes) -> None:
+        self.size += len(raw)
         self._latest += raw
         if len(self._latest) > PACKED_FROM:
             self._packed.append(zlib.compress(self._latest, 1))
@@ -67,6 +69,10 @@ class StreamBuffer:
     @property
     def holding(self) -> bool:
         return self._blocked or bool(self._queue or self._waiting)
+
+    @property
+    def unsent_size(self) -> int:
+        return self._unsent.size
 
     @property
     def ran_away(self) -> bool:

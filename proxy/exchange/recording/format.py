@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from proxy.core.values import Action
 from proxy.exchange.recording.capture import Capture
 from proxy.exchange.recording.redaction import Redactor
 from proxy.http.copies import MessageCopy
@@ -26,13 +27,6 @@ class RecordedAttempt(msgspec.Struct):
     reply: Message | None
 
 
-class RecordedAction(msgspec.Struct):
-    kind: str
-    rule: str
-    tool: str
-    detail: str
-
-
 class Recording(msgspec.Struct):
     toolmend_recording: int  # the version; it comes first, and so marks the file
     time: str
@@ -40,7 +34,7 @@ class Recording(msgspec.Struct):
     api: str
     path: str
     upstream: str
-    actions: list[RecordedAction]
+    actions: list[Action]
     request: Message
     attempts: list[RecordedAttempt]
     reply: Message
@@ -64,7 +58,7 @@ def recording_of(capture: Capture) -> Recording:
         capture.api,
         redactor.url(capture.path),
         redactor.url(capture.policy.upstream.base_url),
-        [RecordedAction(one.kind, one.rule, one.tool, one.detail) for one in capture.trace.actions],
+        capture.trace.actions,
         message(capture.request),
         [RecordedAttempt(message(one.request), message(one.reply) if one.reply else None) for one in capture.attempts],
         message(capture.reply),

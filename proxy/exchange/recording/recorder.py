@@ -13,7 +13,6 @@ from aiohttp import web
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import Policy
 from proxy.dialects.dialect import Dialect
-from proxy.dialects.registry import DIALECTS
 from proxy.exchange.exchange import inspect
 from proxy.exchange.recording.capture import Capture
 from proxy.exchange.recording.folder import Folder
@@ -40,8 +39,7 @@ class Recorder:
     ) -> web.StreamResponse:
         if policy.mode == "shadow":  # nothing is changed
             return await inspect(runtime, policy, request, body, dialect)
-        api = next(name for name, one in DIALECTS.items() if one is dialect)
-        capture = Capture(policy, request, body, api)
+        capture = Capture(policy, request, body, dialect.path)
         reply = request[REPLY_COPY] = capture.reply
         try:
             response = await inspect(runtime, policy, request, body, dialect, capture)

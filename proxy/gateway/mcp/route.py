@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-from functools import lru_cache
 from string import Template
 from typing import Any
 
@@ -70,7 +69,7 @@ class McpGateway:
             raise ProxyError(404, "unknown_server", "the policy has no such server under mcp")
         server, body = policy.mcp[found[1]], await read_body(request, policy.limits)
         await request[SHARE].for_work(len(body) * _PARSED_WEIGHT)
-        routed = _Routed(request, policy, found[1], _url_of(server.url), _headers_for(request, server))
+        routed = _Routed(request, policy, found[1], URL(server.url, encoded=True), _headers_for(request, server))
         message = (
             object_of(await asyncio.to_thread(read_json, body) if len(body) > LARGE else read_json(body))
             if body
@@ -176,11 +175,6 @@ class McpGateway:
                 del running[place]
                 if not running:
                     del self._running[session]
-
-
-@lru_cache(maxsize=256)
-def _url_of(written: str) -> URL:
-    return URL(written, encoded=True)
 
 
 def _headers_for(request: web.BaseRequest, server: McpServer) -> CIMultiDict[str]:

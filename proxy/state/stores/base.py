@@ -34,8 +34,6 @@ class Store(Protocol):
     async def swap(self, key: str, old: bytes | None, new: bytes | None, ttl: float) -> bool:
         """Set the key to `new` if it holds `old`, atomically. None stands for no value."""
 
-    async def close(self) -> None: ...
-
 
 class LockStore(Store, Protocol):
     """A store that can be trusted with the records that keep a write from running twice."""
@@ -48,3 +46,5 @@ class LockStore(Store, Protocol):
 
     async def sweep(self) -> None:
         """Delete what has expired."""
+
+    async def close(self) -> None: ...

@@ -41,6 +41,3 @@ class FallbackStore:
         if swapped:
             self._local.write(key, new, ttl)
         return swapped
-
-    async def close(self) -> None:
-        await self._shared.close()

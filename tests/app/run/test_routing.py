@@ -8,7 +8,8 @@ import pytest
 
 from proxy.app.run.agents import agent_for
 from proxy.app.run.launch import Launch, Target, point_libraries
-from proxy.app.run.routing import CannotRun, route
+from proxy.app.run.routing import route
+from proxy.core.errors import CommandError
 
 PROXY, LOCAL = "http://127.0.0.1:1", "http://localhost:11434/v1"
 OPENAI, ANTHROPIC, A, B = (f"https://{host}/v1" for host in ("api.openai.com", "api.anthropic.com", "a.test", "b.test"))
@@ -59,7 +60,7 @@ def test_each_api_keeps_its_own_upstream(point, command, environment, stated, op
 
 @pytest.mark.parametrize(("command", "stated"), [("claude", OPENAI), ("qwen", ANTHROPIC), ("codex", ANTHROPIC)])
 def test_an_agent_is_not_sent_to_the_other_vendor(point, command, stated):
-    with pytest.raises(CannotRun, match="another provider's key"):
+    with pytest.raises(CommandError, match="another provider's key"):
         point(command, KEYS, stated)
 
 
@@ -94,7 +95,7 @@ def test_codex_keeps_its_provider_and_its_file(point, tmp_path):
 
 def test_codex_with_no_provider_needs_a_key_or_an_upstream(point):
     assert 'model_provider="toolmend"' in point("codex", KEYS)[0].command
-    with pytest.raises(CannotRun, match="OPENAI_API_KEY"):
+    with pytest.raises(CommandError, match="OPENAI_API_KEY"):
         point("codex", {})
 
 

@@ -73,7 +73,7 @@ def test_a_question_after_an_answer_starts_the_count_of_turns_again():
 def test_only_a_bare_repeat_where_one_was_due_is_taken_for_a_replay(name, arguments, text, between, replay):
     first, second = round_of([(name, '{"q": "x"}', "a")], DOWN), round_of([(name, arguments, "b")], FINE, text)
     review = seen([ASK, *first, *between, *second])[0].review
-    assert review.replayed == review.ids_rewritten == replay
+    assert bool(review.rounds.replays) == review.rounds.ids_rewritten == replay
 
 
 @pytest.mark.parametrize(("caller", "replays"), [({}, 1), ({"caller": {"type": "program", "caller_id": "p"}}, 0)])

@@ -5,10 +5,12 @@ import tomllib
 from pathlib import Path
 
 from proxy.app.door import HEADER
-from proxy.app.run.agents.settings_files import merged, read_settings
+from proxy.app.run.agents.settings_files import read_settings
 from proxy.app.run.apis import OPENAI
 from proxy.app.run.launch import TOKEN_VARIABLE, Launch, Target
-from proxy.app.run.routing import CannotRun, Configured
+from proxy.app.run.routing import Configured
+from proxy.core.errors import CommandError
+from proxy.core.policy.settings import merged
 from proxy.dialects.base import Json, object_of
 
 
@@ -16,10 +18,10 @@ def read(launch: Launch, stated: str) -> Configured:
     settings = _settings(launch)
     name, provider = _provider(settings)
     if name != "openai" and not provider.get("base_url"):
-        raise CannotRun(f"Codex's provider {name!r} has no base_url under [model_providers] in its config.toml")
+        raise CommandError(f"Codex's provider {name!r} has no base_url under [model_providers] in its config.toml")
     base_url = provider.get("base_url") or settings.get("openai_base_url") or ""
     if not (base_url or stated or any(map(launch.environment.get, (*OPENAI.variables, *OPENAI.key_variables)))):
-        raise CannotRun("Codex's own login can't be used behind the proxy; set OPENAI_API_KEY, or give --upstream")
+        raise CommandError("Codex's own login can't be used behind the proxy; set OPENAI_API_KEY, or give --upstream")
     return Configured(OPENAI, str(base_url))
 
 

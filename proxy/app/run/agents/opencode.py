@@ -7,10 +7,12 @@ from pathlib import Path
 
 import json_repair
 
-from proxy.app.run.agents.settings_files import merged, read_settings
+from proxy.app.run.agents.settings_files import read_settings
 from proxy.app.run.apis import ANTHROPIC, OPENAI
 from proxy.app.run.launch import Launch, Target
-from proxy.app.run.routing import CannotRun, Configured
+from proxy.app.run.routing import Configured
+from proxy.core.errors import CommandError
+from proxy.core.policy.settings import merged
 from proxy.dialects.base import Json, object_of
 
 _CONTENT = "OPENCODE_CONFIG_CONTENT"
@@ -23,7 +25,7 @@ def read(launch: Launch, stated: str) -> Configured:
     settings = _settings(launch)
     name, urls = _chosen(launch, settings)[0], _base_urls(launch, settings)
     if stated and name not in urls and name not in _APIS:
-        raise CannotRun(f"opencode would not use {stated.partition('?')[0]}; give it --model {_NEW_PROVIDER}/NAME")
+        raise CommandError(f"opencode would not use {stated.partition('?')[0]}; give it --model {_NEW_PROVIDER}/NAME")
     return Configured(_APIS.get(name), urls.get(name, ""), tuple(urls.values()))
 
 

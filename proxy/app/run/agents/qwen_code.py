@@ -6,8 +6,9 @@ from pathlib import Path
 
 import json_repair
 
-from proxy.app.run.agents.settings_files import merged, read_settings
+from proxy.app.run.agents.settings_files import read_settings
 from proxy.app.run.launch import Launch, Target
+from proxy.core.policy.settings import merged
 from proxy.dialects.base import Json
 
 _DEFAULTS = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from proxy.app.run.routing import CannotRun
+from proxy.core.errors import CommandError
 from proxy.dialects.base import Json, object_of
 
 
@@ -13,11 +13,4 @@ def read_settings(path: Path, parse: Callable[[str], object]) -> Json:
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
-        raise CannotRun(f"cannot read the agent's settings in {path}: {error}") from None
-
-
-def merged(base: Json, over: Json) -> Json:
-    return base | {
-        key: merged(object_of(base.get(key)), value) if isinstance(value, dict) else value
-        for key, value in over.items()
-    }
+        raise CommandError(f"cannot read the agent's settings in {path}: {error}") from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from proxy.demo import long_result
+from proxy.app.demo import long_result
 
 BYTES_PER_TOKEN = 4
 BASE_DELAY = 0.04

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import aiohttp
 
-from proxy.demo.long_result import FOUND, NOT_FOUND
-from proxy.demo.world import BYTES_PER_TOKEN, IN_STOCK, SORRY
+from proxy.app.demo.long_result import FOUND, NOT_FOUND
+from proxy.app.demo.world import BYTES_PER_TOKEN, IN_STOCK, SORRY
 
 MAX_TURNS = 10
 LONG_TRACE, MODEST_TRACE = 15_000, 3_000  # tokens

@@ -6,16 +6,17 @@ import json
 import math
 import os
 import signal
-import sys
 import textwrap
 import time
 from collections import Counter
 from typing import Any
 
-from proxy.demo.agent import LONG_TRACE, MODEST_TRACE, Agent, End
-from proxy.demo.long_result import LIST_TOOL
-from proxy.demo.servers import RETRY_WAIT, Servers, running_servers
-from proxy.demo.world import BEHAVIOUR, STORY, Faults
+from tqdm import tqdm
+
+from proxy.app.demo.agent import LONG_TRACE, MODEST_TRACE, Agent, End
+from proxy.app.demo.long_result import LIST_TOOL
+from proxy.app.demo.servers import RETRY_WAIT, Servers, running_servers
+from proxy.app.demo.world import BEHAVIOUR, STORY, Faults
 
 WORKERS = 12
 UNTIMED_WORKERS = 48
@@ -111,9 +112,10 @@ async def _measure(
             times.append((time.monotonic() - began) * 1000)
             ends[end] += 1
             mended += world.broken[name] if end in ("solved", "declined") else 0
-            _progress(title, len(times), tasks)
+            progress.update()
 
-    await asyncio.gather(*(work() for _ in range(workers)))
+    with tqdm(total=tasks, desc=title, unit="task", leave=False, disable=None) as progress:
+        await asyncio.gather(*(work() for _ in range(workers)))
     times.sort()
     return {
         "solved": ends["solved"] / tasks,
@@ -131,12 +133,6 @@ async def _ask_of_long_result(here: Servers, base_url: str) -> dict[str, float]:
     here.world.reset()
     ends = await asyncio.gather(*(agent.run(f"{LIST_TOOL} item-{number}") for number in range(QUESTIONS)))
     return {"answers_found": ends.count("solved"), "tokens_per_question": here.world.counts["tokens"] / QUESTIONS}
-
-
-def _progress(title: str, done: int, total: int) -> None:
-    if sys.stderr.isatty():
-        bar = f"  {title:18}[{'#' * (30 * done // total):30}] {done}/{total}"
-        print(f"\r{bar if done < total else ' ' * len(bar)}\r", end="", file=sys.stderr, flush=True)
 
 
 async def _keep_going(here: Servers) -> None:
