@@ -152,7 +152,7 @@ async def main():
                     )
                 )
                 direct, *through = await bench.latencies([provider.url, proxy.url, shared.url])
-                for name, (p50, p99) in zip(("memory", "Redis"), through, strict=True):
+                for name, (p50, p99) in zip(("SQLite", "Redis"), through, strict=True):
                     print(f"added latency with {name}: p50 {p50 - direct[0]:.2f} ms, p99 {p99 - direct[1]:.2f} ms")
             rounds = [
                 [await bench.cpu(proxy, *WORKLOADS["small"]), await bench.messages_cpu(proxy, 1000)] for _ in range(10)

@@ -25,6 +25,7 @@ PARAMETERS = {
 MAX_PAGE = 20_000  # characters
 MAX_MATCHES = 10
 MAX_FIND = 200
+SEARCH_PIECE = 100_000  # characters
 _AROUND = 300  # characters on each side of a match
 
 
@@ -86,6 +87,14 @@ def _places(text: str, find: str, start: int) -> Iterator[int]:
         json.dumps(find.lower()),
         json.dumps(find.title()),
     )
-    spellings = dict.fromkeys((find, *(one[1:-1] for one in escaped)))
-    pattern = re.compile("|".join(map(re.escape, spellings)), re.IGNORECASE)
-    return (found.start() for found in pattern.finditer(text, start))
+    spellings = dict.fromkeys(map(_lower, (find, *(one[1:-1] for one in escaped))))
+    pattern, overlap = re.compile("|".join(map(re.escape, spellings))), max(map(len, spellings))
+    # `re.IGNORECASE` would be up to fifty times slower. The text is lowered piece by piece, to need little memory.
+    for begin in range(start, len(text), SEARCH_PIECE):
+        piece = _lower(text[begin : begin + SEARCH_PIECE + overlap])
+        yield from (begin + found.start() for found in pattern.finditer(piece) if found.start() < SEARCH_PIECE)
+
+
+def _lower(text: str) -> str:
+    """Every character keeps its offset. Turkish and Greek letters with two lower-case forms get one."""
+    return text.replace("İ", "i").lower().replace("ı", "i").replace("ς", "σ")

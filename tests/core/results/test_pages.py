@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.core.results.pages import WholeResult, read_page
+from proxy.core.results.pages import SEARCH_PIECE, WholeResult, read_page
 from proxy.core.results.truncate import shorten_result
 
 TEXT = "\n".join(f"order {n} is packed" for n in range(5000))
@@ -37,10 +37,15 @@ def test_a_search_ignores_case_gives_offsets_and_goes_on_from_one(text):
     )
 
 
-@pytest.mark.parametrize("before", range(65_528, 65_538))
+@pytest.mark.parametrize("before", range(SEARCH_PIECE - 8, SEARCH_PIECE + 2))
 def test_a_match_is_found_once_wherever_it_lies_in_a_long_result(before):
     found = page("я" * before + "Москва" + "\ud83d" * 1000, find="мОСКВА")
     assert re.findall(r"Match at offset (\d+)", found) == [str(before)]
+
+
+@pytest.mark.parametrize(("word", "find"), [("İzmir", "izmir"), ("ısı", "ISI"), ("οδόσημο", "ΟΔΌΣ"), ("οδός", "οδόσ")])
+def test_a_search_ignores_case_where_a_letter_has_two_lower_case_forms(word, find):
+    assert page(f"İİ {word}.", find=find).startswith("[Match at offset 3 ")
 
 
 def test_a_search_is_for_plain_text_also_where_json_escapes_it():
