@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import gc
 import os
 import signal
@@ -170,7 +171,8 @@ async def _listen(
         await web.TCPSite(runner, host, port, backlog=4096).start()
     except OSError as error:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise CommandError(f"cannot listen on {host}:{port}: {why}; choose another with {flag} or --host") from None
+        flag = flag if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise CommandError(f"cannot listen on {host}:{port}: {why}; choose another with {flag}") from None
     return runner
 
 

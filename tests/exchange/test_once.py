@@ -150,9 +150,10 @@ async def test_a_failed_response_does_not_carry_a_repeat(running, provider, stre
 
 
 @pytest.mark.parametrize(("api", "stream"), FORMS)
-async def test_the_agent_gets_the_explanation_if_the_provider_refuses_the_hidden_turn(running, provider, api, stream):
+@pytest.mark.parametrize("then", [answering(400, {"error": {"message": "No."}}), wire.Say("")], ids=["400", "silence"])
+async def test_the_agent_gets_the_explanation_if_telling_the_model_leads_nowhere(running, provider, api, stream, then):
     talk, order = await refunded(await running(POLICY), provider, api, stream)
-    provider.play(refunding(order), answering(400, {"error": {"message": "No."}}))
+    provider.play(refunding(order), then)
     got = await talk.answer(TIMEOUT)
     assert not got.calls and "was not run again" in got.text
 

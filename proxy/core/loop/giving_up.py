@@ -33,10 +33,12 @@ def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attem
             assert isinstance(judged.verdict, Reject)
             actions = (*faults("exhausted", judged.verdict), *faults("give_way", judged.verdict), *passed.actions)
             return Deliver(judged.attempt, (passed,), actions)
+    answer = without_asking_again([first if setting == "auto" else in_own_form[-1]], context)
+    has_no_reply = setting in ("message", "error") or (isinstance(answer, Deliver) and answer.is_apology)
     # The agent did not send the hidden turns, so their refusal is not its error. An outage is.
-    if failed and failed.error and setting in ("message", "error") and not blames_request(failed):
+    if failed and failed.error and has_no_reply and not blames_request(failed):
         return Fail(failed, failed.error.unanswered)
-    return without_asking_again([first if setting == "auto" else in_own_form[-1]], context)
+    return answer
 
 
 def blames_request(attempt: Attempt) -> bool:

@@ -4,14 +4,29 @@ from proxy.core.loop.commands import Deliver, Guarded, Steps
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.key_guard import KeyGuard
 from proxy.core.loop.once_guard import OnceGuard
+from proxy.core.text_calls.endings import has_answer
+from proxy.core.values import Accept, StopReason
 
 
 class WriteGuards:
     def __init__(self, context: LoopContext) -> None:
         self._keys, self._once = KeyGuard(context), OnceGuard(context)
+        self._explanation: Accept | None = None  # of the reply that the model was last told about
 
     def check(self, answer: Deliver) -> Steps[Guarded]:
         keyed = yield from self._keys.check(answer)
         # Locks are taken last, so that no reply which holds one is turned back.
         locked = yield from self._once.check(keyed.answer)
-        return keyed.replace(answer=locked.answer) if keyed.hidden_turns else locked
+        guarded = keyed.replace(answer=locked.answer) if keyed.hidden_turns else locked
+        if guarded.hidden_turns:
+            self._explanation = guarded.answer.verdicts[0]
+        elif self._explanation and _says_nothing(guarded.answer):
+            # The agent would take an empty reply for a finished task, and never learn that its write was withheld.
+            return Guarded(guarded.answer.replace(verdicts=(self._explanation,)))
+        return guarded
+
+
+def _says_nothing(answer: Deliver) -> bool:
+    reply, verdict = answer.attempt.replies[0], answer.verdicts[0]
+    is_blank = not (verdict.calls or verdict.text or has_answer(reply.text) or reply.holds_more)
+    return is_blank and reply.stop is not StopReason.REFUSED and not answer.attempt.error

@@ -36,14 +36,15 @@ def loop(context: LoopContext) -> Steps[Answer]:
         if not (guards and isinstance(answer, Deliver)):
             return with_fates(answer, replies, model.context, earlier_fates, before_guards=answer)
         guarded = yield from guards.check(answer)
-        if guarded.hidden_turns and context.request.can_be_asked_again and model.may_ask:
-            # The reply repeats a write. The model is told so, and goes on from there.
-            attempt = yield from model.ask(guarded.hidden_turns, guarded.actions, live=reprompts.start_afresh())
-            # If the provider refuses our hidden turns, the agent gets the explanation and not that error.
-            if attempt.replies or not giving_up.blames_request(attempt):
-                earlier_fates += fates(replies, answer, model.context, sent=None)
-                continue
-        return with_fates(guarded.answer, replies, model.context, earlier_fates, before_guards=answer)
+        sent = with_fates(guarded.answer, replies, model.context, earlier_fates, before_guards=answer)
+        if not (guarded.hidden_turns and context.request.can_be_asked_again and model.may_ask):
+            return sent
+        # The reply repeats a write. The model is told so, and goes on from there.
+        attempt = yield from model.ask(guarded.hidden_turns, guarded.actions, live=reprompts.start_afresh())
+        if not attempt.replies and giving_up.blames_request(attempt):
+            # The provider refuses our hidden turns, so the agent gets the explanation. Asking has reported the repeat.
+            return sent.replace(actions=tuple(action for action in sent.actions if action not in guarded.actions))
+        earlier_fates += fates(replies, answer, model.context, sent=None)
 
 
 def _until_answered(
@@ -66,7 +67,9 @@ def _until_answered(
                 return giving_up.give_up(reprompts.rejected, model.context)
         elif model.context.pages and only_asks_for_pages(judged.verdict):
             # The model wants to read what was cut. It gets that in a hidden turn, and the agent hears nothing of it.
-            next_attempt = yield from pager.serve(judged, live=reprompts.start_afresh())
+            next_attempt = yield from pager.serve(judged, live=not reprompts.rejected)
+            if next_attempt is None and reprompts.rejected:
+                return giving_up.give_up(reprompts.rejected, model.context)
             if next_attempt is None:
                 return stop_reading(judged)
         else:

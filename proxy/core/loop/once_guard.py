@@ -54,7 +54,9 @@ class OnceGuard:
 
     def _without_duplicates(self, calls: tuple[ToolCall, ...]) -> tuple[tuple[ToolCall, ...], tuple[Action, ...]]:
         """Equal calls are one. Each that is kept has the id of its lock, if it needs one."""
-        kept, dropped, seen = list[ToolCall](), list[Action](), set[object]()
+        kept: list[ToolCall] = []
+        dropped: list[Action] = []
+        seen: set[object] = set()
         for call in calls:
             tool, meant = self._tool(call), meaning(call, self._policy)
             if self._policy.rules(tool).once and meant in seen:

@@ -78,7 +78,7 @@ class Reprompts:
         return second if meanings(second.verdict.calls, policy) == meanings(calls, policy) else None
 
     def start_afresh(self) -> bool:
-        """Forget the rejected replies as the model goes on, and say whether its next reply may stream.
+        """Forget the rejected replies once a sound one is withheld, and say whether the next reply may stream.
 
         A model that was only asked for its answer may not repeat a write, so that is never forgotten.
         """
@@ -92,9 +92,10 @@ class Reprompts:
 
     def _may_ask_again(self, judged: JudgedReply) -> bool:
         request, limit = self._model.context.request, self._model.context.policy.repair.reprompts
-        if self.rejected[0].rules == {stalls.SILENCE}:
-            limit = min(limit, 1)
-        elif self.rejected[0].rules == {UNCONFIRMED} and len(self.rejected) > 1 and judged.rules <= stalls.HARMLESS:
+        first_fault, has_asked = self.rejected[0].rules, len(self.rejected) > 1
+        if has_asked and first_fault == {stalls.SILENCE}:
+            return False
+        if has_asked and first_fault == {UNCONFIRMED} and judged.rules <= stalls.HARMLESS:
             return False
         # Text that has streamed and the text of another attempt, run together, would be in no format.
         spoilt = request.stream and request.toolset.wants_format and judged.reply.text.strip() and judged.reply.calls

@@ -50,10 +50,11 @@ def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> 
 
 
 def repeats_a_write(calls: Sequence[ToolCall], context: LoopContext) -> bool:
-    """Whether a model that was asked for an answer makes a write again that has just had its result."""
-    turn = next((entry for entry in reversed(context.request.history) if isinstance(entry, Turn)), Turn())
+    """Whether a model that was asked for an answer makes a write that the conversation has made, or may have."""
+    turns = [entry for entry in context.request.history if isinstance(entry, Turn)]
     repeated = set(meanings(calls, context.policy))
-    repeated &= set(meanings(turn.calls, context.policy)) if turn.calls else repeated  # a stored turn is out of sight
+    if turns and turns[-1].calls and not context.request.stored:  # the calls of stored turns are out of sight
+        repeated &= set(meanings([call for turn in turns for call in turn.calls], context.policy))
     return any(context.policy.rules(name).effect == "write" for name, _ in repeated)
 
 

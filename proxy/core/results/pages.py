@@ -97,4 +97,4 @@ def _places(text: str, find: str, start: int) -> Iterator[int]:
 
 def _lower(text: str) -> str:
     """Every character keeps its offset. Turkish and Greek letters with two lower-case forms get one."""
-    return text.replace("İ", "i").lower().replace("ı", "i").replace("ς", "σ")
+    return text.replace("İ", "i").lower().replace("ı", "i").replace("ς", "σ").replace("\N{MICRO SIGN}", "μ")

@@ -151,6 +151,8 @@ def test_every_sequence_of_six_outcomes_ends_within_the_cap(written, outcomes):
         delivered = [call for verdict in getattr(taken[-1], "verdicts", ()) for call in verdict.calls]
         assert len(asks(taken)) <= MAX_REQUESTS and all(call.name != PAGER for call in delivered)
         assert not (context.policy.has_once and delivered)
+        if isinstance(taken[-1], Deliver) and any(isinstance(step, TakeLocks) for step in taken):
+            assert taken[-1].verdicts[0].text  # a withheld write never ends in silence
     assert ended > 500
 
 
@@ -169,6 +171,38 @@ def test_a_model_that_is_asked_for_its_answer_does_not_repeat_a_write(between):
     written = [*QUESTION, Turn(GOOD.calls), ToolResult("id", "Added.")]
     last = run([EMPTY, *between, GOOD], context_for(written, paged=True))[-1]
     assert last.attempt.replies == (EMPTY,) and not last.verdicts[0].calls
+
+
+def test_a_write_is_not_repeated_though_other_calls_came_after_it():
+    other = Turn(calling('{"n": 2}').calls), ToolResult("id", "Added.")
+    history = [*QUESTION, Turn(GOOD.calls), ToolResult("id", "Added."), *other]
+    assert not run([EMPTY, GOOD], context_for(history))[-1].verdicts[0].calls
+    assert run([EMPTY, calling('{"n": 3}')], context_for(history))[-1].verdicts[0].calls
+
+
+@pytest.mark.parametrize("then", [REFUSED, OUTAGE, PAGE], ids=["a refusal", "an outage", "pages without end"])
+def test_a_page_does_not_cost_the_agent_a_reply_that_it_could_have_used(then):
+    last = run(itertools.chain([MISTYPED, PAGE], itertools.repeat(then)), context_for(paged=True))[-1]
+    assert last.verdicts[0].calls == MISTYPED.calls
+
+
+def test_an_outage_is_not_hidden_behind_an_apology():
+    last = run(itertools.chain([calling("{", PAGER), PAGE], itertools.repeat(OUTAGE)), context_for(paged=True))[-1]
+    assert isinstance(last, Fail) and last.attempt.error is OUTAGE
+
+
+def test_an_earlier_reprompt_leaves_the_one_request_for_an_answer():
+    history = [*QUESTION, Turn(calling('{"n": 2}').calls), ToolResult("id", "Added.")]
+    answer = ModelReply(text="That was added before.")
+    last = run([BROKEN, GOOD, EMPTY, answer], context_for(history, tools={"add": {"once": True}}))[-1]
+    assert last.attempt.replies == (answer,) and not last.verdicts[0].text
+
+
+def test_a_repeat_is_reported_once_when_its_hidden_turn_is_refused():
+    taken = run([GOOD, *[REFUSED] * 3], context_for(tools={"add": {"once": True}}))
+    reported = [action.rule for step in taken for action in getattr(step, "actions", ()) if action.kind == "once"]
+    assert reported == ["repeat"] and taken[-1].fates == [("add", "withheld")]
+    assert "was not run" in taken[-1].verdicts[0].text
 
 
 def test_a_request_on_which_the_provider_acts_is_not_sent_again_after_an_overflow():

@@ -43,7 +43,10 @@ def test_a_match_is_found_once_wherever_it_lies_in_a_long_result(before):
     assert re.findall(r"Match at offset (\d+)", found) == [str(before)]
 
 
-@pytest.mark.parametrize(("word", "find"), [("İzmir", "izmir"), ("ısı", "ISI"), ("οδόσημο", "ΟΔΌΣ"), ("οδός", "οδόσ")])
+@pytest.mark.parametrize(
+    ("word", "find"),
+    [("İzmir", "izmir"), ("ısı", "ISI"), ("οδόσημο", "ΟΔΌΣ"), ("οδός", "οδόσ"), ("\N{MICRO SIGN}g", "μg")],
+)
 def test_a_search_ignores_case_where_a_letter_has_two_lower_case_forms(word, find):
     assert page(f"İİ {word}.", find=find).startswith("[Match at offset 3 ")
 
