@@ -34,7 +34,8 @@ def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attem
             actions = (*faults("exhausted", judged.verdict), *faults("give_way", judged.verdict), *passed.actions)
             return Deliver(judged.attempt, (passed,), actions)
     answer = without_asking_again([first if setting == "auto" else in_own_form[-1]], context)
-    has_no_reply = setting in ("message", "error") or (isinstance(answer, Deliver) and answer.is_apology)
+    is_ours = answer.is_apology if isinstance(answer, Deliver) else answer.error is not None
+    has_no_reply = is_ours or setting in ("message", "error")
     # The agent did not send the hidden turns, so their refusal is not its error. An outage is.
     if failed and failed.error and has_no_reply and not blames_request(failed):
         return Fail(failed, failed.error.unanswered)

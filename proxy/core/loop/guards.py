@@ -5,13 +5,13 @@ from proxy.core.loop.context import LoopContext
 from proxy.core.loop.key_guard import KeyGuard
 from proxy.core.loop.once_guard import OnceGuard
 from proxy.core.text_calls.endings import has_answer
-from proxy.core.values import Accept, StopReason
+from proxy.core.values import StopReason
 
 
 class WriteGuards:
     def __init__(self, context: LoopContext) -> None:
         self._keys, self._once = KeyGuard(context), OnceGuard(context)
-        self._explanation: Accept | None = None  # of the reply that the model was last told about
+        self._told: Guarded | None = None  # the reply that the model was last told about
 
     def check(self, answer: Deliver) -> Steps[Guarded]:
         keyed = yield from self._keys.check(answer)
@@ -19,14 +19,22 @@ class WriteGuards:
         locked = yield from self._once.check(keyed.answer)
         guarded = keyed.replace(answer=locked.answer) if keyed.hidden_turns else locked
         if guarded.hidden_turns:
-            self._explanation = guarded.answer.verdicts[0]
-        elif self._explanation and _says_nothing(guarded.answer):
-            # The agent would take an empty reply for a finished task, and never learn that its write was withheld.
-            return Guarded(guarded.answer.replace(verdicts=(self._explanation,)))
+            self._told = guarded
+        elif self._told and _says_nothing(guarded.answer):
+            # The agent would take this for a finished task, and never learn that its write was withheld.
+            return Guarded(_with_explanation(guarded.answer, self._told))
         return guarded
 
 
 def _says_nothing(answer: Deliver) -> bool:
+    """A reply that was cut off or refused says so by its stop reason."""
     reply, verdict = answer.attempt.replies[0], answer.verdicts[0]
     is_blank = not (verdict.calls or verdict.text or has_answer(reply.text) or reply.holds_more)
-    return is_blank and reply.stop is not StopReason.REFUSED and not answer.attempt.error
+    return answer.is_apology or (is_blank and reply.stop is StopReason.COMPLETE and not answer.attempt.error)
+
+
+def _with_explanation(answer: Deliver, told: Guarded) -> Deliver:
+    explanation = told.answer.verdicts[0]
+    own = (action for action in answer.actions if action.kind != "give_way")  # the agent doesn't get that reply
+    unreported = (action for action in explanation.actions if action not in told.actions)
+    return answer.replace(verdicts=(explanation,), actions=(*own, *unreported))

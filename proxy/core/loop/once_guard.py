@@ -27,7 +27,7 @@ _OUTCOMES = {
 class OnceGuard:
     def __init__(self, context: LoopContext) -> None:
         self._context, self._policy = context, context.policy
-        self._has_told = False
+        self._told: tuple[Problem, ...] = ()  # what the model has been told
 
     def check(self, answer: Deliver) -> Steps[Guarded]:
         actions, guarded = list(answer.actions), Guarded(answer)
@@ -39,10 +39,12 @@ class OnceGuard:
             calls, dropped = self._without_duplicates(verdict.calls)
             problems = yield from self._lock(calls, verdict.keeps_stop and reply.stop is StopReason.CUT)
             withheld = tuple(Action("once", one.rule, one.tool, one.place) for one in problems if one)
-            if withheld and not self._has_told:
-                self._has_told, guarded = True, Guarded(answer, feedback(reply, Reject(calls, problems)), withheld)
+            text = explanation((*self._told, *problems))  # another reason must not hide that a write was made
+            if withheld and not self._told:
+                self._told = tuple(filter(None, problems))
+                guarded = Guarded(answer, feedback(reply, Reject(calls, problems)), withheld)
             if withheld:
-                verdicts.append(Accept((), withheld, text=explanation(problems)))
+                verdicts.append(Accept((), withheld, text=text))
             else:
                 verdicts.append(verdict.replace(calls=calls, actions=verdict.actions + dropped))
             actions += withheld or dropped

@@ -15,12 +15,15 @@ from proxy.core.loop.model import Model
 from proxy.core.loop.verdicts import JudgedReply, faults, judge_attempt
 from proxy.core.values import Accept, Action, Adaptation, Entry, Reject, StopReason
 
+_LACKS_ANSWER = frozenset((stalls.SILENCE, OUTPUT))  # for these the model is asked for its answer, and for no call
+
 
 class Reprompts:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.rejected: list[JudgedReply] = []  # oldest first
         self._used = 0
+        self._retry: Attempt | None = None  # what the latest re-prompt gave
         self._failed_methods: frozenset[ConstraintMethod] = frozenset()
 
     def ask_again(self, judged: JudgedReply) -> Steps[Attempt | None]:
@@ -52,6 +55,7 @@ class Reprompts:
         # Only a reply to the same request without it shows that the constraint was what the provider refused.
         for one in refused if attempt.replies else ():
             yield NoteSupport(one, ProviderSupport.REFUSED)
+        self._retry = attempt
         return attempt
 
     def confirm(self, judged: JudgedReply) -> Steps[JudgedReply | None]:
@@ -59,9 +63,11 @@ class Reprompts:
         yield from self._note_support(judged)
         first_fault, calls = self.rejected[0].rules, judged.verdict.calls
         if not calls:
+            if judged.attempt is not self._retry and not self._only_asked_for_answer:
+                return judged  # the model has read a page since, and answers from that
             no_answer = judged.reply.stop is StopReason.CUT or not first_fault.isdisjoint((stalls.SEVERAL, UNCONFIRMED))
             return None if no_answer else judged
-        if self._only_asked_for_answer and stalls.repeats_a_write(calls, self._model.context):
+        if self._has_asked_for_answer and stalls.repeats_a_write(calls, self._model.context):
             return None
         constraint = judged.attempt.prompt.constraint
         if not (constraint and constraint.chooses):
@@ -80,15 +86,19 @@ class Reprompts:
     def start_afresh(self) -> bool:
         """Forget the rejected replies once a sound one is withheld, and say whether the next reply may stream.
 
-        A model that was only asked for its answer may not repeat a write, so that is never forgotten.
+        A model that was asked for its answer may not repeat a write, so that is never forgotten.
         """
-        if self.rejected and not self._only_asked_for_answer:
+        if not self._has_asked_for_answer:
             self.rejected.clear()
         return not self.rejected
 
     @property
     def _only_asked_for_answer(self) -> bool:
-        return self.rejected[0].rules <= {stalls.SILENCE, OUTPUT}
+        return self.rejected[0].rules <= _LACKS_ANSWER
+
+    @property
+    def _has_asked_for_answer(self) -> bool:
+        return any(one.rules <= _LACKS_ANSWER for one in self.rejected)
 
     def _may_ask_again(self, judged: JudgedReply) -> bool:
         request, limit = self._model.context.request, self._model.context.policy.repair.reprompts

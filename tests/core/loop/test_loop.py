@@ -34,6 +34,7 @@ from proxy.core.values import (
     Overflow,
     ProviderError,
     Remedy,
+    StopReason,
     ToolCall,
     ToolResult,
     ToolSet,
@@ -186,9 +187,31 @@ def test_a_page_does_not_cost_the_agent_a_reply_that_it_could_have_used(then):
     assert last.verdicts[0].calls == MISTYPED.calls
 
 
-def test_an_outage_is_not_hidden_behind_an_apology():
-    last = run(itertools.chain([calling("{", PAGER), PAGE], itertools.repeat(OUTAGE)), context_for(paged=True))[-1]
-    assert isinstance(last, Fail) and last.attempt.error is OUTAGE
+@pytest.mark.parametrize("required", [False, True])
+def test_an_outage_is_not_hidden_behind_an_apology(required):
+    context = context_for(paged=True)
+    context = context.replace(request=context.request.replace(toolset=TOOLSET.replace(required=required)))
+    last = run(itertools.chain([calling("{", PAGER), PAGE], itertools.repeat(OUTAGE)), context)[-1]
+    assert isinstance(last, Fail) and last.attempt.error is OUTAGE and not last.error
+
+
+@pytest.mark.parametrize("between", [(), (PAGE,)], ids=["at once", "after a page"])
+def test_a_write_is_not_repeated_when_the_answer_is_asked_for_after_a_bad_call(between):
+    written = [*QUESTION, Turn(GOOD.calls), ToolResult("id", "Added.")]
+    last = run([UNKNOWN, *between, EMPTY, GOOD], context_for(written, paged=True))[-1]
+    assert last.verdicts[0].calls == UNKNOWN.calls
+
+
+def test_an_answer_from_a_page_is_delivered_though_it_is_cut_off():
+    answer = ModelReply(text="The log says", stop=StopReason.CUT)
+    assert run([EMPTY, PAGE, answer], context_for(paged=True))[-1].attempt.replies == (answer,)
+
+
+@pytest.mark.parametrize("then", [PAGE, BROKEN, EMPTY], ids=["pages", "broken calls", "silence"])
+def test_the_agent_hears_of_the_earlier_write_whatever_the_model_fails_at_next(then):
+    context = context_for(paged=True, tools={"add": {"once": True}})
+    last = run(itertools.chain([GOOD], itertools.repeat(then)), context)[-1]
+    assert "already called" in last.verdicts[0].text
 
 
 def test_an_earlier_reprompt_leaves_the_one_request_for_an_answer():
