@@ -27,6 +27,19 @@ def test_json_keeps_the_matching_row_and_the_short_members_around_it():
     assert kept == {"data": {"rows": [ROWS[1234], summary(1999, 2000)], "next": "abc"}, "ok": True}
 
 
+@pytest.mark.parametrize("with_ends", [False, True])
+def test_the_counts_are_right_where_tiny_items_are_joined(with_ends):
+    items = [n % 7 for n in range(400_000)]
+    items[123_456], items[300_000] = "needle", "A long item. " * 500
+    kept = json.loads(excerpt(json.dumps(items), "{}\nneedle", 3000, with_ends=with_ends))
+    markers = [one for one in kept if isinstance(one, str) and one.startswith("[…") and "items cut" in one]
+    assert "needle" in kept and f"[…{400_000 - len(kept) + len(markers)} of 400000 items cut" in markers[0]
+    if with_ends:
+        after = kept[kept.index("needle") :]
+        gaps = [int(found[1]) for one in after if (found := re.fullmatch(r"\[…(\d+) items cut here…\]", str(one)))]
+        assert len(after) - len(gaps) + sum(gaps) == 400_000 - 123_456
+
+
 def test_json_numbers_stay_exact():
     text = "[" + ",".join(f'{{"sku":"s{n}","price":0.1000000000000000000{n}}}' for n in range(999)) + "]"
     assert json.loads(excerpt(text, "s77", 900), parse_float=Decimal)[0]["price"] == Decimal("0.100000000000000000077")

@@ -11,6 +11,7 @@ from proxy.core import exact_json
 from proxy.core.results.excerpts.json_document import JsonDocument
 from proxy.core.results.excerpts.notice import Notice
 from proxy.core.results.excerpts.selection import select
+from proxy.core.results.excerpts.splitting import MAX_ENTRIES
 from proxy.core.results.excerpts.text_document import TextDocument
 from proxy.core.results.truncate import MAX_JSON_CHARS, clip, is_bracketed, shorten_result
 
@@ -55,6 +56,7 @@ def _read(text: str, max_entry: int) -> JsonDocument | TextDocument:
         return TextDocument(text, max_entry)
     try:
         # JSON that would take too much memory to parse is treated as one long string.
-        return JsonDocument(exact_json.loads(text) if len(text) <= MAX_JSON_CHARS else text, max_entry)
+        value = exact_json.loads(text) if len(text) <= MAX_JSON_CHARS else text
+        return JsonDocument(value, len(text) // MAX_ENTRIES, max_entry)
     except exact_json.UNREADABLE:
         return TextDocument(text, max_entry)

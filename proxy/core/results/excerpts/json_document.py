@@ -1,7 +1,8 @@
 """A result that is JSON, as a list of entries from which any selection can be written as JSON.
 
 An entry is the largest value that is small enough. A larger array or object is a branch of the tree, and a larger
-string is a text document of its own. Each node covers a run of the entries, from `first` on.
+string is a text document of its own. Each node covers a run of the entries, from `first` on. In a very long result
+the tiny members of a collection are joined, and then share one place in their branch.
 """
 
 from bisect import bisect_left, bisect_right
@@ -27,18 +28,19 @@ class _Branch(Value, frozen=True):
     label: str
     first: int
     is_object: bool
-    starts: list[int]  # each member's first entry
-    large: dict[int, "_Branch | _Text"]  # by the member's place
+    starts: list[int]  # the first entry of each place
+    members_before: list[int]  # for each place, and for the end
+    large: dict[int, "_Branch | _Text"]  # by place
 
     @property
     def is_record(self) -> bool:
-        return self.is_object and len(self.starts) <= MAX_FIELDS
+        return self.is_object and self.members_before[-1] <= MAX_FIELDS
 
 
 class JsonDocument:
-    def __init__(self, value: Any, max_entry: int) -> None:
+    def __init__(self, value: Any, min_entry: int, max_entry: int) -> None:
         self.entries: list[str] = []
-        self._max_entry = max_entry
+        self._min_entry, self._max_entry = min_entry, max_entry
         self._root = self._node("", value, 0)
         self.outline = self._outline(self._root)
 
@@ -48,14 +50,22 @@ class JsonDocument:
             document = TextDocument(value if isinstance(value, str) else exact_json.dumps(value), self._max_entry)
             self.entries += document.entries
             return _Text(label, first, document)
-        branch = _Branch(label, first, isinstance(value, dict), [], {})
-        for place, key in enumerate(value):
+        branch = _Branch(label, first, isinstance(value, dict), [], [], {})
+        may_join = False
+        for number, key in enumerate(value):
             name, inner = (exact_json.dumps(key) + ":", value[key]) if branch.is_object else ("", key)
+            text = self._small(inner)
+            if may_join and text is not None and len(self.entries[-1]) < self._min_entry:
+                self.entries[-1] += f",{name}{text}"
+                continue
+            branch.members_before.append(number)
             branch.starts.append(len(self.entries))
-            if (text := self._small(inner)) is None:
-                branch.large[place] = self._node(name, inner, depth + 1)
+            if text is None:
+                branch.large[len(branch.starts) - 1] = self._node(name, inner, depth + 1)
             else:
                 self.entries.append(name + text)
+            may_join = text is not None and len(value) > MAX_FIELDS
+        branch.members_before.append(len(value))
         return branch
 
     def _small(self, value: Any) -> str | None:
@@ -100,16 +110,17 @@ class JsonDocument:
 
 
 def _with_markers(node: _Branch, places: list[int], members: list[str], notice: Notice) -> list[str]:
-    total = len(node.starts)
-    summary = exact_json.dumps(notice.summary(f"{total - len(places)} of {total} items cut"))
+    before, total = node.members_before, node.members_before[-1]
+    shown = sum(before[place + 1] - before[place] for place in places)
+    summary = exact_json.dumps(notice.summary(f"{total - shown} of {total} items cut"))
     if node.is_object:
         return [*members, '"…":' + summary]
     if not notice.filled:
         return [*members, summary]
     parts, following = [], 0
-    for number, place in enumerate((*places, total)):
+    for number, place in enumerate((*places, len(node.starts))):
         if place > following:
-            parts.append(summary or exact_json.dumps(marker(f"{place - following} items cut here")))
+            parts.append(summary or exact_json.dumps(marker(f"{before[place] - before[following]} items cut here")))
             summary = ""
         parts += members[number : number + 1]
         following = place + 1
