@@ -39,11 +39,11 @@ class OnceGuard:
             calls, dropped = self._without_duplicates(verdict.calls)
             problems = yield from self._lock(calls, verdict.keeps_stop and reply.stop is StopReason.CUT)
             withheld = tuple(Action("once", one.rule, one.tool, one.place) for one in problems if one)
-            text = explanation((*self._told, *problems))  # another reason must not hide that a write was made
             if withheld and not self._told:
                 self._told = tuple(filter(None, problems))
                 guarded = Guarded(answer, feedback(reply, Reject(calls, problems)), withheld)
             if withheld:
+                text = explanation((*self._told, *problems))  # another reason must not hide that a write was made
                 verdicts.append(Accept((), withheld, text=text))
             else:
                 verdicts.append(verdict.replace(calls=calls, actions=verdict.actions + dropped))
