@@ -7,15 +7,13 @@ import os
 import sys
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from proxy import __version__
 from proxy.app import policy_file
+from proxy.app.options import TOKEN_VARIABLE, Options
 from proxy.app.terminal import printable
 from proxy.core.errors import CommandError
-
-if TYPE_CHECKING:
-    from proxy.app.server import Options
 
 # Flags that stand in for a key of the policy.
 _OVERRIDES: dict[str, tuple[policy_file.Where, str]] = {
@@ -159,16 +157,14 @@ def run_loop(work: Coroutine[Any, Any, Any]) -> Any:
     return uvloop.run(work)
 
 
-def _options(arguments: argparse.Namespace) -> "Options":
-    from proxy.app.server import Options
-
+def _options(arguments: argparse.Namespace) -> Options:
     given = {name: getattr(arguments, name.replace("-", "_")) for name in _OVERRIDES}
     overrides = {
         _OVERRIDES[name][0]: (value, f"--{name} or {_variable(name)}") for name, value in given.items() if value
     }
     ops_host = arguments.ops_host or arguments.host
     # It leaves the environment, so that no header of the policy can name it and pass it on.
-    token = os.environ.pop("TOOLMEND_TOKEN", "").strip()
+    token = os.environ.pop(TOKEN_VARIABLE, "").strip()
     allowed = frozenset((arguments.allow_hosts or "").lower().replace(",", " ").split())
     addresses = arguments.host, arguments.port, ops_host, arguments.ops_port
     return Options(arguments.config, *addresses, overrides, token, allowed, arguments.record)
@@ -235,7 +231,7 @@ def _explain(arguments: argparse.Namespace) -> int:
 def _suggest(arguments: argparse.Namespace) -> int:
     from proxy.app.suggest import fetch_draft
 
-    draft = fetch_draft(arguments.ops_host, arguments.ops_port, os.environ.get("TOOLMEND_TOKEN", "").strip())
+    draft = fetch_draft(arguments.ops_host, arguments.ops_port, os.environ.get(TOKEN_VARIABLE, "").strip())
     sys.stdout.buffer.write(draft)  # a policy is UTF-8, whatever the terminal's encoding
     return 0
 

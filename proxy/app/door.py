@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 
 from aiohttp import hdrs, web
 
+from proxy.app.options import TOKEN_HEADER
 from proxy.core.errors import ProxyError
 from proxy.http import hosts
 
-HEADER = "x-toolmend-token"
 _PROBES = ("/healthz", "/readyz")
 _ADVICE = "if it is yours, name it in --allow-hosts"
 
@@ -34,15 +34,15 @@ class Door:
             and "*" not in self._allowed
         ):
             raise ProxyError(403, "foreign_origin", "a web page of another site made this request")
-        if self._digest and not self._matches(_as_sent(request.headers.get(HEADER, ""))):
-            raise ProxyError(401, "token_required", f"send the value of TOOLMEND_TOKEN in the header {HEADER}")
+        if self._digest and not self._matches(_as_sent(request.headers.get(TOKEN_HEADER, ""))):
+            raise ProxyError(401, "token_required", f"send the value of TOOLMEND_TOKEN in the header {TOKEN_HEADER}")
 
     def check_ops(self, request: web.BaseRequest) -> None:
         if request.path in _PROBES:
             return
         self._check_page(request)
         if self._digest and not any(map(self._matches, _offered_to_ops(request))):
-            why = f"send the value of TOOLMEND_TOKEN in {HEADER}, as a bearer token, or as any user's password"
+            why = f"send the value of TOOLMEND_TOKEN in {TOKEN_HEADER}, as a bearer token, or as any user's password"
             raise ProxyError(401, "token_required", why, {"WWW-Authenticate": 'Basic realm="toolmend"'})
 
     def _check_page(self, request: web.BaseRequest) -> None:
@@ -60,7 +60,7 @@ class Door:
 
 
 def _offered_to_ops(request: web.BaseRequest) -> Iterator[bytes]:
-    yield _as_sent(request.headers.get(HEADER, ""))
+    yield _as_sent(request.headers.get(TOKEN_HEADER, ""))
     scheme, _, value = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         yield _as_sent(value)

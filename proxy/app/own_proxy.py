@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.app.server import Options
+from proxy.app.options import Options
 from proxy.core.errors import CommandError
 
 

@@ -8,8 +8,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
 
 from aiohttp import web
@@ -19,6 +18,7 @@ from proxy.app import open_files, policy_file
 from proxy.app.door import Door
 from proxy.app.exposure import refuse_exposed_credentials
 from proxy.app.ops_port import OpsPort
+from proxy.app.options import Options
 from proxy.app.own_address import refuse_own_address
 from proxy.app.reload import Reloader
 from proxy.app.routes import Routes
@@ -35,19 +35,6 @@ from proxy.state.stores.base import StoreUnavailable
 TICK = 0.5
 SWEEP_EVERY = 30
 LAST_CALL = 1.0  # while draining, a connection that was just made or used has this long for one more request
-
-
-@dataclass(frozen=True)
-class Options:
-    config: Path | None = None
-    host: str = "127.0.0.1"
-    port: int = 8080
-    ops_host: str = "127.0.0.1"
-    ops_port: int = 9090
-    overrides: Mapping[policy_file.Where, tuple[str, str]] = field(default_factory=dict)
-    token: str = field(default="", repr=False)
-    allowed_hosts: frozenset[str] = frozenset()
-    record: Path | None = None
 
 
 async def serve(options: Options, on_ready: Callable[[str, str], None] | None = None) -> None:

@@ -3,7 +3,7 @@
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
-from proxy.app.door import HEADER
+from proxy.app.options import TOKEN_HEADER
 from proxy.core.errors import CommandError
 
 CONTENT_TYPE = "application/yaml"
@@ -19,7 +19,7 @@ def fetch_draft(host: str, port: int, token: str) -> bytes:
         raise CommandError("TOOLMEND_TOKEN must be one line of text")
     try:
         with closing(HTTPConnection(host, port, timeout=_TIMEOUT)) as connection:
-            connection.request("GET", "/suggest", headers={HEADER: token.encode()} if token else {})
+            connection.request("GET", "/suggest", headers={TOKEN_HEADER: token.encode()} if token else {})
             response = connection.getresponse()
             body = response.read()
     except (OSError, HTTPException, UnicodeError) as error:

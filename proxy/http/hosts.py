@@ -3,9 +3,12 @@
 import contextlib
 from functools import lru_cache
 from ipaddress import ip_address
+from typing import TYPE_CHECKING
 
-from aiohttp import web
 from yarl import URL
+
+if TYPE_CHECKING:  # `toolmend run` starts sooner without it
+    from aiohttp import web
 
 
 @lru_cache(maxsize=64)
@@ -33,19 +36,19 @@ def is_local_name(authority: str) -> bool:
     )
 
 
-def has_foreign_host(request: web.BaseRequest) -> bool:
+def has_foreign_host(request: "web.BaseRequest") -> bool:
     """Beyond loopback a service may go by any name, so there only a browser's requests are held to this."""
     if is_local_name(request.headers.get("Host", "localhost")):
         return False
     return "Origin" in request.headers or came_by_loopback(request)
 
 
-def came_by_loopback(request: web.BaseRequest) -> bool:
+def came_by_loopback(request: "web.BaseRequest") -> bool:
     address = request.get_extra_info("sockname")
     return bool(address and is_loopback(address[0]))
 
 
-def sent_to_loopback(request: web.BaseRequest) -> bool:
+def sent_to_loopback(request: "web.BaseRequest") -> bool:
     """Also where that port is forwarded to a container's own address."""
     return came_by_loopback(request) or is_loopback(host_of(f"//{request.headers.get('Host', '')}"))
 

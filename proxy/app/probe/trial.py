@@ -11,6 +11,7 @@ from pathlib import Path
 import aiohttp
 from tqdm import tqdm
 
+from proxy.app.options import Options
 from proxy.app.own_proxy import own_proxy
 from proxy.app.probe import support
 from proxy.app.probe.model_server import KEY_VARIABLE, TIMEOUT, Answer, ModelServer
@@ -18,7 +19,6 @@ from proxy.app.probe.replay import Replay
 from proxy.app.probe.report import Report, TaskResult
 from proxy.app.probe.scoring import has_call_in_text, score
 from proxy.app.probe.tasks import TASKS, declared
-from proxy.app.server import Options
 from proxy.core.errors import CommandError
 from proxy.dialects.base import Json
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from proxy.app import policy_file
+from proxy.app.options import Options
 from proxy.app.own_proxy import own_proxy
 from proxy.app.run.agents import agent_for
 from proxy.app.run.launch import Launch, Target, point_libraries
 from proxy.app.run.process import end_like, run_to_end
 from proxy.app.run.routing import Routing, route
 from proxy.app.run.summary import summary
-from proxy.app.server import Options
 from proxy.core.errors import CommandError
 
 # The statuses that env(1) has for the same cases, so that they can be told from the command's own.

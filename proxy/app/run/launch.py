@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from proxy.app.door import HEADER
+from proxy.app.options import TOKEN_HEADER, TOKEN_VARIABLE
 from proxy.app.run.apis import APIS
 from proxy.app.run.routing import OUTER_ROUTES, Routing
 from proxy.http.hosts import host_of
-
-TOKEN_VARIABLE = "TOOLMEND_TOKEN"
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Target:
 
     @property
     def headers(self) -> dict[str, str]:
-        return {HEADER: self.token} if self.token else {}
+        return {TOKEN_HEADER: self.token} if self.token else {}
 
 
 def point_libraries(launch: Launch, target: Target) -> Launch:
@@ -52,8 +50,8 @@ def point_libraries(launch: Launch, target: Target) -> Launch:
         names = [name for name in api.variables if name in routed]
         new |= {name: api.value_for(target.base_url(routed[name]), old.get(name, "")) for name in names}
         if names and target.token:
-            lines = [line for line in old.get(api.header_variable, "").splitlines() if not line.startswith(HEADER)]
-            new[api.header_variable] = "\n".join([*lines, f"{HEADER}: {target.token}"])
+            lines = [one for one in old.get(api.header_variable, "").splitlines() if not one.startswith(TOKEN_HEADER)]
+            new[api.header_variable] = "\n".join([*lines, f"{TOKEN_HEADER}: {target.token}"])
     if target.token:
         new[TOKEN_VARIABLE] = target.token
     return launch.with_variables(new | _without_egress_proxy(old, host_of(target.url)))

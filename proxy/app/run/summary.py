@@ -6,7 +6,7 @@ from http.client import HTTPConnection, HTTPException
 
 from yarl import URL
 
-from proxy.app.door import HEADER
+from proxy.app.options import TOKEN_HEADER
 from proxy.dialects.base import Json
 
 _COUNTS = {
@@ -21,7 +21,7 @@ _RARER_COUNTS = {"reprompts": "re-prompts", "replays": "replays", "gateway_calls
 def summary(ops_url: str, token: str) -> list[str]:
     try:
         with closing(HTTPConnection(URL(ops_url).host or "", URL(ops_url).port, timeout=5)) as connection:
-            connection.request("GET", "/status", headers={HEADER: token.encode()})
+            connection.request("GET", "/status", headers={TOKEN_HEADER: token.encode()})
             return _in_words(json.load(connection.getresponse()))
     except (OSError, HTTPException):
         return ["the proxy stopped before the command did"]

@@ -4,10 +4,10 @@ import json
 import tomllib
 from pathlib import Path
 
-from proxy.app.door import HEADER
+from proxy.app.options import TOKEN_HEADER, TOKEN_VARIABLE
 from proxy.app.run.agents.settings_files import read_settings
 from proxy.app.run.apis import OPENAI
-from proxy.app.run.launch import TOKEN_VARIABLE, Launch, Target
+from proxy.app.run.launch import Launch, Target
 from proxy.app.run.routing import Configured
 from proxy.core.errors import CommandError
 from proxy.core.policy.settings import merged
@@ -33,7 +33,7 @@ def point(launch: Launch, target: Target) -> Launch:
         name = overrides["model_provider"] = keys["name"] = "toolmend"
         keys |= {"env_key": OPENAI.key_variables[0]} if OPENAI.has_key(launch.environment) else {}
     if target.token:
-        keys[f"env_http_headers.{HEADER}"] = TOKEN_VARIABLE
+        keys[f"env_http_headers.{TOKEN_HEADER}"] = TOKEN_VARIABLE
     overrides |= {f"model_providers.{name}.{key}": value for key, value in keys.items()}
     flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={json.dumps(value)}")]
     return Launch((launch.command[0], *flags, *launch.command[1:]), launch.environment)
