@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.rig import ROOT
-from tests.rig.servers import Provider, Proxy, Redis
+from tests.rig.servers import QUICK_RESENDS, Provider, Proxy, Redis
 from tests.rig.talk import DONE
 
 # The same examples in each run, and no verdict that depends on how busy the machine is.
@@ -65,7 +65,8 @@ async def running(_provider):
         async def start(policy=None):
             name = json.dumps(policy)
             if name not in proxies:
-                proxies[name] = await stack.enter_async_context(Proxy(f"{_provider.url}/v1", policy))
+                proxy = Proxy(f"{_provider.url}/v1", policy, timers=QUICK_RESENDS)
+                proxies[name] = await stack.enter_async_context(proxy)
             return proxies[name]
 
         yield start

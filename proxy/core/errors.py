@@ -1,4 +1,9 @@
-"""The proxy's own errors."""
+"""The proxy's own errors, and what another server's error status means."""
+
+
+def is_server_trouble(status: int) -> bool:
+    """Whether an HTTP status puts the fault on the server's state, so that the same request may succeed later."""
+    return status >= 500 or status in (408, 429)
 
 
 class CommandError(Exception):

@@ -13,7 +13,7 @@ import aiohttp
 from multidict import CIMultiDict, istr
 from yarl import URL
 
-from proxy.core.errors import ProxyError
+from proxy.core.errors import ProxyError, is_server_trouble
 from proxy.core.policy.settings import UpstreamSettings
 from proxy.core.values import Outcome
 from proxy.http.client import HttpClient, Incoming, NotConnected, StaleConnection
@@ -147,7 +147,7 @@ class UpstreamClient:
 def outcome_of(status: int, wants_a_reply: bool = True) -> tuple[Outcome | None, str]:
     """Of an error status. Agents try side routes that many servers lack, so a refusal there has no outcome."""
     fault = f"it answered {status}"
-    if status >= 500 or status in (408, 429):
+    if is_server_trouble(status):
         return Outcome.TOOL_FAILURE, fault
     return (Outcome.BAD_ARGUMENTS, fault) if wants_a_reply or status in (401, 403) else (None, "")
 

@@ -14,6 +14,8 @@ from tests.rig.talk import DOWN, FINE, GOOD, SLOPPY, Talk, use
 
 MARKUP = "<img src=x onerror=document.title=1>" + "w" * 60
 SHORT = f"{MARKUP[:20]}…{MARKUP[-19:]}"
+# The page's timers run five times as fast, so that it polls five times a second.
+FAST_TIMERS = "const wait = setTimeout; window.setTimeout = (run, delay) => wait(run, delay / 5);"
 # Each visible text, with its WCAG contrast against the nearest background.
 CONTRASTS = """() => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => part / 255)
@@ -45,6 +47,7 @@ async def browser():
 async def page(browser):
     page, errors = await browser.new_page(viewport={"width": 1200, "height": 900}), []
     page.on("pageerror", lambda error: errors.append(error))
+    await page.add_init_script(FAST_TIMERS)
     yield page
     await page.close()
     assert not errors

@@ -17,6 +17,7 @@ from tests.rig import ROOT, messages_rules, program, wire
 from tests.rig.forked import Forked
 
 TOOLMEND = (sys.executable, "-m", "proxy")
+QUICK_RESENDS = {"proxy.core.loop.model.FIRST_WAIT": 0.005}
 QUICK_KEEP_ALIVE = {"proxy.http.client_stream.KEEP_ALIVE_EVERY": 0.06}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from proxy.core.errors import is_server_trouble
 from proxy.core.history.heal import heal_for
 from proxy.core.history.markers import cut_results
 from proxy.core.loop.commands import Ask, Attempt, Constraint, NoteAdapted, Prompt, Report, Steps
@@ -23,6 +24,7 @@ from proxy.core.values import (
 
 MAX_REQUESTS = 16  # to the provider for one of the agent's, whatever they are for
 MAX_RESENDS = 3
+FIRST_WAIT = 0.5  # seconds, and twice as many before each further resend
 MAX_WAIT = 60  # seconds in all
 
 
@@ -169,11 +171,11 @@ class Model:
 
         A client sends its request again after such a status, but not once its stream has begun.
         """
-        passing = error.status in (408, 429) or (error.status >= 500 and error.status != 504)
+        passing = is_server_trouble(error.status) and error.status != 504  # a timeout has been waited for already
         # Some servers answer 500 to a schema that they can't compile.
         if not (passing and self._stream_has_begun) or (constraint and error.is_refusal) or self.context.request.acts:
             return 0
-        wait = error.retry_after or 0.5 * 2.0**self._resends
+        wait = error.retry_after or FIRST_WAIT * 2.0**self._resends
         if self._resends == MAX_RESENDS or self._waited + wait > MAX_WAIT:
             return 0
         self._resends, self._waited = self._resends + 1, self._waited + wait

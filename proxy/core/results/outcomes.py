@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 from proxy.core.calls.syntax import JsonReader, Unreadable
+from proxy.core.errors import is_server_trouble
 from proxy.core.policy.settings import Patterns, ToolRules
 from proxy.core.results import error_patterns, workspace
 from proxy.core.results.frames import is_stack_trace, without_frames
@@ -206,7 +207,7 @@ def _blame(text: str) -> Outcome:
 
 def _by_status(status: int, text: str) -> Outcome:
     limited = status == 403 and "rate limit" in text.lower()
-    return Outcome.TOOL_FAILURE if status >= 500 or status in (408, 429) or limited else Outcome.BAD_ARGUMENTS
+    return Outcome.TOOL_FAILURE if is_server_trouble(status) or limited else Outcome.BAD_ARGUMENTS
 
 
 def _failed(text: str, status: int | None = None) -> ResultReading:

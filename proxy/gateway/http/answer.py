@@ -6,7 +6,7 @@ from typing import cast
 
 from multidict import CIMultiDict
 
-from proxy.core.errors import ProxyError
+from proxy.core.errors import ProxyError, is_server_trouble
 from proxy.core.resilience.idempotency import StoredAnswer
 from proxy.gateway.call import CallResult, Declined, KeyConflict, NoAnswer, ToolAnswer
 from proxy.http.retry_after import retry_after
@@ -24,7 +24,7 @@ class HttpAnswer(ToolAnswer):
 
     @property
     def failed(self) -> bool:
-        return self.status >= 500 or self.status in (408, 429)
+        return is_server_trouble(self.status)
 
     @property
     def succeeded(self) -> bool:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from multidict import CIMultiDict
 
+from proxy.core.errors import is_server_trouble
 from proxy.core.policy.settings import ToolRules
 from proxy.core.resilience.idempotency import StoredAnswer
 from proxy.core.results.outcomes import outcome_of, read_error, retry_after
@@ -37,7 +38,7 @@ class McpAnswer(ToolAnswer):
         result, error = object_of(self.message.get("result")), self.message.get("error")
         if self.status != 200 or error:
             code = object_of(error).get("code")
-            broken = self.status >= 500 or self.status in (408, 429) or (self.status == 200 and code == _INTERNAL_ERROR)
+            broken = is_server_trouble(self.status) or (self.status == 200 and code == _INTERNAL_ERROR)
             return Outcome.TOOL_FAILURE if broken and code not in _REFUSED_CODES else Outcome.BAD_ARGUMENTS
         if not self.message or result.get("resultType", "complete") != "complete" or "task" in result:
             return None

@@ -116,6 +116,11 @@ def test_a_refusal_that_stays_without_the_constraint_says_nothing_of_it():
     assert not any(isinstance(step, NoteSupport) for step in run([MISTYPED, *[REFUSED] * 3], context_for()))
 
 
+def test_the_wait_doubles_while_a_stream_is_open_and_the_provider_is_down():
+    taken = run([BROKEN, *[OUTAGE] * 9], context_for(stream=True))
+    assert [ask.wait for ask in asks(taken)] == [0, 0, 0.5, 1, 2]
+
+
 def test_the_same_seed_gives_the_same_ids():
     nameless = GOOD.replace(calls=(GOOD.calls[0].replace(id=""),))
     ids = [run([nameless], context_for(seed=seed))[-1].verdicts[0].calls[0].id for seed in "aab"]

@@ -211,6 +211,7 @@ FORMS = {
 }
 
 
+POLICY = Policy()
 BATCHES = st.lists(arguments, min_size=1, max_size=3)
 
 
@@ -232,7 +233,7 @@ def rendered(form, batch):
 
 
 def accepted(text_calls, toolset):
-    verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, Policy(), means_to_call=True))
+    verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, POLICY, means_to_call=True))
     return [(call.name, json.loads(call.arguments)) for call in verdict.calls] if isinstance(verdict, Accept) else []
 
 
