@@ -175,6 +175,7 @@ class UpstreamReply:
             line = 0 if b"\n" in chunk else line
             if free and (out := events.relay(buffer, free)):
                 await client.send(out)
+            del free  # parsed events are several times their bytes, and the next chunk may be long in coming
             passes = events.passes_as_it_is(buffer)
             if buffer.size > SMALL and buffer.holding:
                 await self._inbound.http[SHARE].for_reply(buffer.size - passed_on)
