@@ -208,6 +208,11 @@ class ProviderError(Value, frozen=True):
         return plausible and not (self.unanswered or self.overflow)
 
     @property
+    def blames_request(self) -> bool:
+        """Whether the provider puts the fault on the request, as it does not in an outage."""
+        return self.status in (400, 413, 422) and not self.unanswered
+
+    @property
     def agent_can_recover(self) -> bool:
         """Whether the agent can do something about it: send the request again, or shorten it."""
         return bool(self.unanswered or self.overflow) or self.status in (408, 429) or self.status > 501

@@ -60,6 +60,7 @@ _WORDS = {
         "find": "searched a cut result for the model",
         "offset": "served a page of a cut result",
         "limit": "told the model that it has read as many pages as one reply may",
+        "refused": "sent the results whole, since the provider refused a page",
         "given_up": "stopped a model that kept asking for pages",
         "dropped": "dropped a request for a page, so that the calls beside it could go to the agent",
     },

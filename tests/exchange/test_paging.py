@@ -2,10 +2,13 @@
 
 import json
 
+import anthropic
+import openai
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.results.pages import PAGER
+from tests.rig.servers import answering
 from tests.rig.talk import CUT_OFF, DONE, FINE, FORMS, GOOD, PARIS, TOOLS, Talk, offered, results_in
 from tests.rig.wire import Say, call, tool
 
@@ -62,6 +65,37 @@ async def test_a_write_beside_a_pager_call_is_delivered_at_once(start, provider,
     provider.play(Say("On it.", calls), call("get_weather", PARIS | {"city": "Rome"}))
     got = await talk.answer(LONG)
     assert (got.text, got.calls, len(provider.raw)) == ("On it.", [("get_weather", PARIS)], 1)
+
+
+async def test_when_a_page_is_refused_the_model_gets_the_whole_result(start, provider):
+    async def model(request):
+        """Its provider wants something of a turn that only the agent could have supplied."""
+        results = [text for _, text in results_in(provider.bodies[-1])]
+        if len(results) > 1:
+            return await answering(400, {"error": {"message": "The last turn lacks a signature."}})(request)
+        return await provider.answer(request, Say("Porto.") if results == [LONG] else FIND)
+
+    talk = await start()
+    provider.play(model)
+    got = await talk.answer(LONG)
+    assert (got.text, got.calls) == ("Porto.", [])
+
+
+async def test_a_refusal_that_stays_with_the_whole_result_reaches_the_agent(start, provider):
+    talk = await start()
+    provider.play(FIND, answering(400, {"error": {"message": "The content was filtered."}}))
+    with pytest.raises((openai.APIError, anthropic.APIError), match="was filtered"):
+        await talk.answer(LONG)
+    assert [text for _, text in results_in(provider.bodies[-1])] == [LONG]
+
+
+async def test_a_provider_that_runs_tools_itself_is_not_made_to_start_again(running, provider):
+    talk, servers = Talk((await running()).url, "messages"), [{"type": "url", "url": "https://mcp.test", "name": "s"}]
+    provider.play(SEARCH, FIND, answering(400, {"error": {"message": "The last turn lacks a signature."}}))
+    await talk.ask()
+    with pytest.raises(anthropic.BadRequestError):
+        await talk.answer(LONG, extra_body={"mcp_servers": servers})
+    assert len(provider.raw) > 2 and all(len(results_in(body)) == 2 for body in provider.bodies[2:])
 
 
 async def test_pages_use_up_no_reprompts(start, provider):

@@ -32,14 +32,14 @@ def _markers_in(calls: Sequence[ToolCall]) -> set[str]:
     return cuts | {length for text in texts if " of " in text for length in _PAGE.findall(text)}
 
 
-def cut_results(shown: Sequence[Entry], given: Sequence[Entry], calls: Sequence[ToolCall]) -> dict[int, str]:
-    """The whole text of each result that has one of the calls' markers, by its place in `shown`."""
+def cut_results(shown: Sequence[Entry], given: Sequence[Entry], calls: Sequence[ToolCall] = ()) -> dict[int, str]:
+    """The whole text of each cut result, by its place in `shown`. With calls, only of those whose markers they hold."""
     markers = _markers_in(calls)
     originals = {id(entry.source): entry.text for entry in given if isinstance(entry, ToolResult)}
     found = {}
     for at, entry in enumerate(shown):
         if isinstance(entry, ToolResult) and entry.edited and (whole := originals.get(id(entry.source), "")):
             own = {marker for marker in _CUT.findall(entry.text) if marker not in whole}
-            if own and not markers.isdisjoint((*own, str(len(whole)))):
+            if own and not (calls and markers.isdisjoint((*own, str(len(whole))))):
                 found[at] = whole
     return found

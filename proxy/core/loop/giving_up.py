@@ -37,14 +37,9 @@ def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attem
     is_ours = answer.is_apology if isinstance(answer, Deliver) else answer.error is not None
     has_no_reply = is_ours or setting in ("message", "error")
     # The agent did not send the hidden turns, so their refusal is not its error. An outage is.
-    if failed and failed.error and has_no_reply and not blames_request(failed):
+    if failed and failed.error and has_no_reply and not failed.error.blames_request:
         return Fail(failed, failed.error.unanswered)
     return answer
-
-
-def blames_request(attempt: Attempt) -> bool:
-    """Whether the provider blamed the request, as it does not in an outage."""
-    return bool(attempt.error and attempt.error.status in (400, 413, 422) and not attempt.error.unanswered)
 
 
 def without_asking_again(choices: Sequence[JudgedReply], context: LoopContext) -> Deliver | Fail:

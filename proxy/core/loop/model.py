@@ -85,8 +85,15 @@ class Model:
         # The provider's first refusal is the one about the request that the agent wrote.
         return refused if refused and error and not error.agent_can_recover else attempt
 
-    def show_whole(self, calls: Sequence[ToolCall]) -> bool:
-        """Leave those results whole from now on whose markers the calls hold. False if there is none, or no room."""
+    def take_back(self, hidden: Sequence[Entry]) -> None:
+        """Drop the hidden turns that were added last."""
+        del self._hidden[-len(hidden) :]
+
+    def show_whole(self, calls: Sequence[ToolCall] = ()) -> bool:
+        """Leave the cut results whole from now on, or those whose markers the calls hold.
+
+        False if there is none, or no room.
+        """
         whole = cut_results(self.context.history, self.context.request.history, calls)
         history = [one.replace(text=whole[at]) if at in whole else one for at, one in enumerate(self._history)]
         before, self.fitting.spared = self.fitting.spared, self.fitting.spared.union(whole)

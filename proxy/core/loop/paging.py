@@ -49,7 +49,15 @@ class Pager:
             page = NO_MORE if is_over else read_page(model.context.pages, arguments, model.fitting.page_size)
             turns.append(ToolResult(call.id, page))
             rules.append("limit" if is_over else "find" if arguments.get("find") else "offset")
-        return (yield from model.ask(turns, [Action("page", rule) for rule in dict.fromkeys(rules)], live=live))
+        attempt = yield from model.ask(turns, [Action("page", rule) for rule in dict.fromkeys(rules)], live=live)
+        error = None if attempt.replies else attempt.error
+        is_refused = error and error.blames_request and error.is_refusal
+        # Without the hidden turn, a provider that runs tools itself would run them again.
+        if not (is_refused and model.may_ask) or model.context.request.acts:
+            return attempt
+        # The provider refuses our hidden turn. The model gets the results as the agent sent them, as with no proxy.
+        model.take_back(turns)
+        return (yield from model.ask((), [Action("page", "refused")], live=live)) if model.show_whole() else attempt
 
 
 def stop_reading(judged: JudgedReply) -> Deliver:
