@@ -40,6 +40,19 @@ async def test_a_refused_schema_is_simplified_once_and_still_binds(running, prov
     assert (await talk.answer("Planned.")).calls and len(provider.raw) == 4
 
 
+@pytest.mark.parametrize(("sign", "why"), [('"maximum":', BAD_SCHEMA), ('"tools":', NO_TOOLS)], ids=["schema", "tools"])
+@pytest.mark.parametrize(("api", "stream"), FORMS)
+async def test_a_schema_with_fractions_is_adapted_like_any_other(running, provider, api, stream, sign, why):
+    fields = {"heat": {"type": "number", "maximum": 0.75, "default": 0.25}, "step": {"enum": [0.125, 1.0]}}
+    tool = {"name": "plan", "parameters": {"type": "object", "properties": fields}}
+    says = [wire.call("plan", {"heat": heat}) for heat in (0.8, 0.5)]
+    if why == NO_TOOLS:
+        says = [wire.Say(f'<tool_call>{{"name": "plan", "arguments": {say.calls[0][1]}}}</tool_call>') for say in says]
+    refusing(provider, sign, why, *says)
+    assert (await Talk((await running()).url, api, stream, tools=[tool]).ask()).calls == [("plan", {"heat": 0.5})]
+    assert all(number in provider.raw[1].decode() for number in ("0.75", "0.25", "0.125"))
+
+
 async def test_what_was_refused_changes_no_other_request(running, provider):
     talk = Talk((await running()).url, tools=[CODE])
     refusing(provider, r'"pattern": ?"\^A', BAD_SCHEMA, DONE)

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from proxy.core import exact_json
 from proxy.core.calls.shape import TYPE_NAMES, resolved
 
 Node = dict[str, Any]
@@ -100,7 +101,8 @@ class _Shape:
 def portable_schema(schema: object) -> dict[str, Any]:
     """The result shares nothing with `schema`. What can't be read as a schema takes any arguments."""
     with contextlib.suppress(RecursionError):
-        budget = 30_000 + 8 * len(json.dumps(schema))
+        schema = json.loads(text := exact_json.dumps(schema))  # a fraction only goes into a sentence, so a float serves
+        budget = 30_000 + 8 * len(text)
         for max_references in (12, 6, 4, 3, 2, 1, 0):
             with contextlib.suppress(_OverBudget):
                 return _Conversion(schema, max_references, budget).run()
