@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from proxy.core.calls.feedback import EXHAUSTED
+from proxy.core.calls.feedback import EXHAUSTED, WITHHELD
 from proxy.core.loop.commands import Ask
 from proxy.dialects.registry import RESPONSES
 from tests.rig import wire
@@ -114,6 +114,17 @@ def test_nothing_is_healed_across_a_reference():
 def test_a_reference_to_the_proxys_own_message_is_filled_in():
     body = prepared({"input": [{"type": "item_reference", "id": "msg_tm1a1b2c3d4e"}]})
     assert body["input"] == [{"role": "assistant", "content": EXHAUSTED}]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_reference_to_a_withheld_write_does_not_invite_a_repeat(running, provider, stream):
+    proxy = await running({"tools": {"book": {"once": True}}})
+    provider.play(wire.call("book", {"q": f"stream {stream}"}))
+    await Talk(proxy.url, "responses").ask()
+    talk = Talk(proxy.url, "responses", stream)
+    assert "already called" in (await talk.ask()).text
+    body = prepared({"input": [{"type": "item_reference", "id": talk.history[-1]["id"]}]})
+    assert body["input"] == [{"role": "assistant", "content": WITHHELD}]
 
 
 def test_an_output_need_not_follow_its_call_directly():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from proxy.core import exact_json, ids
-from proxy.core.calls.feedback import EXHAUSTED
+from proxy.core.calls.feedback import EXHAUSTED, WITHHELD
 from proxy.core.exact_json import Verbatim
 from proxy.core.history.heal import ORPHAN
 from proxy.core.value import Value
@@ -16,6 +16,7 @@ from proxy.dialects.document import checksum
 CALLS = ("function_call", "custom_tool_call")
 _CLIENT_RUN = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call", "mcp_approval_request")
 OWN_CALL, OWN_MESSAGE = "fc_tm1", "msg_tm1"  # ids that the provider has never seen
+_EXPLANATION = OWN_MESSAGE + "w"  # of a withheld call; an id without the letter is the exhausted message's
 REFERENCE = "item_reference"
 MORE_TOOLS = "more_tools"
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -50,8 +51,8 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
             raw = Unpaired(raw)
         return Turn((call,), False, "", ((raw, True),), checksum(raw), own, malformed)
     if text_of(item.get("id")).startswith(OWN_MESSAGE):
-        # The only message that the proxy writes is this one, so a reference to it needs no store.
-        said = content.joined(item.get("content")) or EXHAUSTED
+        # A reference has no text, and no store has it either, so its id says what kind of message it was.
+        said = content.joined(item.get("content")) or (WITHHELD if item["id"].startswith(_EXPLANATION) else EXHAUSTED)
         return Turn(
             (), True, "", ((Verbatim(exact_json.dumps({"role": "assistant", "content": said})), False),), 0, True
         )
@@ -190,7 +191,7 @@ def own_message(text: str, in_place_of: Json) -> Json:
     part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
     return {
         "type": "message",
-        "id": in_place_of.get("id") or OWN_MESSAGE + ids.fresh(),
+        "id": in_place_of.get("id") or (OWN_MESSAGE if text == EXHAUSTED else _EXPLANATION) + ids.fresh(),
         "role": "assistant",
         "status": "completed",
         "content": [part],
