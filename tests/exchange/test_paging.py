@@ -98,6 +98,14 @@ async def test_a_provider_that_runs_tools_itself_is_not_made_to_start_again(runn
     assert len(provider.raw) > 2 and all(len(results_in(body)) == 2 for body in provider.bodies[2:])
 
 
+async def test_with_several_choices_there_is_no_pager_and_so_no_cut(running, provider):
+    talk = Talk((await running()).url)
+    provider.play(SEARCH, DONE)
+    await talk.ask()
+    await talk.answer(LONG, n=2)
+    assert results_in(provider.bodies[-1]) == [("one", LONG)] and PAGER not in offered(provider.bodies[-1])
+
+
 async def test_pages_use_up_no_reprompts(start, provider):
     talk = await start()
     provider.play(FIND, FIND, CUT_OFF, FIND, CUT_OFF, GOOD)

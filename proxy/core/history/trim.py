@@ -45,7 +45,8 @@ def trim(
     contexts: Callable[[], Mapping[int, ResultInContext]],
 ) -> Trimmed:
     """`contexts` gives each result's context, by the identity of its source."""
-    toolset, can_page = request.toolset, PAGER not in request.toolset.tools and not request.provider_appends
+    # `tool_choice` has no say: a cut that changed from turn to turn would void the prompt cache and signed thinking.
+    toolset, can_page = request.toolset, PAGER not in request.toolset.tools and request.can_be_asked_again
     changed: dict[int, ToolResult] = {}
     fresh = {run.at for run in seen.fresh}
     whole: dict[str, WholeResult] = {}
