@@ -27,7 +27,7 @@ from proxy.core.policy.settings import Policy
 from proxy.exchange.recording.recorder import Recorder
 from proxy.http.client import MAX_HEADER
 from proxy.http.connections import Connections
-from proxy.http.hosts import is_loopback
+from proxy.http.hosts import is_loopback, to_connect_to
 from proxy.http.tool_clients import ToolClients
 from proxy.state.runtime import Runtime
 from proxy.state.stores.base import StoreUnavailable
@@ -165,7 +165,7 @@ async def _listen(
 
 def _address(runner: web.BaseRunner) -> str:
     host, port = runner.addresses[0][:2]
-    return str(URL.build(scheme="http", host="127.0.0.1" if host in ("0.0.0.0", "::") else host, port=port))
+    return str(URL.build(scheme="http", host=to_connect_to(host), port=port))
 
 
 def _announce(runtime: Runtime, base_url: str, status_url: str) -> None:

@@ -5,15 +5,15 @@ from http.client import HTTPConnection, HTTPException
 
 from proxy.app.options import TOKEN_HEADER
 from proxy.core.errors import CommandError
+from proxy.http.hosts import to_connect_to
 
 CONTENT_TYPE = "application/yaml"
 _TIMEOUT = 10
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # addresses to listen on, which can't be connected to everywhere
 
 
 def fetch_draft(host: str, port: int, token: str) -> bytes:
     """It goes through no HTTP proxy and follows no redirect, so the token reaches only the address given."""
-    host = _LOOPBACK_FOR.get(host, host)
+    host = to_connect_to(host)
     where = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     if not token.isprintable():
         raise CommandError("TOOLMEND_TOKEN must be one line of text")

@@ -36,6 +36,11 @@ def is_local_name(authority: str) -> bool:
     )
 
 
+def to_connect_to(address: str) -> str:
+    """For an address that a server listens on. A wildcard is reached by the loopback address of its own family."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+
+
 def has_foreign_host(request: "web.BaseRequest") -> bool:
     """Beyond loopback a service may go by any name, so there only a browser's requests are held to this."""
     if is_local_name(request.headers.get("Host", "localhost")):

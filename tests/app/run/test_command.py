@@ -7,6 +7,7 @@ import pty
 import re
 import select
 import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -77,6 +78,16 @@ async def test_the_flag_beats_the_policy_which_beats_the_environment(provider, e
     for flags in ((), ("--upstream", f"{provider.url}/flag/v1")):
         await run(environment, "--config", policy, *flags, *python(ASK + "ask()"))
     assert [one.path.split("/")[1] for one in provider.requests] == ["policy", "flag"]
+
+
+async def test_the_command_reaches_a_proxy_that_listens_on_every_ipv6_address(provider, environment):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    provider.play(SLOPPY)
+    done = await run(environment, "--host", "::", *python(ASK + "ask()"))
+    assert json.loads(done.stdout) == PARIS and "rescued: 1" in done.stderr
 
 
 async def test_the_summary_names_an_upstream_that_is_down(environment):
