@@ -47,3 +47,10 @@ def test_an_error_keeps_its_cause_and_its_note_and_loses_its_frames(trace, kept)
         assert len(short) <= 300 and all(part in short for part in (*kept, "Use the archive.", "cut"))
         assert "B.java" not in short and "a.py" not in short
     assert json.loads(short)["note"] == "Use the archive."
+
+
+def test_a_detail_that_begins_like_a_frame_stays_in_an_error():
+    details = ["  at least one item is needed", "  at items[3].colour"]
+    frames = [f"    at step{n} (/srv/app.js:{n}:3)" for n in range(200)]
+    short = shorten_error("\n".join(["Error: invalid order", *details, *frames]), 300)
+    assert all(detail in short for detail in details) and "app.js" not in short
