@@ -72,7 +72,7 @@ def _dialect_of(request: Json) -> Dialect:
 
 
 def _wire(dialect: Dialect, request: Json) -> WireRequest:
-    return dialect.read_request(exact_json.encode(exact_json.dumps(request)))
+    return dialect.read_request(exact_json.as_bytes(request))
 
 
 def _request(saved: Json, policy: Policy) -> Iterator[str]:

@@ -14,9 +14,8 @@ _LOOPBACK = {"127.0.0.1", "::1"}
 
 
 def refuse_own_address(listening: Iterable[tuple[str, int]], policy: Policy) -> None:
-    upstreams = {"upstream": policy.upstream} | {f"upstreams.{name}": one for name, one in policy.upstreams.items()}
     for host, port in listening:
-        for key, settings in upstreams.items():
+        for key, settings in policy.upstreams_by_key.items():
             url = URL(settings.base_url)
             if url.port == port and _reaches(url.host or "", host):
                 raise PolicyError(

@@ -95,8 +95,7 @@ def parse(
 
 def doubts(policy: Policy) -> Iterator[str]:
     """Settings that are valid, but seldom what was meant."""
-    upstreams = {"upstream": policy.upstream} | {f"upstreams.{name}": one for name, one in policy.upstreams.items()}
-    for key, upstream in upstreams.items():
+    for key, upstream in policy.upstreams_by_key.items():
         url = upstream.base_url.partition("?")[0].rstrip("/")
         yield from (f"{key}.base_url: {doubt}" for sign, doubt in _DOUBTFUL_URLS.items() if re.search(sign, url))
     if policy.store == "memory" and policy.can_lock_writes:
@@ -163,7 +162,7 @@ class _Tree:
             why = ", ".join(filter(None, (error.context, error.problem)))
             advice = "".join(f"; {words}" for sign, words in _ADVICE.items() if sign in why)
             if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
-                advice += f"; line {content.count(10, 0, at) + 1} has a no-break space"
+                advice += f"; line {len(content[: at + 1].splitlines())} has a no-break space"
             raise PolicyError(f"{self._name}:{mark.line + 1 if mark else 1}: not YAML: {why}{advice}") from None
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1

@@ -59,6 +59,10 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
+def as_bytes(value: Any) -> bytes:
+    return encode(dumps(value))
+
+
 def as_object(text: str) -> dict[str, Any] | None:
     try:
         value = loads(text)

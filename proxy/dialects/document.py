@@ -65,7 +65,7 @@ class Document:
     def write(self, changes: Json) -> bytes:
         """The body with these fields replaced or added, and those set to None left out."""
         fields = {name: None if name in changes else self.raw(name) for name in self._spans} | changes
-        return exact_json.encode(exact_json.dumps({name: value for name, value in fields.items() if value is not None}))
+        return exact_json.as_bytes({name: value for name, value in fields.items() if value is not None})
 
     def _read(self, text: str, each: Mapping[str, Read], whole: Mapping[str, Read]) -> None:
         end, field = 0, _FIRST_FIELD.match(text)

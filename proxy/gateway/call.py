@@ -148,5 +148,8 @@ class GatewayCall:
         warning = "; the write may have happened" if self.writes else ""
         return OutcomeUnknown(code, f"{self.tool} {what}{warning}", timed_out)
 
+    def answer_too_large(self) -> OutcomeUnknown:
+        return self.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+
 
 Layer = Callable[[GatewayCall], Awaitable[CallResult]]

@@ -137,7 +137,7 @@ def _upstreams(telemetry: Telemetry, policy: Policy, now: float) -> list[Json]:
             sum(counts.get(("upstream", label, outcome), 0) for counts in telemetry.by_mode.values())
             for outcome in ("ok", "failure")
         )
-        url = str(URL(settings.base_url).with_user(None).with_query(None))
+        url = str(URL(settings.base_url).with_query(None))
         since = seen.since if health is Health.FAILING else None
         row: dict[str, Any] = {"name": name, "url": url, "health": health, "why": why, "since": since}
         windows = {model: tokens for (at, model), tokens in telemetry.windows.items() if at == settings.base_url}

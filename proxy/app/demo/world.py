@@ -39,7 +39,6 @@ class World:
         self.faults = faults
         self.counts: Counter[str] = Counter()
         self.broken: Counter[str] = Counter()  # by task
-        self.last_prompt: dict[str, Any] = {}
         self.last_arguments = ""
         self.down = {"shipping_eta"}
         self._written: Counter[str] = Counter()
@@ -56,8 +55,7 @@ class World:
         tokens = len(body) // BYTES_PER_TOKEN
         self.counts.update(model_calls=1, tokens=tokens)
         await asyncio.sleep(BASE_DELAY + tokens * DELAY_PER_TOKEN)
-        self.last_prompt = json.loads(body)
-        message = self._think(self.last_prompt)
+        message = self._think(json.loads(body))
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         reply = {"id": "demo", "object": "chat.completion", "model": "simulated", "choices": [choice]}
         return web.json_response(

@@ -62,6 +62,11 @@ class Attempt(Value, frozen=True):
     prompt_tokens: int = 0  # as the provider counted them; 0 if it didn't, or if the prompt is too short to matter
     may_drop: bool = False  # the server is of a kind that drops messages in silence
 
+    @property
+    def failure(self) -> ProviderError | None:
+        """Its error, unless that stands for a reply."""
+        return None if self.replies else self.error
+
 
 class Ask(Value, frozen=True):
     """Send the prompt to the model. The answer is an Attempt."""

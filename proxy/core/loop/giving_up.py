@@ -86,8 +86,7 @@ def _for_the_agent(judged: JudgedReply, context: LoopContext) -> Accept | None:
         return None
     verdict = paging.without_pager_calls(verdict) if paging.is_ours(context) else verdict
     if toolset.one_call and len(verdict.calls) > 1:
-        first = verdict.calls[0]
-        return verdict.replace(calls=(first,), actions=(*verdict.actions, Action("repair", "one_call", first.name)))
+        return stalls.with_first_call_only(verdict)
     return verdict if verdict.calls else None
 
 

@@ -41,7 +41,7 @@ def loop(context: LoopContext) -> Steps[Answer]:
             return sent
         # The reply repeats a write. The model is told so, and goes on from there.
         attempt = yield from model.ask(guarded.hidden_turns, guarded.actions, live=reprompts.start_afresh())
-        if not attempt.replies and attempt.error and attempt.error.blames_request:
+        if attempt.failure and attempt.failure.blames_request:
             # The provider refuses our hidden turns, so the agent gets the explanation. Asking has reported the repeat.
             return sent.replace(actions=tuple(action for action in sent.actions if action not in guarded.actions))
         earlier_fates += fates(replies, answer, model.context, sent=None)

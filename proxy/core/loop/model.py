@@ -67,7 +67,7 @@ class Model:
         while ask:
             self._requests += 1
             attempt: Attempt = yield ask
-            error = None if attempt.replies else attempt.error
+            error = attempt.failure
             self._stream_has_begun |= (
                 live and self.context.request.stream and (not attempt.error or attempt.error.status == 200)
             )

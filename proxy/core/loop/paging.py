@@ -50,7 +50,7 @@ class Pager:
             turns.append(ToolResult(call.id, page))
             rules.append("limit" if is_over else "find" if arguments.get("find") else "offset")
         attempt = yield from model.ask(turns, [Action("page", rule) for rule in dict.fromkeys(rules)], live=live)
-        error = None if attempt.replies else attempt.error
+        error = attempt.failure
         is_refused = error and error.blames_request and error.is_refusal
         # Without the hidden turn, a provider that runs tools itself would run them again.
         if not (is_refused and model.may_ask) or model.context.request.acts:

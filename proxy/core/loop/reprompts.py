@@ -46,7 +46,7 @@ class Reprompts:
             actions = faults("reprompt", basis.verdict)
             actions += (Action("constrain", constraint.method.value, actions[0].tool),) if constraint else ()
             attempt = yield from self._model.ask(hidden, actions, constraint, live=False)
-            error = None if attempt.replies else attempt.error
+            error = attempt.failure
             if not (constraint and error and error.is_refusal and self._model.may_ask):
                 break
             refused += [constraint] * (error.status not in (200, 500))  # those may be passing errors

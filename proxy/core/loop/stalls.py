@@ -58,10 +58,14 @@ def repeats_a_write(calls: Sequence[ToolCall], context: LoopContext) -> bool:
     return any(context.policy.rules(name).effect == "write" for name, _ in repeated)
 
 
-def _one_call(verdict: Accept, context: LoopContext) -> Verdict:
+def with_first_call_only(verdict: Accept) -> Accept:
     first = verdict.calls[0]
+    return verdict.replace(calls=(first,), actions=(*verdict.actions, Action("repair", "one_call", first.name)))
+
+
+def _one_call(verdict: Accept, context: LoopContext) -> Verdict:
     if len(set(meanings(verdict.calls, context.policy))) == 1:
-        return verdict.replace(calls=(first,), actions=(*verdict.actions, Action("repair", "one_call", first.name)))
+        return with_first_call_only(verdict)
     problem = Problem(SEVERAL, "", "a reply may hold only one call, and none of these was run")
     return Reject(verdict.calls, (problem,) * len(verdict.calls))
 

@@ -14,8 +14,7 @@ _LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-fA-F-]{36}")
 
 
 def keys_with_credentials(policy: Policy) -> Iterator[str]:
-    upstreams = {"upstream": policy.upstream} | {f"upstreams.{name}": one for name, one in policy.upstreams.items()}
-    yield from (f"{key}.base_url" for key, one in upstreams.items() if _has_private_query(one.base_url))
+    yield from (f"{key}.base_url" for key, one in policy.upstreams_by_key.items() if _has_private_query(one.base_url))
     yield from (f"mcp.{name}.headers" for name, server in policy.mcp.items() if server.headers)
     urls = {f"mcp.{name}": server.url for name, server in policy.mcp.items()} | {"defaults": policy.defaults.url}
     urls |= {f"tools.{name}": rules.url for name, rules in policy.tools.items() if rules.url != policy.defaults.url}

@@ -256,6 +256,11 @@ class Policy(Section):
             raise ValueError("expected api_key, global or header:NAME")
         return scope
 
+    @property
+    def upstreams_by_key(self) -> dict[str, UpstreamSettings]:
+        """Each under its place in the policy file."""
+        return {"upstream": self.upstream} | {f"upstreams.{name}": one for name, one in self.upstreams.items()}
+
     @cached_property
     def by_upstream(self) -> dict[str, "Policy"]:
         """The policy as it holds under /to/<name>/."""

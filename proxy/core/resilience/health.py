@@ -12,7 +12,6 @@ IN_A_ROW = 3  # failures that make it failing
 STALE_AFTER = 900  # seconds without an outcome
 NO_RESULT = "no_result"  # the outcome of a call whose result never came
 _FAILURES = (Outcome.TOOL_FAILURE, NO_RESULT)
-_WORDS: dict[str, str] = {one: str(one) for one in (*Outcome, NO_RESULT)}  # which are quicker to write than enums
 
 
 class Health(StrEnum):
@@ -33,15 +32,14 @@ class Outcomes:
         self._before_success: float | None = None  # the same, before the latest outcome if that was no failure
         self._refusals_fail = refusals_fail
         self._failures = (*_FAILURES, Outcome.BAD_ARGUMENTS) if refusals_fail else _FAILURES
-        self._judged: tuple[Health, str] | None = None
 
     def add(self, outcome: str, now: float) -> None:
         if outcome not in self._failures:
             self._before_success, self.since = self.since, None
         elif self.since is None or (now - self.last_at > STALE_AFTER and self._judge()[0] is not Health.FAILING):
             self._before_success, self.since = None, now
-        self.latest.append(_WORDS[outcome])
-        self.last_at, self._judged = now, None
+        self.latest.append(outcome)
+        self.last_at = now
 
     def fail_last_success(self, now: float) -> None:
         """One that began well has broken off."""
@@ -54,10 +52,9 @@ class Outcomes:
         """And why, in words. A tool that its breaker has `held_back` gets few calls, so silence doesn't clear it."""
         if not self.latest:
             return Health.UNKNOWN, "No result has been seen yet."
-        self._judged = self._judged or self._judge()
         if now - self.last_at <= STALE_AFTER:
-            return self._judged
-        if held_back and self._judged[0] is Health.FAILING:
+            return self._judge()
+        if held_back and self._judge()[0] is Health.FAILING:
             return Health.FAILING, f"It was failing, and has not been tried for over {STALE_AFTER // 60} minutes."
         return Health.UNKNOWN, f"No result has been seen for over {STALE_AFTER // 60} minutes."
 

@@ -64,4 +64,4 @@ class WholeMessageWriter:
         body = whole.body or own_message(self._fields)
         ending = {"content": content, "stop_reason": stop_reason_for(verdict, body.get("stop_reason"))}
         total = {"usage": object_of(body.get("usage")) | usage} if usage else {}
-        return exact_json.encode(exact_json.dumps(body | ending | total))
+        return exact_json.as_bytes(body | ending | total)

@@ -46,5 +46,5 @@ class HttpTransport:
 async def _read(call: GatewayCall, incoming: Incoming) -> CallResult:
     body = await read_answer(incoming.content, call.policy.limits.max_body, call.make_room)
     if body is None:
-        return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+        return call.answer_too_large()
     return HttpAnswer(incoming.status, upstream.passed_on(incoming.headers), body)

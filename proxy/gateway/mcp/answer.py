@@ -5,6 +5,7 @@ from functools import cached_property
 
 from multidict import CIMultiDict
 
+from proxy.core import exact_json
 from proxy.core.errors import is_server_trouble
 from proxy.core.policy.settings import ToolRules
 from proxy.core.resilience.idempotency import StoredAnswer
@@ -14,7 +15,6 @@ from proxy.dialects import content
 from proxy.dialects.base import Json, object_of
 from proxy.gateway.call import CallResult, NoAnswer, ToolAnswer
 from proxy.gateway.http.answer import http_error
-from proxy.gateway.mcp.messages import encoded
 from proxy.http.retry_after import retry_after as asked_wait
 
 _INTERNAL_ERROR = -32603
@@ -70,7 +70,7 @@ class McpAnswer(ToolAnswer):
         )
 
     def stored(self) -> StoredAnswer | None:
-        return StoredAnswer(200, (), encoded(self.message)) if self.message else None
+        return StoredAnswer(200, (), exact_json.as_bytes(self.message)) if self.message else None
 
 
 def status_of(result: CallResult) -> int:

@@ -13,10 +13,6 @@ STATELESS_FROM = "2026-07-28"  # the first revision in which hanging up cancels 
 LIST_CHANGED = "notifications/tools/list_changed"
 
 
-def encoded(message: Json) -> bytes:
-    return exact_json.encode(exact_json.dumps(message))
-
-
 def is_id(value: Any) -> bool:
     return type(value) in (str, int)
 

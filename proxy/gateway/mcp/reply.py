@@ -6,11 +6,12 @@ from typing import Any
 from aiohttp import web
 from multidict import CIMultiDict
 
+from proxy.core import exact_json
 from proxy.core.policy.settings import Limits
 from proxy.dialects.base import Json
 from proxy.gateway.call import CallResult, NoAnswer, OutcomeUnknown
 from proxy.gateway.mcp.answer import McpAnswer
-from proxy.gateway.mcp.messages import encoded, text_result
+from proxy.gateway.mcp.messages import text_result
 from proxy.http import sse
 from proxy.http.bodies import respond
 from proxy.http.client_stream import ClientStream
@@ -60,4 +61,6 @@ class CallReply:
             return await respond(self._request, 200, answer.headers, sse.write(message, "message"), self._limits)
         headers = answer.headers.copy() if answer else CIMultiDict[str]()
         headers["Content-Type"] = "application/json"
-        return await respond(self._request, answer.status if answer else 200, headers, encoded(message), self._limits)
+        return await respond(
+            self._request, answer.status if answer else 200, headers, exact_json.as_bytes(message), self._limits
+        )

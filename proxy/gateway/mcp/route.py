@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from multidict import CIMultiDict
 from yarl import URL
 
-from proxy.core import ids
+from proxy.core import exact_json, ids
 from proxy.core.calls.sameness import canonical
 from proxy.core.errors import ProxyError
 from proxy.core.policy.mcp_names import gateway_name
@@ -24,7 +24,7 @@ from proxy.gateway.call import GatewayCall
 from proxy.gateway.caller import caller_of
 from proxy.gateway.mcp.answer import McpAnswer, status_of
 from proxy.gateway.mcp.listing import ListReader
-from proxy.gateway.mcp.messages import STATELESS_FROM, encoded, is_id
+from proxy.gateway.mcp.messages import STATELESS_FROM, is_id
 from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
 from proxy.gateway.mcp.transport import McpRequest, McpTransport
@@ -83,7 +83,7 @@ class McpGateway:
         ):
             running.cancelled = True
             if running.current_id != params["requestId"]:
-                body = encoded(message | {"params": params | {"requestId": running.current_id}})
+                body = exact_json.as_bytes(message | {"params": params | {"requestId": running.current_id}})
         if request.method == "POST" and "method" not in message and is_id(message.get("id")):
             self._note_answer(routed, message["id"])
         resumes_call = (*_session(routed), request.headers.get("Last-Event-ID")) in self._resumable

@@ -18,7 +18,7 @@ from typing import Any
 from multidict import CIMultiDict
 from yarl import URL
 
-from proxy.core import ids
+from proxy.core import exact_json, ids
 from proxy.core.policy.mcp_names import gateway_name
 from proxy.core.policy.settings import Fallback
 from proxy.core.resilience.idempotency import StoredAnswer
@@ -27,7 +27,7 @@ from proxy.dialects.base import Json, object_of
 from proxy.dialects.document import read_json
 from proxy.gateway.call import AttemptWatch, CallResult, Declined, GatewayCall
 from proxy.gateway.mcp.answer import McpAnswer
-from proxy.gateway.mcp.messages import LIST_CHANGED, cancellation, encoded, fallback_result, in_revision, is_response
+from proxy.gateway.mcp.messages import LIST_CHANGED, cancellation, fallback_result, in_revision, is_response
 from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
 from proxy.http import sse, upstream
@@ -98,7 +98,7 @@ class McpTransport:
             return Declined("cancelled", f"{call.tool} is no longer known to be safe to repeat")
         if self._sent:
             self.current_id, self._last_event_id = f"toolmend-{ids.fresh()}{ids.fresh()}", b""
-            body = encoded(request.message | {"id": self.current_id})
+            body = exact_json.as_bytes(request.message | {"id": self.current_id})
         self._restart_timeout = partial(self._allow_more, call, watch)
         try:
             try:
@@ -142,7 +142,7 @@ class McpTransport:
             return await self._read_stream(call, watch, incoming, headers)
         raw = await read_answer(incoming.content, call.policy.limits.max_body, call.make_room)
         if raw is None:
-            return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+            return call.answer_too_large()
         message = object_of(read_json(raw))
         message = message if is_response(message, self.current_id) else {}
         as_it_came = None if message and self._is_retry else raw
@@ -154,7 +154,7 @@ class McpTransport:
         splitter, held = sse.Splitter(), b""
         while chunk := await self._next_chunk(incoming, bool(held)):
             if len(splitter.pending) > call.policy.limits.max_body:
-                return call.outcome_unknown("tool_response_too_large", "answered with more than limits.max_body")
+                return call.answer_too_large()
             await call.make_room(len(splitter.pending) + len(chunk))
             for raw, data in splitter.feed(chunk) if chunk is not _QUIET else ():
                 if event_id := _ID_LINE.search(raw):
@@ -218,7 +218,7 @@ class McpTransport:
         with contextlib.suppress(*upstream.FAILURES):
             async with asyncio.timeout(CANCEL_WITHIN):
                 with await request_following(
-                    self._client, "POST", request.url, request.headers, encoded(cancellation(request_id))
+                    self._client, "POST", request.url, request.headers, exact_json.as_bytes(cancellation(request_id))
                 ):
                     pass
 

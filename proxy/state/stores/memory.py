@@ -1,11 +1,11 @@
 """The store of a single process. Its records end with it."""
 
-import heapq
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, MutableMapping, Sequence
 
-from cachetools import FIFOCache
+from cachetools import FIFOCache, TLRUCache
 
 from proxy.state.stores.base import StoreUnavailable, kind_of
 
@@ -22,14 +22,13 @@ class MemoryStore:
     remote = False
 
     def __init__(self, clock: Callable[[], float] = time.time, write_capacity: int = WRITE_CAPACITY) -> None:
-        self._clock, self._room = clock, write_capacity
+        self._clock, self._capacity = clock, write_capacity
         self._marks: OrderedDict[str, Expiring] = OrderedDict()
         self._evictable: dict[str, MutableMapping[str, Expiring]] = {
             kind: FIFOCache(size, _weight) for kind, size in CAPACITY.items()
         }
         self._evictable["seen"] = self._marks
-        self._writes: dict[str, Expiring] = {}
-        self._expiries: list[tuple[float, str]] = []
+        self._writes = TLRUCache[str, Expiring](math.inf, lambda _key, record, _now: record[1], clock, _weight)
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         return list(map(self._read, keys))
@@ -69,23 +68,14 @@ class MemoryStore:
 
     def _keep(self, key: str, record: Expiring) -> None:
         """Forgetting a write could run it twice, so these go only when they expire."""
-        now = self._clock()
-        while self._expiries and self._expiries[0][0] <= now:
-            expired = heapq.heappop(self._expiries)[1]
-            if expired in self._writes and self._writes[expired][1] <= now:
-                self._room += _weight(self._writes.pop(expired))
+        self._writes.expire()
         before = self._writes.get(key)
         needed = (_weight(record) if record[0] else 0) - (_weight(before) if before else 0)
-        if needed > self._room and (before is None or needed > _OVERHEAD):
+        if self._writes.currsize + needed > self._capacity and (before is None or needed > _OVERHEAD):
             raise StoreUnavailable("the memory store is full of live idempotency records")
-        self._room -= needed
-        if record[0] is None:
-            self._writes.pop(key, None)
-            return
-        self._writes[key] = record
-        heapq.heappush(self._expiries, (record[1], key))
-        if len(self._expiries) > 3 * len(self._writes) + 1000:
-            self._expiries = sorted((kept[1], name) for name, kept in self._writes.items())
+        self._writes.pop(key, None)
+        if record[0] is not None:
+            self._writes[key] = record
 
 
 def _weight(record: Expiring) -> int:

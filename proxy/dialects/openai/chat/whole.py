@@ -74,7 +74,7 @@ class ChatWriter:
         if signed:
             first = earlier[0].replies[0].source if earlier[0] else {}
             choices[0] = choices[0] | {"message": with_first_signatures(choices[0]["message"], first)}
-        return exact_json.encode(exact_json.dumps(body | {"choices": choices} | ({"usage": usage} if usage else {})))
+        return exact_json.as_bytes(body | {"choices": choices} | ({"usage": usage} if usage else {}))
 
 
 def own_head(kind: str, fields: Json) -> Json:

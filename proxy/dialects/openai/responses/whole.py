@@ -56,7 +56,7 @@ class ResponseWriter:
         done = [item for one in earlier if one for item in already_run(one.items)]
         output = done + output_for(_without(whole.items, text_calls) if text_calls else whole.items, verdict)
         self.delivered = closed(whole.body or own_response(self._fields), output, verdict, usage)
-        return exact_json.encode(exact_json.dumps(self.delivered))
+        return exact_json.as_bytes(self.delivered)
 
 
 def _without(items: tuple[Json, ...], text_calls: TextCalls) -> tuple[Json, ...]:
