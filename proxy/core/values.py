@@ -55,7 +55,7 @@ class Turn(Value, frozen=True):
     """One reply of the model in a history."""
 
     calls: tuple[ToolCall, ...] = ()
-    said: bool = False
+    has_content: bool = False  # beside its calls
     text: str = ""  # set only on turns that the proxy writes
     source: Any = None
     checksum: int = 0
@@ -71,7 +71,7 @@ class Message(Value, frozen=True):
     source: Any = None
     checksum: int = 0
     edited: bool = False
-    said: str = ""  # the text of a user's message
+    user_text: str = ""  # empty unless its role is the user's
 
 
 Entry = Message | Turn | ToolResult

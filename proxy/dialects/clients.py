@@ -20,7 +20,7 @@ def is_coding_agent(headers: Mapping[str, str]) -> bool:
     return any(name in headers and headers[name].lower().startswith(start) for name, start in signs)
 
 
-def usage_way(headers: Mapping[str, str], repair: Repair) -> Literal["sum", "last"]:
+def usage_setting(headers: Mapping[str, str], repair: Repair) -> Literal["sum", "last"]:
     if repair.usage != "auto":
         return repair.usage
     return "last" if is_coding_agent(headers) else "sum"

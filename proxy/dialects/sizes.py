@@ -46,7 +46,7 @@ def _size_of_messages(history: Sequence[Entry]) -> int:
         elif isinstance(entry, Turn):  # a hidden one
             size += len(entry.text) + sum(len(call.arguments) + 100 for call in entry.calls)
         elif isinstance(entry, Message):
-            size += len(entry.text) + len(entry.said)
+            size += len(entry.text) + len(entry.user_text)
     return size
 
 

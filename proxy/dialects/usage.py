@@ -15,9 +15,9 @@ _COUNTS = (
 )
 
 
-def total_usage(attempts: Sequence[Attempt], delivered: Attempt, way: Literal["sum", "last"]) -> Json | None:
+def total_usage(attempts: Sequence[Attempt], delivered: Attempt, setting: Literal["sum", "last"]) -> Json | None:
     """None if the delivered attempt's own report stands."""
-    if way == "last" or not any(attempt.usage for attempt in attempts if attempt is not delivered):
+    if setting == "last" or not any(attempt.usage for attempt in attempts if attempt is not delivered):
         return None
     return object_of(reduce(_summed, [attempt.usage for attempt in attempts])) or None
 

@@ -11,7 +11,7 @@ from proxy.core.errors import ProxyError
 from proxy.core.loop.commands import AnswerLocally, Ask, Attempt, Deliver, Fail
 from proxy.core.loop.fates import as_they_were
 from proxy.core.values import Accept, Action, ModelReply, ToolCall, changes_anything
-from proxy.dialects.clients import usage_way
+from proxy.dialects.clients import usage_setting
 from proxy.dialects.dialect import ReplyWriter
 from proxy.dialects.stream.writer import StreamWriter
 from proxy.dialects.usage import tokens_in, total_usage
@@ -67,8 +67,8 @@ class ClientReply:
         if len(self.attempts) > 1:
             reply = self.attempts[place := self._place_of(chosen)][1]
             earlier = [attempt.source for attempt, _ in self.attempts[:place] if attempt.replies or attempt.source]
-            way = usage_way(inbound.http.headers, inbound.policy.repair)
-            usage = total_usage([attempt for attempt, _ in self.attempts], chosen, way)
+            setting = usage_setting(inbound.http.headers, inbound.policy.repair)
+            usage = total_usage([attempt for attempt, _ in self.attempts], chosen, setting)
         assert reply
         self._count(None if answer.is_apology else chosen, answer.fates or as_they_were(calls))
         size, write = self._prepared.size + reply.work_size, self._writer.deliver

@@ -108,7 +108,7 @@ class UpstreamReply:
         """Count its error status, once. An error that toolmend deals with says nothing of the provider's health."""
         if self._error_to_count:
             self._error_to_count = False
-            outcome, fault = (None, "") if dealt_with or self._holds_reply else upstream.outcome_of(self.status)
+            outcome, fault = (None, "") if dealt_with or self._holds_reply else upstream.outcome_of_status(self.status)
             self._inbound.runtime.telemetry.upstream_answered(self._inbound.policy.upstream.base_url, outcome, fault)
 
     async def rest(self) -> bytes:

@@ -117,7 +117,9 @@ class UpstreamClient:
         if answer.status < 400:
             self._on_outcome(settings.base_url, Outcome.OK, "")
         elif counts_errors:
-            self._on_outcome(settings.base_url, *outcome_of(answer.status, bool(_WANTS_A_REPLY.search(url.path))))
+            self._on_outcome(
+                settings.base_url, *outcome_of_status(answer.status, bool(_WANTS_A_REPLY.search(url.path)))
+            )
         if not answer.content.is_eof():
             self._open[answer] = _Watched(settings.timeout)
         return answer
@@ -144,7 +146,7 @@ class UpstreamClient:
         return error
 
 
-def outcome_of(status: int, wants_a_reply: bool = True) -> tuple[Outcome | None, str]:
+def outcome_of_status(status: int, wants_a_reply: bool = True) -> tuple[Outcome | None, str]:
     """Of an error status. Agents try side routes that many servers lack, so a refusal there has no outcome."""
     fault = f"it answered {status}"
     if is_server_trouble(status):

@@ -31,7 +31,7 @@ class Answer:
 
     @property
     def choice(self) -> Json:
-        return next(iter(objects_in(self.fields.get("choices"))), {}) if self.status == 200 else {}
+        return next(iter(as_objects(self.fields.get("choices"))), {}) if self.status == 200 else {}
 
     @property
     def text(self) -> str:
@@ -39,7 +39,7 @@ class Answer:
 
     @property
     def calls(self) -> list[Json]:
-        return objects_in(object_of(self.choice.get("message")).get("tool_calls"))
+        return as_objects(object_of(self.choice.get("message")).get("tool_calls"))
 
     @property
     def error(self) -> str:
@@ -51,7 +51,7 @@ class Answer:
         return object_of(self.fields.get("usage")).get("prompt_tokens")
 
 
-def objects_in(value: object) -> list[Json]:
+def as_objects(value: object) -> list[Json]:
     return [object_of(one) for one in value] if isinstance(value, list) else []
 
 
@@ -108,4 +108,4 @@ class ModelServer:
         return CommandError(f"{self.shown_url} answered {answer.status} with {said!r}; {advice}")
 
     async def models(self) -> list[str]:
-        return [str(one.get("id")) for one in objects_in((await self.get("/v1/models")).get("data"))]
+        return [str(one.get("id")) for one in as_objects((await self.get("/v1/models")).get("data"))]

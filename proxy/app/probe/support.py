@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from functools import reduce
 
-from proxy.app.probe.model_server import Answer, ModelServer, objects_in
+from proxy.app.probe.model_server import Answer, ModelServer, as_objects
 from proxy.app.probe.tasks import declared
 from proxy.dialects.base import Json, object_of
 from proxy.dialects.refusals import refused_in
@@ -87,7 +87,7 @@ async def context_window(server: ModelServer, model: str) -> int | None:
         if path not in answers:
             answers[path] = await server.get(path)
         named = [
-            one for one in objects_in(answers[path].get(listed)) if is_model(one.get("id") or one.get("name"), model)
+            one for one in as_objects(answers[path].get(listed)) if is_model(one.get("id") or one.get("name"), model)
         ]
         for entry in named if listed else [answers[path]]:
             start: object = entry

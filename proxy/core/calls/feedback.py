@@ -16,7 +16,7 @@ from proxy.core.values import (
 )
 
 EXHAUSTED = "I could not make a valid tool call for this step, so the call was not made."
-WITHHELD = "I did not make the tool call for this step, because it may already have been made."
+MAY_BE_A_REPEAT = "I did not make the tool call for this step, because it may already have been made."
 NOT_RUN = "Not run, because another call in the same reply was rejected. Make it again with the others."
 MAX_ECHO = 4000
 _NEXT_STEP = {

@@ -60,7 +60,7 @@ def _what_others_said(history: Sequence[Entry]) -> Iterator[str]:
         if isinstance(entry, ToolResult):
             yield entry.text
         elif isinstance(entry, Message):
-            yield entry.said
+            yield entry.user_text
 
 
 def _stands_in(call: ToolCall, text: str) -> bool:

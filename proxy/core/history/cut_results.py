@@ -38,8 +38,8 @@ def results_in_context(history: Sequence[Entry]) -> dict[int, ResultInContext]:
         elif isinstance(entry, Turn):
             for call in entry.calls:
                 calls[call.id] = call
-        elif isinstance(entry, Message) and entry.said:
-            question = entry.said
+        elif isinstance(entry, Message) and entry.user_text:
+            question = entry.user_text
     return found
 
 

@@ -49,7 +49,7 @@ def heal_for(remedies: Collection[Remedy], history: list[Entry]) -> tuple[list[E
     for entry in history:
         mended, rule = entry, "id_form"
         if isinstance(entry, Turn):
-            if not entry.calls and not entry.said:
+            if not entry.calls and not entry.has_content:
                 rules.append("empty_turn")
                 continue
             calls = tuple(call.replace(id=portable(call.id), name=legal_name(call.name)) for call in entry.calls)
@@ -60,7 +60,7 @@ def heal_for(remedies: Collection[Remedy], history: list[Entry]) -> tuple[list[E
             mended, rule = entry.replace(role="user"), "late_system"
         from_user = mended.orphan if isinstance(mended, ToolResult) else getattr(mended, "role", "") == "user"
         if bridge and from_user and healed and isinstance(healed[-1], ToolResult) and not healed[-1].orphan:
-            healed.append(Turn(said=True, text="Noted."))
+            healed.append(Turn(has_content=True, text="Noted."))
             rules.append("user_after_result")
         if mended != entry:
             mended = mended.replace(edited=True)

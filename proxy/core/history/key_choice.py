@@ -17,7 +17,7 @@ from typing import Any
 
 from proxy.core import exact_json, ids
 from proxy.core.calls.sameness import canonical
-from proxy.core.history.keys import Opening, OpenKey, fingerprint
+from proxy.core.history.keys import Opening, OpenKey, payload_digest
 from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
@@ -57,7 +57,7 @@ def key_context(request: ModelRequest, summary: HistorySummary, policy: Policy, 
     calls = (call for entry in request.history if isinstance(entry, Turn) for call in entry.calls)
     named = ((call, name) for call in calls if (name := policy.rules(call.name).idempotency_arg))
     keys = ((exact_json.as_object(call.arguments) or {}).get(name) for call, name in named)
-    said = (entry.said for entry in request.history if isinstance(entry, Message) and entry.role == "user")
+    said = (entry.user_text for entry in request.history if isinstance(entry, Message) and entry.role == "user")
     delivered = frozenset(key for key in keys if isinstance(key, str))
     first_text, opening = "" if request.stored else next(said, ""), summary.opening or Opening()
     return KeyContext(credential, dict(summary.keys), delivered, first_text, opening, summary.succeeded)
@@ -73,7 +73,7 @@ def keyed(
     random_seed: str,
 ) -> ChosenKey:
     """`written` is the model's own key, if any. `keys` are the open ones, and a new one is added to them."""
-    same = fingerprint(tool, arguments, name)
+    same = payload_digest(tool, arguments, name)
     if isinstance(written, str) and written and (written in context.delivered or _is_ours(written, context)):
         keys.setdefault(same, OpenKey(written, ""))
         return ChosenKey(written, True)

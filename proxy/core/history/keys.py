@@ -37,7 +37,7 @@ class OpenKeys:
         arguments = exact_json.as_object(call.arguments)
         self._by_call.pop(call.id, None)  # servers reuse ids from turn to turn
         if arguments and arguments.get(name) and isinstance(arguments[name], str):
-            same = self._by_call[call.id] = fingerprint(call.name, arguments, name)
+            same = self._by_call[call.id] = payload_digest(call.name, arguments, name)
             self.open[same] = OpenKey(arguments[name], call.id)
 
     def note_success(self, call_id: str) -> None:
@@ -46,5 +46,5 @@ class OpenKeys:
             self.succeeded.append(self.open.pop(same).key)
 
 
-def fingerprint(tool: str, arguments: dict[str, Any], name: str) -> str:
+def payload_digest(tool: str, arguments: dict[str, Any], name: str) -> str:
     return ids.digest(tool, canonical({key: value for key, value in arguments.items() if key != name}))

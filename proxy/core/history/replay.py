@@ -41,7 +41,7 @@ def fold(history: list[Entry], rounds: Rounds) -> list[Entry]:
             if origins and len(origins) == len(entry.calls) and all(one in places for one in origins.values()):
                 redirected = {call_id: places[origin] for call_id, origin in origins.items()}
                 continue
-            if entry.calls or entry.said:
+            if entry.calls or entry.has_content:
                 places, redirected = {}, {}
         elif isinstance(entry, ToolResult) and not entry.orphan:
             if (place := redirected.pop(entry.call_id, None)) is not None:

@@ -89,7 +89,7 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, to
                     open_keys.note_call(call, name)
         elif (streaks or open_keys) and entry.role == "user":
             if open_keys and opening is None:
-                opening = opening_of(entry.said)
+                opening = opening_of(entry.user_text)
             if answered and streaks:
                 streaks, answered = {tool: streak.replace(spent=0) for tool, streak in streaks.items()}, False
     if failed or streaks:

@@ -64,7 +64,7 @@ def _repeats(turn: Turn, due: Mapping[str, ToolCall], tries: Mapping[str, Try], 
     for call in due.values():
         earlier.setdefault(meaning(call, policy), deque()).append(tries[call.id])
     found = {}
-    for call in () if turn.said else turn.calls:
+    for call in () if turn.has_content else turn.calls:
         if not (same := earlier.get(meaning(call, policy))):
             return {}
         before = same.popleft()

@@ -29,7 +29,7 @@ def test_a_note_stays_when_the_model_moves_on():
 
 
 def test_another_call_another_result_or_an_answer_ends_the_row():
-    for between in (run("x", "{}"), run("x", text="news"), [Turn(said=True, source=b"")]):
+    for between in (run("x", "{}"), run("x", text="news"), [Turn(has_content=True, source=b"")]):
         assert NOTE not in "".join(seen(runs("abc") + between + runs("def"))[0])
 
 

@@ -2,7 +2,7 @@
 
 from proxy.core.policy.settings import Policy
 from proxy.core.request.mcp_links import annotated
-from proxy.dialects.clients import usage_way
+from proxy.dialects.clients import usage_setting
 
 WRITTEN = Policy.model_validate(Policy().model_dump(exclude_none=True) | {"tools": {"*": {"hint": "Wait."}}})
 
@@ -12,7 +12,7 @@ def test_a_final_tool_stays_final():
 
 
 def test_a_known_client_still_gets_the_last_usage():
-    assert [usage_way({"User-Agent": agent}, WRITTEN.repair) for agent in ("codex/1", "curl")] == ["last", "sum"]
+    assert [usage_setting({"User-Agent": agent}, WRITTEN.repair) for agent in ("codex/1", "curl")] == ["last", "sum"]
 
 
 def test_only_a_tools_own_effect_overrules_a_trusted_annotation():

@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from proxy.core.calls.feedback import EXHAUSTED, WITHHELD
+from proxy.core.calls.feedback import EXHAUSTED, MAY_BE_A_REPEAT
 from proxy.core.loop.commands import Ask
 from proxy.dialects.registry import RESPONSES
 from tests.rig import wire
@@ -124,7 +124,7 @@ async def test_a_reference_to_a_withheld_write_does_not_invite_a_repeat(running,
     talk = Talk(proxy.url, "responses", stream)
     assert "already called" in (await talk.ask()).text
     body = prepared({"input": [{"type": "item_reference", "id": talk.history[-1]["id"]}]})
-    assert body["input"] == [{"role": "assistant", "content": WITHHELD}]
+    assert body["input"] == [{"role": "assistant", "content": MAY_BE_A_REPEAT}]
 
 
 def test_an_output_need_not_follow_its_call_directly():

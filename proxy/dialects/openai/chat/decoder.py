@@ -8,7 +8,7 @@ from proxy.core.values import ModelReply, StopReason, ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.openai.chat.messages import NOT_TEXT, read_call, reply_of, stop_reason_of
 from proxy.dialects.openai.chat.parts import beside_text, holds_more, said_in, thought_in
-from proxy.dialects.openai.chat.signatures import merged
+from proxy.dialects.openai.chat.signatures import whole_parts
 from proxy.dialects.quirks import FINISH_REASONS, HIDES_ERRORS, REASONING_FIELDS, SIGNED_REASONING_FIELDS
 from proxy.dialects.stream.events import DONE, Decoder, Ending, Event, FindCalls, Flow, Part, PartKind
 from proxy.http import sse
@@ -50,7 +50,7 @@ class _Choice:
     def message(self) -> Json:
         texts = {key: "".join(parts) for key, parts in self.fields.items() if all(isinstance(p, str) for p in parts)}
         lists = {
-            key: merged([one for part in parts for one in part])
+            key: whole_parts([one for part in parts for one in part])
             for key, parts in self.fields.items()
             if key in SIGNED_REASONING_FIELDS and all(isinstance(part, list) for part in parts)
         }

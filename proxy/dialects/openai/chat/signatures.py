@@ -11,7 +11,7 @@ from proxy.dialects.quirks import SIGNED_REASONING_FIELDS, UNBOUND_REASONING_FOR
 _JOINED = ("text", "thinking", "summary", "data", "signature")
 
 
-def merged(parts: list[Any]) -> list[Json]:
+def whole_parts(parts: list[Any]) -> list[Json]:
     """A stream's parts as the whole ones that a client would send back."""
     groups: dict[object, list[Json]] = {}
     unnumbered = 0

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from proxy.core import exact_json, ids
-from proxy.core.calls.feedback import EXHAUSTED, WITHHELD
+from proxy.core.calls.feedback import EXHAUSTED, MAY_BE_A_REPEAT
 from proxy.core.exact_json import Verbatim
 from proxy.core.history.heal import ORPHAN
 from proxy.core.value import Value
@@ -36,7 +36,7 @@ class HiddenItems(Value, frozen=True):
 
 
 def read_item(item: Any, raw: Verbatim) -> Entry:
-    """A model's item becomes a turn of its own, for `merged` to join. Its source is (item, is_call) pairs."""
+    """A model's item becomes a turn of its own, to be joined later. Its source is (item, is_call) pairs."""
     if not isinstance(item, dict):
         raise ValueError("an item is not an object")
     kind = text_of(item.get("type")) or ("message" if "role" in item else REFERENCE)
@@ -52,7 +52,8 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
         return Turn((call,), False, "", ((raw, True),), checksum(raw), own, malformed)
     if text_of(item.get("id")).startswith(OWN_MESSAGE):
         # A reference has no text, and no store has it either, so its id says what kind of message it was.
-        said = content.joined(item.get("content")) or (WITHHELD if item["id"].startswith(_EXPLANATION) else EXHAUSTED)
+        stand_in = MAY_BE_A_REPEAT if item["id"].startswith(_EXPLANATION) else EXHAUSTED
+        said = content.joined(item.get("content")) or stand_in
         return Turn(
             (), True, "", ((Verbatim(exact_json.dumps({"role": "assistant", "content": said})), False),), 0, True
         )
@@ -65,7 +66,7 @@ def read_item(item: Any, raw: Verbatim) -> Entry:
         # Unlike some chat templates, this API takes a system message anywhere.
         if role != "user":
             return Message("developer" if role == "system" else role, source=raw)
-        return Message(role, source=raw, checksum=checksum(raw), said=content.joined(item.get("content")))
+        return Message(role, source=raw, checksum=checksum(raw), user_text=content.joined(item.get("content")))
     return Turn((), True, "", ((raw, False),), checksum(raw))
 
 
@@ -74,7 +75,7 @@ def is_client_run(item: Json) -> bool:
     return item.get("type") in _CLIENT_RUN or item.get("execution") == "client"
 
 
-def merged(entries: Iterable[Entry]) -> list[Entry]:
+def with_turns_joined(entries: Iterable[Entry]) -> list[Entry]:
     history: list[Entry] = []
     run: list[Turn] = []
     for entry in (*entries, None):
@@ -92,7 +93,7 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
 def _joined(run: list[Turn]) -> Turn:
     return Turn(
         tuple(call for turn in run for call in turn.calls),
-        any(turn.said for turn in run),
+        any(turn.has_content for turn in run),
         source=tuple(part for turn in run for part in turn.source),
         checksum=sum(turn.checksum for turn in run) % 2**32,
         edited=any(turn.edited for turn in run),

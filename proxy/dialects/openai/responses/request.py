@@ -17,8 +17,8 @@ from proxy.dialects.openai.responses.items import (
     CALLS,
     MORE_TOOLS,
     Unpaired,
-    merged,
     read_item,
+    with_turns_joined,
     without_own_id,
     write_items,
 )
@@ -60,7 +60,7 @@ class ResponsesRequest(WireRequest):
     def _write(self, prompt: Prompt) -> bytes:
         history, mask = prompt.history, prompt.mask
         if self.deferred:
-            relinked = {"input": write_items(merged(self._given)), "previous_response_id": self._parent}
+            relinked = {"input": write_items(with_turns_joined(self._given)), "previous_response_id": self._parent}
             return self._document.write(relinked) if self._resumed else self._body
         changes = tools.tool_changes(self._document, prompt, nested=False)
         edited = history is not self.request.history or self._resumed or self._own_ids or prompt.remedies
@@ -102,7 +102,7 @@ class ResponsesRequest(WireRequest):
         )
 
     def _read(self) -> ModelRequest:
-        fields, history = self._document.fields, merged(self._given)
+        fields, history = self._document.fields, with_turns_joined(self._given)
         if self.deferred:
             return ModelRequest(
                 [],
