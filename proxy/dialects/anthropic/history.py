@@ -26,7 +26,7 @@ from proxy.dialects.document import checksum
 INSTRUCTION = "instruction"  # a system message, which this API takes in the middle of a history
 
 
-class Place(Value, frozen=True):
+class MessagePart(Value, frozen=True):
     """Where an entry stands in its message."""
 
     message: Verbatim
@@ -59,10 +59,12 @@ def read_message(message: Any, raw: Verbatim) -> ReadMessage:
         return ReadMessage((Message("user", "", raw, digest, False, content.joined(blocks)),))
     rest = tuple(at for at, block in enumerate(blocks) if block.get("type") != "tool_result")
     count = len(places) + bool(rest)
-    entries: list[Entry] = [_result(blocks[at], Place(raw, (at,), n, count), digest) for n, at in enumerate(places)]
+    entries: list[Entry] = [
+        _result(blocks[at], MessagePart(raw, (at,), n, count), digest) for n, at in enumerate(places)
+    ]
     if rest:
         words = content.joined([blocks[at] for at in rest])
-        entries.append(Message("user", "", Place(raw, rest, count - 1, count), digest, False, words))
+        entries.append(Message("user", "", MessagePart(raw, rest, count - 1, count), digest, False, words))
     running = (text_of(blocks[at].get("tool_use_id")) for at in places if blocks[at].get("status") == "running")
     return ReadMessage(tuple(entries), tuple(running))
 
@@ -73,7 +75,7 @@ def _adds_tool(block: Json) -> bool:
     return any(change.get("type") == "tool_addition" for change in changes)
 
 
-def _result(block: Json, part: Place, digest: int) -> ToolResult:
+def _result(block: Json, part: MessagePart, digest: int) -> ToolResult:
     text = content.joined(block.get("content"))
     flagged = block.get("is_error") is True or block.get("status") == "failed"
     return ToolResult(
@@ -131,7 +133,7 @@ class MessageWriter:
         return [block | {"tool_use_id": entry.call_id} | said | mark]
 
     def _given_blocks(self, entry: Entry) -> list[Json]:
-        if isinstance(part := entry.source, Place):
+        if isinstance(part := entry.source, MessagePart):
             blocks = blocks_of(self._message(part.message).get("content"))
             return [blocks[at] for at in part.blocks]
         return blocks_of(self._message(part).get("content")) if part else []
@@ -147,7 +149,7 @@ class MessageWriter:
         marks: dict[int, Json] = {}
         pending: Json = {}
         for entry in given:
-            raw = entry.source.message if isinstance(entry.source, Place) else entry.source
+            raw = entry.source.message if isinstance(entry.source, MessagePart) else entry.source
             if (written := kept.get(id(entry.source))) is None:
                 for block in self._given_blocks(entry) if "cache_control" in raw else ():
                     for part in (*objects_in(block.get("content")), block):
@@ -177,7 +179,7 @@ def _runs(history: Iterable[Entry]) -> Iterator[list[Entry]]:
     """The entries of each message: results stay together, and with the words that came beside them."""
     run: list[Entry] = []
     for entry in history:
-        joins = isinstance(entry, ToolResult) or isinstance(entry.source, Place)
+        joins = isinstance(entry, ToolResult) or isinstance(entry.source, MessagePart)
         if run and not (joins and isinstance(run[-1], ToolResult)):
             yield run
             run = []
@@ -192,7 +194,7 @@ def _whole_messages(run: list[Entry]) -> list[Verbatim]:
     for entry in run:
         if entry.source is None or entry.edited:
             return []
-        part = entry.source if isinstance(entry.source, Place) else Place(entry.source, (), 0, 1)
+        part = entry.source if isinstance(entry.source, MessagePart) else MessagePart(entry.source, (), 0, 1)
         if not left and part.number == 0:
             whole.append(part.message)
             left = part.of
