@@ -18,10 +18,12 @@ ASK = {
 @pytest.mark.parametrize("closed", [False, True])
 async def test_lines_are_dropped_and_counted_while_traffic_goes_on(provider, http, closed):
     proxy = Proxy(f"{provider.url}/v1")
-    provider.play(wire.call("get_weather", {"city": "Paris", "days": "3"}))
+    provider.play(
+        wire.Say(calls=[("get_weather", f"{{'city': 'Paris', 'days': {days}}}") for days in range(1, 8)] * 10)
+    )
 
     async def dropped():
-        for _ in range(100):
+        for _ in range(20):
             async with http.post(f"{proxy.url}/v1/chat/completions", json=ASK) as reply:
                 assert "repair" in reply.headers["x-toolmend-actions"]
         async with http.get(f"{proxy.ops}/metrics") as reply:

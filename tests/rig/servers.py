@@ -146,12 +146,13 @@ def answering(status, body, **headers):
 
 
 class Proxy:
-    """Tests fork it, unless it has its own `env` or `command`. Trials start it as a user does."""
+    """Tests fork it, unless it has its own `command`, or a variable that is read on import. Trials never do."""
 
     forks = False
 
     def __init__(self, upstream, policy=None, *flags, env=None, state=None, command=TOOLMEND, timers=None):
-        self.forks, self.timers = self.forks and not env and command is TOOLMEND, timers or {}
+        same_imports = not env or env.get("SSL_CERT_FILE") == os.environ.get("SSL_CERT_FILE")
+        self.forks, self.timers = self.forks and same_imports and command is TOOLMEND, timers or {}
         assert self.forks or not timers
         self.folder = tempfile.TemporaryDirectory()
         self.config, self.log = Path(self.folder.name, "policies.yaml"), Path(self.folder.name, "log")
