@@ -5,9 +5,10 @@ JSON that holds an error and little else. Only then do its words say whose fault
 """
 
 import re
+from decimal import Decimal
 from typing import Any
 
-from proxy.core.calls.syntax import JsonReader, Unreadable
+from proxy.core.calls.syntax import JsonReader, Unreadable, number
 from proxy.core.errors import is_server_trouble
 from proxy.core.policy.settings import Patterns, ToolRules
 from proxy.core.results import error_patterns, workspace
@@ -252,6 +253,13 @@ def _is_error_alone(fields: dict[str, Any]) -> bool:
     return len(fields) <= 3 and bool(fields.keys() & {"error", "errorCode"}) and "id" not in fields
 
 
+def _is_quantity(value: object) -> bool:
+    """Under `error` that is a count or a margin of error. A string of digits alone may be a code, and is not one."""
+    if isinstance(value, list):
+        return all(map(_is_quantity, value))
+    return type(value) in (int, Decimal) or (isinstance(value, str) and isinstance(number(value), Decimal))
+
+
 def _read_object(fields: dict[str, Any], text: str) -> ResultReading:
     if fields.keys() & _PROGRAM_KEYS:
         return OK
@@ -260,7 +268,7 @@ def _read_object(fields: dict[str, Any], text: str) -> ResultReading:
         foreign = [key for key in foreign if key != "id"]
     foreign = [key for key in foreign if key != "result" or str(fields[key]).lower() not in _FAILED]
     error = next((fields[key] for key in _ERROR_KEYS if fields.get(key)), None)
-    stated = bool(error) and not (isinstance(error, str) and error.lower() in _FINE) and type(error) is not int
+    stated = bool(error) and not (isinstance(error, str) and error.lower() in _FINE) and not _is_quantity(error)
     status = _status(fields) or (_status(error) if isinstance(error, dict) else None)
     flagged = fields.get("ok") is False or fields.get("success") is False or fields.get("iserror") is True
     flagged |= fields.get("error") is True
