@@ -80,6 +80,14 @@ async def test_only_a_correction_goes_through(running, provider, result, change,
     assert bool((await talk.answer(result)).calls) == goes_through
 
 
+@pytest.mark.parametrize(("first", "again"), [(4.5, "4.50"), ("10.5", "10.50"), ("16", "16.00")])
+async def test_an_amount_is_one_key_as_a_number_and_as_text(running, provider, first, again):
+    tool = {"name": "pay", "parameters": {"properties": {"amount": {"type": ["number", "string"]}}}}
+    talk = Talk((await running({"tools": {"pay": {"once": True}}})).url, tools=[tool])
+    provider.play(wire.call("pay", {"amount": first}), wire.call("pay", {"amount": again}), DONE)
+    assert (await talk.ask()).calls and not (await talk.answer(TIMEOUT)).calls
+
+
 async def test_a_correction_is_locked_in_its_turn(running, provider):
     talk, order = await refunded(await running(POLICY), provider)
     provider.play(refunding(order | {"cents": 50}))

@@ -22,6 +22,7 @@ MAX_ARGUMENTS = 64  # of one call, that a correction is recognised in
 _REFUSING_STATUSES = {"400", "422"}
 # The keys of an error's own JSON name no argument, even if the tool has one of that name.
 _ERROR_KEYS = re.compile(r"""["'](?:message|errors?|code|status|detail|details|type|title|reason|id)\\?["']\s*:""")
+_FRACTION = re.compile(r"-?(?:0|[1-9][0-9]{0,99})\.[0-9]{1,100}")
 _WORD = re.compile(r"\w+(?:-\w+)*")
 
 
@@ -68,7 +69,7 @@ def lacking(once: Once, arguments: Mapping[str, Any]) -> list[str]:
 
 def key_of(once: Once, arguments: Mapping[str, Any], tenant: str) -> str:
     chosen = {name: arguments[name] for name in once.by} if once.by else dict(arguments)
-    return ids.digest("once", tenant, canonical(_as_text(chosen)))
+    return ids.digest("once", tenant, canonical(_as_text(chosen, reads_fractions=True)))
 
 
 def correctable(arguments: Mapping[str, Any], declared: Iterable[str] = ()) -> Correctable:
@@ -95,12 +96,17 @@ def _short(text: str) -> str:
     return ids.digest(text)[:12]
 
 
-def _as_text(value: Any) -> Any:
-    """An id is the same whether it is written as a number or as a string, which is all that a form can hold."""
+def _as_text(value: Any, reads_fractions: bool = False) -> Any:
+    """An id is the same whether it is written as a number or as a string, which is all that a form can hold.
+
+    With `reads_fractions`, "4.50" is 4.5. That suits a key, but not a correction, which may be of the spelling alone.
+    """
     if isinstance(value, dict):
-        return {key: _as_text(inner) for key, inner in value.items()}
+        return {key: _as_text(inner, reads_fractions) for key, inner in value.items()}
     if isinstance(value, list):
-        return list(map(_as_text, value))
+        return [_as_text(inner, reads_fractions) for inner in value]
+    if reads_fractions and isinstance(value, str) and _FRACTION.fullmatch(value):
+        value = Decimal(value)
     if isinstance(value, Decimal) and abs(value.adjusted()) < 1000:
         return str(int(value)) if value == value.to_integral_value() else f"{value:f}".rstrip("0")
     return str(value) if type(value) is int else value
