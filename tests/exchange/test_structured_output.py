@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from tests.rig import wire
-from tests.rig.servers import streaming
+from tests.rig.servers import answering, streaming
 from tests.rig.talk import FORMS, GOOD, PARIS, Talk
 
 
@@ -95,6 +95,16 @@ async def test_a_mended_message_keeps_the_providers_id(running, provider, stream
     talk = Talk((await running()).url, "responses", stream)
     assert (await talk.ask(text={"format": {"type": "json_object"}})).text == SOUND
     assert [item["id"] for item in talk.history[1:]] == [f"rs_{provider.count}", f"msg_{provider.count}"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_commentary_is_no_part_of_the_answer(running, provider, stream):
+    reply, (commentary,) = wire.response(wire.Say(SOUND), 1), wire.response(wire.Say("Working."), 2)["output"]
+    reply["output"] = [commentary | {"phase": "commentary"}, reply["output"][0] | {"phase": "final_answer"}]
+    provider.play(streaming(wire.response_events(reply)) if stream else answering(200, reply))
+    talk = Talk((await running()).url, "responses", stream)
+    await talk.ask(text={"format": {"type": "json_object"}})
+    assert [item["phase"] for item in talk.history[1:]] == ["commentary", "final_answer"] and len(provider.raw) == 1
 
 
 async def test_output_false_leaves_answers_alone(running, provider):
