@@ -6,7 +6,7 @@ import pytest
 
 from tests.rig import wire
 from tests.rig.servers import streaming
-from tests.rig.talk import GOOD, PARIS, Talk
+from tests.rig.talk import CUT_OFF, GOOD, PARIS, SLOPPY, WEATHER, Talk
 from tests.rig.wire import Say
 
 BATCH = GOOD.calls + wire.call("book", {"q": "x"}).calls
@@ -61,6 +61,13 @@ def usage_apart(events):
     return [*without_fields("usage")(events[:-1]), usage, events[-1]]
 
 
+def with_blank_fields(blank):
+    fields = dict.fromkeys(("text", "partial_json", "thinking", "signature"), blank)
+    return lambda events: [
+        one | {"delta": fields | one["delta"]} if one["type"] == "content_block_delta" else one for one in events
+    ]
+
+
 def renamed(output):
     return [one | {"id": f"{one['id']}x", "call_id": f"c{one['id']}"} if "call_id" in one else one for one in output]
 
@@ -80,6 +87,8 @@ FAULTS = {
         "two starts": twice("message_start"),
         "two stops": twice("stop"),
         "text in a thought": text_in_a_thought,
+        "null fields": with_blank_fields(None),
+        "empty fields": with_blank_fields(""),
     },
     "responses": {
         "no index": without_fields("output_index"),
@@ -123,3 +132,29 @@ async def test_a_choice_with_no_index_gets_one(running, provider):
     events = wire.chat_events(wire.chat_steps({"content": "It is sunny."}, "stop"), usage=True)
     provider.play(streaming([one.replace(b'"index": 0, ', b"") for one in events]))
     assert (await Talk((await running({})).url, "chat", True).ask()).text == "It is sunny."
+
+
+@pytest.mark.parametrize(
+    ("api", "old", "new"),
+    [
+        ("responses", b'{"type": "response.c', b'{"item_id": null, "type": "response.c'),
+        ("messages", b'"type": "tool_use"', b'"type": "tool_use", "toolset_name": null'),
+    ],
+)
+async def test_a_null_field_is_one_that_is_not_there(running, provider, api, old, new):
+    replies = [
+        wire.messages_events(say) if api == "messages" else wire.response_events(wire.response(say, number), 8)
+        for number, say in enumerate((CUT_OFF, SLOPPY))
+    ]
+    assert all(old in b"".join(events) for events in replies)
+    provider.play(*(streaming([one.replace(old, new) for one in events]) for events in replies))
+    assert (await Talk((await running({})).url, api, True).ask()).calls == [("get_weather", PARIS)]
+
+
+async def test_an_event_that_is_not_strict_json_never_overtakes_those_of_its_call(running, provider, http):
+    events = wire.chat_events(wire.chat_steps(wire.chat_message(GOOD, 1), "tool_calls", 4))
+    events[4] = events[4].replace(b'"delta"', b'"logprobs": -Infinity, "delta"')
+    provider.play(streaming(events, 0.001))
+    body = {"messages": [], "tools": [{"function": WEATHER}], "stream": True}
+    async with http.post(f"{(await running({})).url}/v1/chat/completions", json=body) as reply:
+        assert b"Infinity" in (got := await reply.read()) and got == b"".join(events)

@@ -166,7 +166,7 @@ def check_message_events(events):
     assert [index for index, _ in blocks] == list(range(len(blocks)))
     for _, (start, *deltas, stop) in blocks:
         assert (start["type"], stop["type"]) == ("content_block_start", "content_block_stop")
-        assert wire.is_object("".join(one["delta"].get("partial_json", "") for one in deltas) or "{}")
+        assert wire.is_object("".join(one["delta"].get("partial_json") or "" for one in deltas) or "{}")
     for event in events:
         MESSAGE_EVENT.validate_python(event)
 

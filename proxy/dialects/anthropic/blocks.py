@@ -41,7 +41,7 @@ def providers_own(blocks: Sequence[Json]) -> list[Json]:
 
 
 def read_call(block: Json) -> ToolCall:
-    unseen = by_program(block) or "toolset_name" in block
+    unseen = by_program(block) or bool(block.get("toolset_name"))
     arguments = str(content.argument_text(block.get("input", {})))
     return ToolCall(text_of(block.get("id")), text_of(block.get("name")), arguments, block, unseen)
 

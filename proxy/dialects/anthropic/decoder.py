@@ -135,13 +135,15 @@ class MessageDecoder(Decoder):
         index, delta = str(data.get("index")), object_of(data.get("delta"))
         part = self._part_of(data)
         started: list[Event] = []
-        name = next((key for key in _DELTAS if key in delta), "")
+        # A server with one type for all deltas writes the other kinds' fields too, as null or empty.
+        given = [key for key in delta if delta[key] and key != "type"] or [key for key in delta if delta[key] == ""]
+        name = next((key for key in _DELTAS if key in given), "")
         if not name:
-            if part and "signature" in delta:
+            if part and "signature" in given:
                 if part.kind is not PartKind.THOUGHT and part.kind is not PartKind.PROVIDER_WORK:
                     return ()
                 part.value = part.value | {"signature": delta["signature"]}
-            elif part and "citation" in delta:
+            elif part and "citation" in given:
                 part.value = part.value | {"citations": [*objects_in(part.value.get("citations")), delta["citation"]]}
             return (self._event(raw, data, Flow.IN_ORDER),) if part and part is self._open else ()
         (kinds, block), text = _DELTAS[name], text_of(delta[name])

@@ -14,6 +14,7 @@ from proxy.core.calls.judge import MAX_ARGUMENT_CHARS
 from proxy.core.text_calls.output_scanner import OutputScanner
 from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS, TextCallScanner
 from proxy.core.values import StopReason, TextCalls
+from proxy.dialects.base import NotInspected
 from proxy.dialects.document import read_json
 from proxy.dialects.stream.events import DONE, Decoder, Ending, Event, Flow, Part, PartKind
 from proxy.http import sse
@@ -115,6 +116,8 @@ class StreamBuffer:
         for at, (raw, data) in enumerate(split):
             try:
                 value = DONE if data == b"[DONE]" else read_json(data) if data else None
+                if value is None and data and data.lstrip().startswith(b"{"):
+                    raise NotInspected("unreadable_reply")  # it may hold a piece of a call, which a client can read
                 decoded = self._decoder.decode(raw, value) if isinstance(value, dict) else None
                 for event in (Event(raw, None, Flow.AT_ONCE),) if decoded is None else decoded:
                     self._take(event, free)

@@ -40,7 +40,7 @@ class McpAnswer(ToolAnswer):
             code = object_of(error).get("code")
             broken = is_server_trouble(self.status) or (self.status == 200 and code == _INTERNAL_ERROR)
             return Outcome.TOOL_FAILURE if broken and code not in _REFUSED_CODES else Outcome.BAD_ARGUMENTS
-        if not self.message or result.get("resultType", "complete") != "complete" or "task" in result:
+        if not self.message or result.get("resultType", "complete") != "complete" or result.get("task"):
             return None
         if result.get("isError") is not True or self.rules is None:
             return Outcome.OK

@@ -38,7 +38,7 @@ def in_revision(response: Json, stateless: bool) -> Json:
     result = response.get("result")
     if not isinstance(result, dict) or ("resultType" in result) == stateless:
         return response
-    if "task" in result or result.get("resultType", "complete") != "complete":  # the two kinds of task differ
+    if result.get("task") or result.get("resultType", "complete") != "complete":  # the two kinds of task differ
         text = "Error: a call with this idempotency key was already accepted as a task; it is not run again."
         return text_result(text, True, stateless)
     if stateless:

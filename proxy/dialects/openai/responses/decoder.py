@@ -47,10 +47,10 @@ class ResponseDecoder(Decoder):
             self._response = object_of(data.get("response"))
         elif kind in ("error", "response.failed") or data.get("error"):
             self._errors.append(Event(raw, data, Flow.AFTER_VERDICT))
-        elif isinstance(data.get("output_index"), int) or "item_id" in data or kind in _OF_AN_ITEM:
+        elif isinstance(data.get("output_index"), int) or data.get("item_id") or kind in _OF_AN_ITEM:
             return self._item_events(raw, data)
         elif data is not DONE:
-            self._opened |= "response" in data
+            self._opened |= isinstance(data.get("response"), dict)
             return (Event(raw, data, Flow.IN_ORDER),)
         return (Event(raw, data, Flow.AFTER_VERDICT),)
 
