@@ -1,4 +1,7 @@
-"""Long runs on loopback: `make bench`, `make soak`, `make chaos` and `make fuzz`. They need Linux."""
+"""Long runs on loopback: `make bench`, `make soak`, `make chaos` and `make fuzz`. They need Linux.
+
+This file must not import the proxy, or the fuzzer could no longer instrument it.
+"""
 
 import asyncio
 import json
@@ -9,7 +12,6 @@ from pathlib import Path
 import uvloop
 
 from tests.rig import wire
-from tests.rig.talk import WEATHER
 
 CHAT = "/v1/chat/completions"
 
@@ -37,7 +39,7 @@ def request(turns=1, tools=3, tag="", loops=False, **options):
         messages.append(wire.chat_message(wire.Say(calls=[call]), 0))
         messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
     declared = [
-        WEATHER,
+        wire.tool("get_weather", city="string", days="integer"),
         *(wire.tool(f"tool_{n}", **{f"field_{k}": "string" for k in range(8)}) for n in range(tools - 1)),
     ]
     return json.dumps(
