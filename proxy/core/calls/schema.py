@@ -228,7 +228,8 @@ def _extent(value: Any) -> tuple[int, int]:
 def _worded(error: Any) -> str:
     message = str(error.message)
     if error.kind.name == "enum":
-        message = f"{str(error.instance)[:60]!r} is not one of {str(error.kind.options)[:300]}"
+        given = repr(error.instance[:60]) if isinstance(error.instance, str) else str(error.instance)[:60]
+        message = f"{given} is not one of {str(error.kind.options)[:300]}"
     elif len(message) > 240:
         message = f"{message[:80]}…{message[-160:]}"
     path = ".".join(map(str, error.instance_path))[:120]

@@ -27,7 +27,8 @@ class Shape:
         self._root, self._known = root, {} if known is None else known
         self._branches = branches = _branches(root, nodes)
         self._maps = [node["properties"] for node in branches if isinstance(node.get("properties"), dict)]
-        self._prefixes = [node["prefixItems"] for node in branches if isinstance(node.get("prefixItems"), list)]
+        tuples = (node.get("prefixItems", node.get("items")) for node in branches)  # the second is as in draft 7
+        self._prefixes = [one for one in tuples if isinstance(one, list)]
         self._members: dict[str | int | None, Shape] = {}
         self.types = _types(branches)
         self.declared = frozenset(key for properties in self._maps for key in properties)

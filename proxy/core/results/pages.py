@@ -44,7 +44,8 @@ def read_page(results: Mapping[str, WholeResult], arguments: Mapping[str, Any], 
     whole = results.get(name) or (next(iter(results.values())) if len(results) == 1 and not name else None)
     if whole is None:
         return f"There is no cut result with that id. These can be read: {', '.join(list(results)[-10:])[:600]}"
-    offset, find, room = str(arguments.get("offset") or 0), arguments.get("find"), min(whole.max_chars, page_size)
+    offset = str(arguments.get("offset") or 0).removesuffix(".0")
+    find, room = arguments.get("find"), min(whole.max_chars, page_size)
     if not re.fullmatch(r"[0-9]{1,15}", offset) or int(offset) >= len(whole.text):
         return f"Give an offset from 0 to {len(whole.text) - 1}."
     if find in (None, ""):

@@ -52,3 +52,7 @@ def test_a_pattern_matches_in_either_reading(pattern, good, bad):
         ({"propertyNames": {"pattern": pattern}}, lambda text: {text: 1}),
     ):
         assert Schema(schema).accepts(wrap(good)) and not Schema(schema).accepts(wrap(bad))
+
+
+def test_a_number_outside_an_enum_is_not_quoted():
+    assert Schema({"properties": {"n": {"enum": [1, 2]}}}).complaint({"n": 3}) == "n: 3 is not one of [1, 2]"

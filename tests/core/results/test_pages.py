@@ -1,5 +1,6 @@
 import json
 import re
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -78,3 +79,7 @@ def test_cut_json_says_which_array_lost_how_many_items():
     short = shorten_result(json.dumps({"data": {"rows": TEXT.split("\n")}}), 1000, 'Ask "me".')
     rows = json.loads(short)["data"]["rows"]
     assert f'[…{5001 - len(rows)} of 5000 items cut from data.rows. Ask "me".…]' in rows and len(short) <= 1000
+
+
+def test_a_whole_offset_may_be_written_as_a_fraction():
+    assert page(offset=Decimal("1000.0")) == page(offset=1000)
