@@ -1,8 +1,6 @@
 """Stack frames in a result: whether it is a stack trace, and what it says without them."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import compress
 
 from proxy.core import exact_json
 
@@ -43,22 +41,20 @@ def _from_string(found: re.Match[str]) -> str:
     return found[0] if short == given else exact_json.dumps(short)
 
 
-def outside_frames(lines: Iterable[str]) -> Iterator[bool]:
-    """For each line, whether it is neither a frame nor the source code that Python shows under one."""
-    source_indent = None
-    for line in lines:
+def _from_lines(text: str) -> str:
+    kept: list[str] = []
+    first_frame, source_indent = None, None
+    for line in text.split("\n"):
         if _PYTHON_FRAME.match(line, 0, _MAX_LINE):
             source_indent = " " * (len(line) - len(line.lstrip()) + 2)
-        elif source_indent and not line.startswith(source_indent):
+        elif not (source_indent and line.startswith(source_indent)):
             source_indent = None
-        yield not (source_indent or _OTHER_FRAME.match(line, 0, _MAX_LINE))
-
-
-def _from_lines(text: str) -> str:
-    stays = list(outside_frames(lines := text.split("\n")))
-    if all(stays):
+            if not _OTHER_FRAME.match(line, 0, _MAX_LINE):
+                kept.append(line)
+                continue
+        first_frame = len(kept) if first_frame is None else first_frame
+    if first_frame is None:
         return text
-    kept = list(compress(lines, stays))
     gone = len(text) - len("\n".join(kept))
-    kept.insert(stays.index(False), f" […{gone} characters cut…]")
+    kept.insert(first_frame, f" […{gone} characters cut…]")
     return min(text, "\n".join(kept), key=len)

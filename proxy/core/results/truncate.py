@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import compress
 from typing import Any
 
 from proxy.core import exact_json
-from proxy.core.results.frames import outside_frames
 
 MAX_JSON_CHARS = 8_000_000
 MAX_DEPTH = 8  # what must be cut below this level becomes a string, since each level measures it anew
@@ -17,9 +15,12 @@ _MAX_PATH = 60
 _NAMES_PATH_FROM = 400  # characters of room
 _MARKER_END = re.compile(r"(\[…\d+ (?:of \d+ )?(?:items|characters) cut[^…]{0,400})…\]")
 _ERROR_EDGE = 20_000
-_BOILERPLATE = re.compile(
-    r"Traceback \(most recent|During handling of the above|The above exception was"
-    r"|\s*For (?:more|further) information|\s*--- End of|\s*\Z"
+_PYTHON_FRAME = re.compile(r'\s+File "')
+# This takes far more for a frame than frames.py does, since a frame that stayed could push out the root cause.
+_NOISE = re.compile(
+    r"\s+at .*(?:[(<]|:\d|line \d)|\s+from \S+:\d|\s*\.\.\. \d+ (?:more|common)|\s*\[Previous line repeated"
+    r"|Traceback \(most recent|During handling of the above|The above exception was"
+    r"|\s*For (?:more|further) information|\s*--- End of|\t/\S+\.go:\d|#\d+ /|\s*\Z"
 )
 
 Shorten = Callable[[str, int], str]
@@ -106,7 +107,11 @@ def _condense(text: str, limit: int) -> str:
     lines = text.splitlines()
     if len(text) > 2 * _ERROR_EDGE and len(lines) > 400:
         lines = [*lines[:200], *(line for line in lines[200:-200] if line.startswith("Caused by")), *lines[-200:]]
-    kept = [line for line in compress(lines, outside_frames(lines)) if not _BOILERPLATE.match(line, 0, 200)]
+    kept, in_frame = [], False
+    for line in lines:
+        in_frame = bool(_PYTHON_FRAME.match(line, 0, 200)) or (in_frame and line.startswith("    "))
+        if not in_frame and not _NOISE.match(line, 0, 200):
+            kept.append(line)
     short = "\n".join(dict.fromkeys(kept))
     if len(kept) == len(lines) or not short:
         return clip(text, limit, 0.5)

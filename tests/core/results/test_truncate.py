@@ -54,3 +54,10 @@ def test_a_detail_that_begins_like_a_frame_stays_in_an_error():
     frames = [f"    at step{n} (/srv/app.js:{n}:3)" for n in range(200)]
     short = shorten_error("\n".join(["Error: invalid order", *details, *frames]), 300)
     assert all(detail in short for detail in details) and "app.js" not in short
+
+
+def test_frames_of_any_form_give_way_to_the_root_cause():
+    frames = [f"   at Mvc.Invoker.<Next>g__Awaited|{n}_0(Invoker invoker, Task task)" for n in range(60)]
+    frames += [f"    at chunk.js?v=1:{n}:3" for n in range(60)]
+    lines = ["System.Exception: failed", *frames[::2], " ---> IOException: No space left on device", *frames[1::2]]
+    assert "No space left on device" in shorten_error("\n".join(lines), 300)
