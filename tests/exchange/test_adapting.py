@@ -136,6 +136,12 @@ async def test_a_template_with_no_system_role_and_strict_turns_works(running, pr
     assert messages[0]["content"].startswith("Be brief.") and "get_weather" in messages[0]["content"]
 
 
+async def test_in_a_conversation_that_the_provider_keeps_the_agent_gets_the_refusal_of_tools(running, provider):
+    talk = Talk((await running()).url, "responses")
+    refusing(provider, '"tools"', NO_TOOLS, HERMES)
+    assert (await talk.post(conversation=talk.key)).error == NO_TOOLS and len(provider.raw) == 1
+
+
 async def test_native_tools_are_never_put_in_the_prompt(running, provider):
     provider.play(answering(400, {"error": {"message": NO_TOOLS}}))
     got = await Talk((await running({"upstream": {"tools": "native"}})).url).post()

@@ -78,7 +78,7 @@ async def test_when_a_page_is_refused_the_model_gets_the_whole_result(start, pro
     talk = await start()
     provider.play(model)
     got = await talk.answer(LONG)
-    assert (got.text, got.calls) == ("Porto.", [])
+    assert (got.text, got.calls) == ("Porto.", []) and PAGER not in offered(provider.bodies[-1])
 
 
 async def test_a_refusal_that_stays_with_the_whole_result_reaches_the_agent(start, provider):

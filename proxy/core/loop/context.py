@@ -10,7 +10,7 @@ from proxy.core.history.window import Window
 from proxy.core.loop.commands import ConstraintMethod, ProviderSupport
 from proxy.core.policy.settings import Policy
 from proxy.core.request.plan import Forward, Plan
-from proxy.core.request.tool_prompt import has_tools
+from proxy.core.request.tool_prompt import has_tools_for_prompt
 from proxy.core.results.pages import PAGER, WholeResult
 from proxy.core.value import Value
 from proxy.core.values import Adaptation, Entry, ModelRequest, ToolSet
@@ -71,6 +71,10 @@ class LoopContext(Value, frozen=True):
         judging = self.judging.replace(toolset=with_pager(self.judging.toolset))
         return self.replace(judging=judging, pages={**self.pages, **pages})
 
+    def without_pages(self) -> "LoopContext":
+        toolset = self.judging.toolset.replace(tools=self.request.toolset.tools)
+        return self.replace(judging=self.judging.replace(toolset=toolset), pages={})
+
 
 def with_pager(toolset: ToolSet) -> ToolSet:
     return toolset.replace(tools={**toolset.tools, PAGER: _ANY_ARGUMENTS})
@@ -86,6 +90,6 @@ def loop_context(
     if policy.has_keys:
         judging = judging.replace(keys=key_context(request, history.review.summary, policy, credential))
     context = LoopContext(request, policy, history.entries, plan, judging)
-    if policy.upstream.tools == "prompt" and has_tools(request):
+    if policy.upstream.tools == "prompt" and has_tools_for_prompt(request):
         context = context.replace(adaptations=frozenset({Adaptation.TOOLS_BY_PROMPT}))
     return context.with_pages(history.whole) if history.whole else context

@@ -85,9 +85,12 @@ class Model:
         # The provider's first refusal is the one about the request that the agent wrote.
         return refused if refused and error and not error.agent_can_recover else attempt
 
-    def take_back(self, hidden: Sequence[Entry]) -> None:
-        """Drop the hidden turns that were added last."""
-        del self._hidden[-len(hidden) :]
+    def stop_paging(self, refused: Sequence[Entry]) -> bool:
+        """Drop the latest hidden turns, and show the results whole in place of the pager. False if they don't fit."""
+        del self._hidden[-len(refused) :]
+        if fits := self.show_whole():
+            self._unfitted = self.context = self._unfitted.without_pages()
+        return fits
 
     def show_whole(self, calls: Sequence[ToolCall] = ()) -> bool:
         """Leave the cut results whole from now on, or those whose markers the calls hold.

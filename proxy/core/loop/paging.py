@@ -56,8 +56,9 @@ class Pager:
         if not (is_refused and model.may_ask) or model.context.request.acts:
             return attempt
         # The provider refuses our hidden turn. The model gets the results as the agent sent them, as with no proxy.
-        model.take_back(turns)
-        return (yield from model.ask((), [Action("page", "refused")], live=live)) if model.show_whole() else attempt
+        if not model.stop_paging(turns):
+            return attempt
+        return (yield from model.ask((), [Action("page", "refused")], live=live))
 
 
 def stop_reading(judged: JudgedReply) -> Deliver:

@@ -20,7 +20,10 @@ For several calls, write one <tool_call> block for each."""
 _MARKUP = re.compile(r"<|\[(?=/?[A-Z_]{3,}\])")
 
 
-def has_tools(request: ModelRequest) -> bool:
+def has_tools_for_prompt(request: ModelRequest) -> bool:
+    """No call is lifted in a conversation that the provider keeps, so there a call in text would pass for an answer."""
+    if request.provider_appends:
+        return False
     return bool(request.toolset.tools) or any(isinstance(entry, Turn) and entry.calls for entry in request.history)
 
 

@@ -11,7 +11,7 @@ from proxy.core import exact_json, ids
 from proxy.core.exact_json import Verbatim
 from proxy.core.request.aliases import aliases
 from proxy.core.request.portable import portable_schema
-from proxy.core.request.tool_prompt import has_tools
+from proxy.core.request.tool_prompt import has_tools_for_prompt
 from proxy.core.values import Adaptation, ModelRequest, Turn
 from proxy.dialects.adapting.by_prompt import with_tools_in_prompt
 from proxy.dialects.adapting.layout import Layout, functions_in
@@ -42,7 +42,7 @@ def cause_for(
         case Adaptation.WHOLE_CHARACTERS:
             found = ["half"] * exact_json.has_half_surrogate(body.decode())
         case Adaptation.TOOLS_BY_PROMPT | Adaptation.NO_SYSTEM_ROLE:
-            found = ["tools"] * has_tools(request)
+            found = ["tools"] * has_tools_for_prompt(request)
     return frozenset(map(ids.digest, found))
 
 
