@@ -148,6 +148,7 @@ class ModelReply(Value, frozen=True):
     holds_more: bool = False  # such as audio, or the work of the provider's own tools
     signed: bool = False  # its reasoning carries a signature
     at_stop_sequence: bool = False
+    commentary: str = ""  # the start of its text, if that is no part of an answer in a response format
 
 
 class Remedy(StrEnum):

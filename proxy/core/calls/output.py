@@ -17,7 +17,7 @@ _MAX_SCHEMA_TOLD = 4000  # characters
 
 
 def judge_output(reply: ModelReply, schema: Schema, as_it_came: Accept) -> Verdict:
-    if _fits(reply.text, schema):
+    if _fits(reply.text.removeprefix(reply.commentary), schema):
         return as_it_came
     text = _after_thought(reply.text.strip())
     inner = fenced[1].strip() if (fenced := _FENCED.fullmatch(text)) else text

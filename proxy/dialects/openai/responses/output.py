@@ -47,9 +47,9 @@ def reply_of(
     mended = ("envelope",) * (not regular) + ("namespace",) * renamed
     more = any(item.get("type") not in ("message", "reasoning") for item in items)
     source = HiddenItems(items, fields.get("store") is not False)
-    # A response format binds the answer, and not the commentary before it.
-    answer = said([item for item in items if item.get("phase") != "commentary"]) if toolset.output else ""
-    return ModelReply(calls, stop, bool(written), text_calls, mended, answer or said(items), reasoning, source, more)
+    reply = ModelReply(calls, stop, bool(written), text_calls, mended, said(items), reasoning, source, more)
+    commentary = toolset.output and said([item for item in items if item.get("phase") == "commentary"])
+    return reply.replace(commentary=commentary) if commentary else reply
 
 
 def _placed(call: ToolCall, toolset: ToolSet) -> ToolCall:
