@@ -10,7 +10,7 @@ from proxy.dialects import quirks
 from proxy.dialects.adapting.reply import with_own_names
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.dialect import Dialect, ReceivedReply, WireRequest
-from proxy.dialects.document import read_json
+from proxy.dialects.document import read_reply
 from proxy.dialects.overflows import overflow_in
 from proxy.dialects.refusals import refused_in
 from proxy.dialects.stream.buffer import StreamBuffer
@@ -80,7 +80,7 @@ def attempt_of(
 
 def _error_body(body: bytes) -> Any:
     """Some servers give an error as plain text. HTML comes from a gateway, and says nothing of the request."""
-    if (parsed := read_json(body)) is not None:
+    if (parsed := read_reply(body)) is not None:
         return parsed or {}
     text = body[:MAX_MESSAGE].decode(errors="replace").strip()
     return {"message": text} if text and not text.startswith("<") else {}
@@ -103,7 +103,7 @@ def _of_use(adaptations: list[Adaptation], wire: WireRequest, prompt: Prompt) ->
 def _unwrapped(error: Json) -> Json:
     """OpenRouter passes on its provider's error as text, inside one of its own."""
     raw = object_of(error.get("metadata")).get("raw")
-    inner = (read_json(exact_json.encode(raw)) if isinstance(raw, str) else raw) or {}
+    inner = (read_reply(exact_json.encode(raw)) if isinstance(raw, str) else raw) or {}
     return _error_in(inner) or ({"message": raw} if raw else error)
 
 

@@ -5,9 +5,12 @@ recognised by its first characters, confirmed by comparing all of them, and not 
 rewritten by joining the parts' own texts, so nothing that we don't edit can change.
 """
 
+import contextlib
+import json
 import re
 import zlib
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from proxy.core import exact_json
@@ -93,6 +96,14 @@ def read_json(body: bytes) -> Any:
         return exact_json.loads(body if len(body) <= MAX_STRUCTURE else bounded(body.decode()))
     except exact_json.UNREADABLE:
         return None
+
+
+def read_reply(body: bytes) -> Any:
+    """A provider's JSON, or None. Python's SDKs take NaN and Infinity, so a reply that has them must be judged too."""
+    if (value := read_json(body)) is None and (b"NaN" in body or b"Infinity" in body):
+        with contextlib.suppress(*exact_json.UNREADABLE):
+            return json.loads(bounded(body.decode()), parse_float=Decimal, parse_constant=Decimal)
+    return value
 
 
 def bounded(text: str) -> str:

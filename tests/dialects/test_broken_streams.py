@@ -1,12 +1,17 @@
 """Streams that break their protocol reach the real SDKs well formed, with all their text."""
 
 import json
+import re
 
 import pytest
 
+from proxy.core.calls.schema import Schema
+from proxy.core.values import ToolSet
+from proxy.dialects.registry import MESSAGES
+from proxy.dialects.stream.buffer import StreamBuffer
 from tests.rig import wire
-from tests.rig.servers import streaming
-from tests.rig.talk import CUT_OFF, GOOD, PARIS, SLOPPY, WEATHER, Talk
+from tests.rig.servers import answering, streaming
+from tests.rig.talk import CUT_OFF, FORMS, GOOD, PARIS, SLOPPY, Talk
 from tests.rig.wire import Say
 
 BATCH = GOOD.calls + wire.call("book", {"q": "x"}).calls
@@ -151,10 +156,22 @@ async def test_a_null_field_is_one_that_is_not_there(running, provider, api, old
     assert (await Talk((await running({})).url, api, True).ask()).calls == [("get_weather", PARIS)]
 
 
-async def test_an_event_that_is_not_strict_json_never_overtakes_those_of_its_call(running, provider, http):
-    events = wire.chat_events(wire.chat_steps(wire.chat_message(GOOD, 1), "tool_calls", 4))
-    events[4] = events[4].replace(b'"delta"', b'"logprobs": -Infinity, "delta"')
-    provider.play(streaming(events, 0.001))
-    body = {"messages": [], "tools": [{"function": WEATHER}], "stream": True}
-    async with http.post(f"{(await running({})).url}/v1/chat/completions", json=body) as reply:
-        assert b"Infinity" in (got := await reply.read()) and got == b"".join(events)
+@pytest.mark.parametrize(("api", "stream"), FORMS)
+async def test_a_reply_with_nan_in_its_statistics_is_judged_like_any_other(running, provider, api, stream):
+    talk = Talk((await running({})).url, api, stream)
+    provider.play(wire.call("get_weather", PARIS | {"days": "3"}))
+    await Talk(provider.url, api, stream).ask()
+    odd = re.sub(rb'(?m)^(data: )?\{(?=\s*")', rb'\1{"speed": NaN, "logprob": -Infinity, ', provider.sent[0])
+    provider.play(streaming([odd]) if stream else answering(200, odd))
+    assert b"NaN" in odd and (await talk.ask()).calls == [("get_weather", PARIS)] and len(provider.raw) == 1
+
+
+def test_after_a_fault_the_events_of_its_chunk_are_relayed_in_order():
+    events = wire.messages_events(Say("Let me check.", GOOD.calls))
+    decoder = MESSAGES.decoder({}, ToolSet({"get_weather": Schema({})}))
+    decode = decoder.decode
+    decoder.decode = lambda raw, data: 1 / 0 if data["type"] == "message_delta" else decode(raw, data)
+    buffer = StreamBuffer(decoder, True, True)
+    with pytest.raises(ZeroDivisionError):
+        buffer.feed(b"".join(events))
+    assert buffer.unsent() == b"".join(events)

@@ -10,7 +10,7 @@ from proxy.dialects.anthropic.blocks import is_thinking, leading_thinking, provi
 from proxy.dialects.anthropic.output import content_for, own_message, reply_of, stop_of, stop_reason_for
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import ReceivedReply
-from proxy.dialects.document import read_json
+from proxy.dialects.document import read_reply
 
 
 class WholeMessage(Value, frozen=True):
@@ -21,7 +21,7 @@ class WholeMessage(Value, frozen=True):
 
 
 def read_whole_message(raw: bytes, _fields: Json, toolset: ToolSet, lift: bool) -> ReceivedReply:
-    body = object_of(read_json(raw))
+    body = object_of(read_reply(raw))
     if body.get("error"):
         return ReceivedReply((), body)
     if not isinstance(body.get("content"), list):

@@ -14,8 +14,7 @@ from proxy.core.calls.judge import MAX_ARGUMENT_CHARS
 from proxy.core.text_calls.output_scanner import OutputScanner
 from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS, TextCallScanner
 from proxy.core.values import StopReason, TextCalls
-from proxy.dialects.base import NotInspected
-from proxy.dialects.document import read_json
+from proxy.dialects.document import read_reply
 from proxy.dialects.stream.events import DONE, Decoder, Ending, Event, Flow, Part, PartKind
 from proxy.http import sse
 
@@ -62,6 +61,7 @@ class StreamBuffer:
         self.size = 0  # in bytes, without the events' wrapping around arguments
         self._argument_chars = 0
         self._splitter, self._unsent, self._blocked = sse.Splitter(), _UnsentBytes(), not live
+        self._free_at_fault = b""  # released but never sent, and so before all that is held
         self._scans: dict[Part, _Scan] = {}
         self._queue: deque[Event] = deque()  # the first is a text that may yet prove to be a call
         self._waiting: list[Event] = []  # free to go, but only along with the next word or event
@@ -101,7 +101,7 @@ class StreamBuffer:
         self._block()
         # A last event that lacks only its blank line counts. One that was cut short doesn't.
         rest = sse.data_of(bytes(self._splitter.pending))
-        if rest and (rest == b"[DONE]" or read_json(rest)):
+        if rest and (rest == b"[DONE]" or read_reply(rest)):
             self.held += self._take_all(self._splitter.feed(b"\n\n"))
         self.ending = self._decoder.end(self._find_calls).with_silence_read()
         return self.ending
@@ -109,20 +109,18 @@ class StreamBuffer:
     def unsent(self) -> bytes:
         """All that has not gone out, as it came."""
         self._block()
-        return self._unsent.read() + self._splitter.pending
+        return self._free_at_fault + self._unsent.read() + self._splitter.pending
 
     def _take_all(self, split: list[sse.SseEvent]) -> list[Event]:
         free: list[Event] = []
         for at, (raw, data) in enumerate(split):
             try:
-                value = DONE if data == b"[DONE]" else read_json(data) if data else None
-                if value is None and data and data.lstrip().startswith(b"{"):
-                    raise NotInspected("unreadable_reply")  # it may hold a piece of a call, which a client can read
+                value = DONE if data == b"[DONE]" else read_reply(data) if data else None
                 decoded = self._decoder.decode(raw, value) if isinstance(value, dict) else None
                 for event in (Event(raw, None, Flow.AT_ONCE),) if decoded is None else decoded:
                     self._take(event, free)
             except Exception:  # the fault boundary will relay what `unsent` gives
-                self._waiting[:0] = free
+                self._free_at_fault = b"".join(event.raw for event in free)
                 self._block()
                 self._unsent.add(b"".join(raw for raw, _ in split[at:]))
                 raise

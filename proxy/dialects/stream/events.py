@@ -10,7 +10,7 @@ from proxy.core.text_calls.endings import has_answer
 from proxy.core.value import Value
 from proxy.core.values import Accept, ModelReply, StopReason, TextCalls, ToolCall, ToolSet
 from proxy.dialects.base import Json, object_of
-from proxy.dialects.document import read_json
+from proxy.dialects.document import read_reply
 from proxy.http import sse
 
 DONE: Json = {"type": "[DONE]"}  # stands for the one event whose data is not JSON
@@ -56,7 +56,7 @@ class Event(Value, frozen=True):
     def parsed(self) -> Json:
         if self.data is not None:
             return self.data
-        return object_of(read_json(sse.data_of(self.raw) or b""))
+        return object_of(read_reply(sse.data_of(self.raw) or b""))
 
 
 class Ending(Value, frozen=True):

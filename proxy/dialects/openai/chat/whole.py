@@ -10,7 +10,7 @@ from proxy.core.value import Value
 from proxy.core.values import Accept, ModelReply, StopReason, ToolSet, changes_anything
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
-from proxy.dialects.document import read_json
+from proxy.dialects.document import read_reply
 from proxy.dialects.openai.chat.messages import (
     read_calls,
     reply_of,
@@ -31,7 +31,7 @@ class Completion(Value, frozen=True):
 
 
 def read_completion(raw: bytes, _fields: Json, toolset: ToolSet, lift: bool) -> ReceivedReply:
-    body = object_of(read_json(raw))
+    body = object_of(read_reply(raw))
     choices = body.get("choices")
     if not isinstance(choices, list) or not choices:
         if not body.get("error"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from proxy.core.values import Accept, ToolCall
 from proxy.dialects.base import Json, object_of, objects_in, text_of
-from proxy.dialects.document import read_json
+from proxy.dialects.document import read_reply
 from proxy.dialects.openai.responses.items import CALLS, own_message, write_call
 from proxy.dialects.openai.responses.output import closed, own_response, said
 from proxy.dialects.stream.events import Encoder, Ending, Event, Flow, Part, PartKind
@@ -62,7 +62,7 @@ class ResponseEncoder(Encoder):
     def replay(self, raw: bytes, ending: Ending) -> bytes:
         """A keep-alive takes a sequence number, and some servers give none."""
         self.delivered, splitter = ending.closing, sse.Splitter()
-        events = ((one, object_of(read_json(data or b""))) for one, data in splitter.feed(raw))
+        events = ((one, object_of(read_reply(data or b""))) for one, data in splitter.feed(raw))
         return b"".join([self._send(data, one) if data else one for one, data in events]) + splitter.pending
 
     def begin(self) -> bytes:

@@ -8,7 +8,7 @@ from proxy.core.value import Value
 from proxy.core.values import Accept, TextCalls, ToolSet, changes_anything
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import ReceivedReply
-from proxy.dialects.document import read_json
+from proxy.dialects.document import read_reply
 from proxy.dialects.openai.responses.items import CALLS, already_run
 from proxy.dialects.openai.responses.output import closed, output_for, own_response, reply_of, said, stop_reason_of
 
@@ -21,7 +21,7 @@ class WholeResponse(Value, frozen=True):
 
 
 def read_response(raw: bytes, fields: Json, toolset: ToolSet, lift: bool) -> ReceivedReply:
-    body = object_of(read_json(raw))
+    body = object_of(read_reply(raw))
     if body.get("error"):
         if any(item.get("type") in CALLS for item in objects_in(body.get("output"))):
             raise NotInspected("unreadable_reply")  # its calls can't be judged, and a client may run them
