@@ -45,11 +45,13 @@ def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attem
 def without_asking_again(choices: Sequence[JudgedReply], context: LoopContext) -> Deliver | Fail:
     """The answer from one attempt's replies, sound or not."""
     attempt, setting = choices[0].attempt, context.policy.repair.on_exhausted
+    verdict: Accept | None
     verdicts: list[Accept | None] = []
     actions: tuple[Action, ...] = ()
     for judged in choices:
         if isinstance(judged.verdict, Accept):
-            verdict: Accept | None = judged.verdict
+            own = paging.without_pager_calls(judged.verdict) if context.pages else judged.verdict
+            verdict = own if own.calls or not judged.verdict.calls else None
         else:
             actions += faults("exhausted", judged.verdict)
             verdict = _for_the_agent(judged, context)

@@ -3,7 +3,8 @@
 This is a generator with no I/O. It yields commands, such as `Ask`, and is sent what came of them. The exchange
 drives it with sockets, and shadow mode, `toolmend explain` and the tests drive it with replies that they have.
 
-One `model.ask` may send several requests, to fit the prompt or to get past a refusal. All count against one cap.
+One `model.ask` may send several requests, to fit the prompt or to get past a refusal. All count against one cap
+of 16. An attempt is `live` if its text may stream to the agent before it is judged.
 """
 
 from proxy.core import ids
@@ -35,14 +36,14 @@ def loop(context: LoopContext) -> Steps[Answer]:
         answer = yield from _until_answered(attempt, replies, model, reprompts, pager)
         if not (guards and isinstance(answer, Deliver)):
             return with_fates(answer, replies, model.context, earlier_fates, before_guards=answer)
-        guarded = yield from guards.check(answer)
+        guarded = yield from guards.check(answer)  # whether its reply is sound or was given up on
         sent = with_fates(guarded.answer, replies, model.context, earlier_fates, before_guards=answer)
         if not (guarded.hidden_turns and context.request.can_be_asked_again and model.may_ask):
             return sent
         # The reply repeats a write. The model is told so, and goes on from there.
         attempt = yield from model.ask(guarded.hidden_turns, guarded.actions, live=reprompts.start_afresh())
         if attempt.failure and attempt.failure.blames_request:
-            # The provider refuses our hidden turns, so the agent gets the explanation. Asking has reported the repeat.
+            # The provider refuses our hidden turns, so the agent gets the explanation. The repeat is logged already.
             return sent.replace(actions=tuple(action for action in sent.actions if action not in guarded.actions))
         earlier_fates += fates(replies, answer, model.context, sent=None)
 
@@ -51,16 +52,19 @@ def _until_answered(
     attempt: Attempt, replies: list[JudgedReply], model: Model, reprompts: Reprompts, pager: Pager
 ) -> Steps[Deliver | Fail]:
     """Each reply that is judged is added to `replies`."""
-    if attempt.replies and not model.context.request.can_be_asked_again:
-        # There are several choices, or the provider has already added the reply to its conversation.
-        choices = [judge_reply(attempt, reply, model.context, ()) for reply in attempt.replies]
-        replies.append(choices[0])  # the metrics count only the first
-        return giving_up.without_asking_again(choices, model.context)
     while attempt.replies:
+        if len(attempt.replies) > 1 or not model.context.request.can_be_asked_again:
+            # There are several choices, asked for or not, or the provider has added the reply to its conversation.
+            if reprompts.rejected:
+                return giving_up.give_up(reprompts.rejected, model.context)
+            choices = [judge_reply(attempt, reply, model.context, ()) for reply in attempt.replies]
+            replies.append(choices[0])  # the metrics count only the first
+            return giving_up.without_asking_again(choices, model.context)
+        # Judging mends a call that has only one reading, and rejects one that is unreadable or breaks its schema.
         judged = judge_attempt(attempt, model.context, reprompts.rejected)
         replies.append(judged)
         if not isinstance(judged.verdict, Accept):
-            # A bad reply. The model is told what was wrong and asked again, while there are re-prompts left.
+            # A bad reply. The model is told what was wrong and asked again, up to `repair.reprompts` times.
             # After that the agent gets the reply that it can best deal with, which is usually a bad one as it came.
             next_attempt = yield from reprompts.ask_again(judged)
             if next_attempt is None:
@@ -73,7 +77,7 @@ def _until_answered(
             if next_attempt is None:
                 return stop_reading(judged)
         else:
-            # A sound reply, perhaps mended. After a re-prompt it must not be forced by a grammar, or repeat a write.
+            # A sound reply, perhaps mended. If a re-prompt led to it, it must also be the model's own choice.
             chosen = (yield from reprompts.confirm(judged)) if reprompts.rejected else judged
             if chosen and chosen is not judged:
                 replies.append(chosen)

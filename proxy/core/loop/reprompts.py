@@ -77,7 +77,7 @@ class Reprompts:
             return None
         actions, again = [Action("constrain", "second_sample")], constraint.replace(second_sample=True)
         attempt = yield from self._model.ask((), actions, again, live=False)
-        second = judge_attempt(attempt, self._model.context, self.rejected) if attempt.replies else None
+        second = judge_attempt(attempt, self._model.context, self.rejected) if len(attempt.replies) == 1 else None
         if not second or not isinstance(second.verdict, Accept):
             return None
         policy = self._model.context.policy

@@ -8,8 +8,8 @@ from proxy.core.loop.commands import Ask, Deliver
 from proxy.dialects.openai.chat.request import ChatRequest
 from tests.rig import wire
 from tests.rig.offline import chat_result, exchange, payloads, prepared
-from tests.rig.servers import answering
-from tests.rig.talk import CUT_OFF, DONE, FINE, GOOD, PARIS, SLOPPY, TOOLS, Talk
+from tests.rig.servers import answering, streaming
+from tests.rig.talk import CUT_OFF, DONE, FINE, GOOD, PARIS, SLOPPY, TOOLS, WEATHER, Talk
 
 
 def whole(*says, finish=None):
@@ -109,3 +109,20 @@ def test_geminis_malformed_call_is_asked_again(finish):
 )
 def test_a_parsers_error_is_asked_again(message):
     assert isinstance(exchange(TOOLS, [json.dumps({"error": {"message": message}}).encode()], False)[1], Ask)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_second_choice_that_nobody_asked_for_is_judged_and_kept(running, provider, http, stream):
+    says = wire.Say("Let me check."), SLOPPY
+    messages = [wire.chat_message(say, 1) for say in says]
+    steps = [
+        step | {"index": at}
+        for at, say in enumerate(says)
+        for step in wire.chat_steps(messages[at], wire.finish(say), 99)
+    ]
+    choices = [{"index": at, "message": messages[at], "finish_reason": wire.finish(say)} for at, say in enumerate(says)]
+    provider.play(streaming(wire.chat_events(steps)) if stream else answering(200, {"choices": choices}))
+    body = {"messages": [], "tools": [{"function": WEATHER}], "stream": stream}
+    async with http.post(f"{(await running()).url}/v1/chat/completions", json=body) as reply:
+        got = await reply.text()
+    assert "Let me check." in got and json.dumps('{"city":"Paris","days":3}') in got and len(provider.raw) == 1
