@@ -162,7 +162,8 @@ class _Tree:
             why = ", ".join(filter(None, (error.context, error.problem)))
             advice = "".join(f"; {words}" for sign, words in _ADVICE.items() if sign in why)
             if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
-                advice += f"; line {len(content[: at + 1].splitlines())} has a no-break space"
+                line = content.count(b"\n", 0, at) + 1
+                advice += f"; line {line} has a no-break space"
             raise PolicyError(f"{self._name}:{mark.line + 1 if mark else 1}: not YAML: {why}{advice}") from None
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1
