@@ -15,6 +15,7 @@ from proxy.dialects import content
 from proxy.dialects.base import Json, object_of
 from proxy.gateway.call import CallResult, NoAnswer, ToolAnswer
 from proxy.gateway.http.answer import http_error
+from proxy.gateway.mcp.messages import is_unfinished
 from proxy.http.retry_after import retry_after as asked_wait
 
 _INTERNAL_ERROR = -32603
@@ -40,7 +41,7 @@ class McpAnswer(ToolAnswer):
             code = object_of(error).get("code")
             broken = is_server_trouble(self.status) or (self.status == 200 and code == _INTERNAL_ERROR)
             return Outcome.TOOL_FAILURE if broken and code not in _REFUSED_CODES else Outcome.BAD_ARGUMENTS
-        if not self.message or result.get("resultType", "complete") != "complete" or result.get("task"):
+        if not self.message or is_unfinished(result):
             return None
         if result.get("isError") is not True or self.rules is None:
             return Outcome.OK

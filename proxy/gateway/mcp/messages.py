@@ -13,6 +13,11 @@ STATELESS_FROM = "2026-07-28"  # the first revision in which hanging up cancels 
 LIST_CHANGED = "notifications/tools/list_changed"
 
 
+def is_unfinished(result: Json) -> bool:
+    """Whether a result only stands for one that is still to come, as a task's handle does."""
+    return bool(result.get("task")) or result.get("resultType", "complete") != "complete"
+
+
 def is_id(value: Any) -> bool:
     return type(value) in (str, int)
 
@@ -38,7 +43,7 @@ def in_revision(response: Json, stateless: bool) -> Json:
     result = response.get("result")
     if not isinstance(result, dict) or ("resultType" in result) == stateless:
         return response
-    if result.get("task") or result.get("resultType", "complete") != "complete":  # the two kinds of task differ
+    if is_unfinished(result):  # the two kinds of task differ
         text = "Error: a call with this idempotency key was already accepted as a task; it is not run again."
         return text_result(text, True, stateless)
     if stateless:
