@@ -26,6 +26,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.bench_mcp
 	$(BIN)/python -m tests.trials.bench_writes
 	$(BIN)/python -m tests.trials.bench_status
+	$(BIN)/python -m tests.trials.bench_hostile
 
 soak bursts accuracy chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.$@ $(ARGS)

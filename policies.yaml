@@ -27,7 +27,7 @@ repair:
 
 limits:
   max_body: 64MB
-  # agent_turns: 10                    # your agent's own step limit, so that a replay never takes its last turn
+  # agent_turns: 10                    # your agent's own step limit, of which replays take at most a fifth
 
 log:
   format: text                         # or json

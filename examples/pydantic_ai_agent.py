@@ -1,8 +1,8 @@
-"""Pydantic AI. It allows a tool one ModelRetry, so this one raises ToolFailed, which has no such limit."""
+"""Pydantic AI. A second error in a row that it reports may end its run, so this tool returns its error."""
 
 import os
 
-from pydantic_ai import Agent, ToolFailed
+from pydantic_ai import Agent
 from weather import QUESTION, forecast
 
 agent = Agent(f"openai:{os.getenv('MODEL', 'gpt-4o-mini')}")
@@ -14,7 +14,7 @@ def get_weather(city: str) -> str:
     try:
         return forecast(city)
     except ConnectionError as error:
-        raise ToolFailed(str(error)) from error
+        return f"Error: {error}"
 
 
 print(agent.run_sync(QUESTION).output)

@@ -64,9 +64,8 @@ async def test_an_agent_answers_from_the_middle_of_a_300_kb_result(running, prov
         reply = wire.chat_whole(wire.chat_message(say, len(provider.raw)), "tool_calls" if say.calls else "stop")
         return await answering(200, json.dumps(reply).encode())(request)
 
-    proxy = await running(
-        {"tools": {"get_weather": {"effect": "read", "retry": {"wait": "1ms"}, "results": {"paging": paging}}}}
-    )
+    results = {} if paging else {"paging": False, "max_chars": 100_000}
+    proxy = await running({"tools": {"get_weather": {"effect": "read", "retry": {"wait": "1ms"}, "results": results}}})
     provider.play(model)
     env = os.environ | {"OPENAI_BASE_URL": f"{proxy.url}/v1", "OPENAI_API_KEY": "key", "WEATHER_REPORT": str(report)}
     path = EXAMPLES / script

@@ -30,7 +30,7 @@ DESCRIPTIONS = {
     "memory": "For the whole process. If unset, the container's limit, or else 2GB.",
     "max_body": "The largest request or inspected reply.",
     "drain": "How long open requests may go on after SIGTERM.",
-    "agent_turns": "The agent's own step limit. Its last turn is never spent on a replay.",
+    "agent_turns": "The agent's own step limit. Replays take at most a fifth of it, and never its last turn.",
     "effect": "Only read and idempotent tools are ever run again.",
     "lenient": "Guess at arguments that have no single reading. It needs effect: read.",
     "retry": "How often, and how soon, a failed call is run again.",

@@ -8,7 +8,7 @@ from yarl import URL
 from proxy.app.door import Door
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import Policy
-from proxy.dialects.registry import CHAT, DIALECTS, MESSAGES
+from proxy.dialects.registry import CHAT, MESSAGES, dialect_at
 from proxy.exchange.exchange import inspect
 from proxy.exchange.recording.recorder import Recorder
 from proxy.gateway.http.route import HttpGateway
@@ -20,9 +20,6 @@ from proxy.http.relay import relay, relay_websocket
 from proxy.http.tool_clients import ToolClients
 from proxy.state.runtime import Runtime
 
-_INSPECTED = re.compile(
-    rf"/(?:v1|openai)(?:/openai)?(?:/v1|/deployments/[^/?]+)?/({'|'.join(DIALECTS)})/?(?:\?|\Z)",
-)
 _TO_A_PROVIDER = ("/v1/", "/openai/")
 _NAMED = re.compile(r"/to/([^/?]*)")
 _OLLAMA_NATIVE = re.compile(r"/api/(?:chat|generate|tags|show)/?(?:\?|\Z)")
@@ -67,12 +64,12 @@ class Routes:
             policy, path = _to_named_upstream(path, policy)
             request = request.clone(rel_url=URL(path, encoded=True))
         body = await read_body(request, policy.limits)
-        inspected = _INSPECTED.match(path) if request.method == "POST" else None
-        if inspected and headers.get("X-Toolmend", "").lower() != "off":
-            return await self._inspect(runtime, policy, request, body, DIALECTS[inspected[1]])
+        dialect = dialect_at(path)
+        if dialect and request.method == "POST" and headers.get("X-Toolmend", "").lower() != "off":
+            return await self._inspect(runtime, policy, request, body, dialect)
         if headers.get("Upgrade", "").lower() == "websocket":
             runtime.telemetry.blind_spot("websocket")
-            if policy.has_once and policy.mode == "enforce" and _INSPECTED.match(path):
+            if policy.has_once and policy.mode == "enforce" and dialect:
                 raise ProxyError(426, "not_inspected", "`once` can't guard calls in a WebSocket, so use HTTP")
             return await relay_websocket(request, runtime.upstream, policy)
         return await relay(request, body, runtime.upstream, policy)

@@ -37,6 +37,7 @@ class ToolCall(Value, frozen=True):
     namespace: str = ""
     model_key: str = ""  # a digest of the model's own idempotency key, which has been replaced
     digest: str = ""  # stands for the arguments, which a stored conversation doesn't keep
+    targets: tuple[str, ...] = ()  # stand for what it reads, as `digest` does for all its arguments
     lock: str = ""  # the id of the lock that it took under `once`
 
 
@@ -49,6 +50,7 @@ class ToolResult(Value, frozen=True):
     edited: bool = False
     for_program: bool = False  # code reads it, not the model, so it is neither cut nor replayed
     orphan: bool = False  # it answers no call, so it is written as a user's message
+    whole: str = ""  # the agent's own text, if the model gets only a part of it
 
 
 class Turn(Value, frozen=True):
@@ -89,6 +91,7 @@ class ToolSet(Value, frozen=True):
     namespaces: Mapping[str, str] = {}  # of the tools that are in one
     one_call: bool = False  # for each reply
     output: Schema | None = None  # that a reply without calls must fit, as JSON
+    holds_output: bool = False  # such a reply must pass the gate before any of it streams
 
 
 class ModelRequest(Value, frozen=True):

@@ -97,7 +97,7 @@ def _refused(error: Json, status: int) -> frozenset[str]:
 def _of_use(adaptations: list[Adaptation], wire: WireRequest, prompt: Prompt) -> frozenset[Adaptation]:
     by_prompt = _BY_PROMPT in prompt.adaptations
     possible = (one for one in adaptations if by_prompt or one is not Adaptation.NO_SYSTEM_ROLE)
-    return frozenset(one for one in possible if one not in prompt.adaptations and wire.cause_for(one))
+    return frozenset(one for one in possible if one not in prompt.adaptations and wire.is_changed_by(one))
 
 
 def _unwrapped(error: Json) -> Json:

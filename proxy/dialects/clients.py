@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from proxy.core.history.rounds import NO_LIMITS, AgentLimits
 from proxy.core.policy.settings import Repair
 
 # These size their context from the last reply's usage, and compact their history when they are told of an overflow.
@@ -13,6 +14,15 @@ CODING_AGENTS = {
     "Qwen Code": {"User-Agent": "qwencode"},
     "Claude Code": {"User-Agent": "claude-cli", "x-claude-code-session-id": ""},
 }
+
+
+# What a replay must heed, by how the User-Agent starts.
+_LIBRARIES = {"agents/": AgentLimits(turns=10), "pydantic-ai/": AgentLimits(counts_errors=True)}
+
+
+def limits_of(headers: Mapping[str, str]) -> AgentLimits:
+    library, slash, _ = headers.get("User-Agent", "").partition("/")
+    return _LIBRARIES.get(library.lower() + slash, NO_LIMITS)
 
 
 def is_coding_agent(headers: Mapping[str, str]) -> bool:

@@ -1,19 +1,23 @@
 """What the exchange needs from an API."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from proxy.core import exact_json, ids
 from proxy.core.errors import ProxyError
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.commands import Prompt
 from proxy.core.value import Value
-from proxy.core.values import Accept, Adaptation, Entry, ModelReply, ModelRequest, ToolSet
+from proxy.core.values import Accept, Adaptation, Entry, Message, ModelReply, ModelRequest, ToolSet
 from proxy.dialects.adapting.layout import Layout
-from proxy.dialects.adapting.request import adapted, cause_for
+from proxy.dialects.adapting.request import adapted, is_changed_by
 from proxy.dialects.base import ConversationRecord, Json
 from proxy.dialects.document import Document
 from proxy.dialects.stream.events import Decoder, Encoder
+
+_CACHE_MARK = re.compile(r',\s{0,99}"cache_control"\s{0,9}:\s{0,9}\{[^{}]{0,200}\}')
 
 
 class ReceivedReply(Value, frozen=True):
@@ -21,6 +25,13 @@ class ReceivedReply(Value, frozen=True):
     error: Any = None  # as the provider wrote it, in place of a reply or inside its stream
     usage: Any = None
     source: Any = None  # all else that the writer needs
+
+
+class Lineage(Value, frozen=True):
+    """One request continues another if it has the same setting, and its history starts with the other's."""
+
+    setting: str  # a digest of the tools, the instructions and the first question
+    history: bytes  # as the agent wrote it, without what ends the list
 
 
 class ReplyWriter(Protocol):
@@ -48,6 +59,7 @@ class WireRequest(ABC):
     _document: Document
     remembered = False  # a later request may build on the provider's copy of the reply
     deferred = False  # its reply is fetched later, by a route that is only relayed
+    hides_tools = False  # the model may know of tools whose names stand nowhere in it
     follows: str | None = None  # the stored reply or conversation that it continues
 
     def write(self, prompt: Prompt) -> bytes:
@@ -59,9 +71,18 @@ class WireRequest(ABC):
     def _write(self, prompt: Prompt) -> bytes:
         """The body without the prompt's adaptations."""
 
-    def cause_for(self, adaptation: Adaptation) -> frozenset[str]:
-        """Digests of what the adaptation would change in the agent's request. With none it is of no use."""
-        return cause_for(adaptation, self._body, self._document, self.layout, self.request)
+    def is_changed_by(self, adaptation: Adaptation) -> bool:
+        """If not, the adaptation is of no use."""
+        return is_changed_by(adaptation, self._body, self._document, self.layout, self.request)
+
+    def lineage(self) -> Lineage:
+        history, fields = self.request.history, (self.layout.history_field, "tools", self.layout.system_field)
+        said, *setting = (self._document.raw(name) if name in self.fields else "" for name in fields)
+        question = next((entry.user_text for entry in history if isinstance(entry, Message) and entry.user_text), "")
+        # Agents move their cache marks along from turn to turn.
+        said = _CACHE_MARK.sub("", said) if '"cache_control"' in said else said
+        said = said.removesuffix("]").rstrip() if history else said
+        return Lineage(ids.digest(*setting, self.follows or "", question), exact_json.encode(said))
 
     def size_beside_history(self) -> int:
         return self._document.size_beside("messages", "input")

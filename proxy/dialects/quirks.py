@@ -103,7 +103,6 @@ FINISH_REASONS = {
 MALFORMED_FINISH = "MALFORMED_FUNCTION_CALL"  # Gemini's, alone or inside a finish reason, in either case
 REASONING_FIELDS = ("reasoning_content", "reasoning")  # DeepSeek's name, and OpenRouter's
 STOP_SEQUENCE_FIELDS = ("stop_reason", "matched_stop")  # of a choice, in which vLLM and SGLang name the one met
-THINKING_FIELDS = ("thinking", "enable_thinking", "reasoning", "reasoning_effort", "chat_template_kwargs")
 REQUIRED_CHOICES = ("required", "any")  # the second is Mistral's
 # What may go back of a reply that the agent never saw. Groq, for one, refuses fields that it has streamed itself.
 ECHOED_FIELDS = ("content", *REASONING_FIELDS, "reasoning_details", "thinking_blocks", "extra_content")

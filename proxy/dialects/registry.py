@@ -1,5 +1,9 @@
 """The APIs that are inspected."""
 
+import posixpath
+from functools import lru_cache
+from urllib.parse import unquote
+
 from proxy.dialects.anthropic import errors as anthropic_errors
 from proxy.dialects.anthropic.decoder import MessageDecoder
 from proxy.dialects.anthropic.encoder import MessageEncoder
@@ -54,3 +58,13 @@ MESSAGES = Dialect(
     key_header="X-Api-Key",
 )
 DIALECTS = {dialect.path: dialect for dialect in (MESSAGES, CHAT, RESPONSES)}
+
+
+@lru_cache(maxsize=64)
+def dialect_at(raw_path: str) -> Dialect | None:
+    """Servers differ in what they take for one path, so every spelling and every prefix of an API's path counts."""
+    path = posixpath.normpath(unquote(raw_path.partition("?")[0]).lower().replace("\\", "/"))
+    path = "/".join(step.partition(";")[0].strip() for step in path.split("/")).rstrip("/")
+    if "/threads/" in path:  # the Assistants API has messages of its own
+        return None
+    return next((dialect for ending, dialect in DIALECTS.items() if path.endswith(f"/{ending}")), None)

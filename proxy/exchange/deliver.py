@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from proxy.core.errors import ProxyError
 from proxy.core.loop.commands import AnswerLocally, Ask, Attempt, Deliver, Fail
 from proxy.core.loop.fates import as_they_were
-from proxy.core.values import Accept, Action, ModelReply, ToolCall, changes_anything
+from proxy.core.values import Accept, Action, ToolCall, changes_anything
 from proxy.dialects.clients import usage_setting
 from proxy.dialects.dialect import ReplyWriter
 from proxy.dialects.stream.writer import StreamWriter
@@ -36,7 +36,7 @@ class ClientReply:
         self.attempts: list[tuple[Attempt, UpstreamReply | None]] = []
         self._latest: UpstreamReply | None = None
         self._latest_live: UpstreamReply | None = None  # what the client gets if inspection fails
-        self._ending = False
+        self._ending = self._has_shortened = False
 
     @property
     def begun(self) -> bool:
@@ -49,7 +49,7 @@ class ClientReply:
             self._latest.response.release()
         self._latest, self._latest_live = reply, reply if reply.live else self._latest_live
         if reply.buffer and reply.live and not self.stream.is_open:
-            await self.stream.open(200, self._with_actions(reply.headers()))
+            await self.stream.open(reply.response.status, self._with_actions(reply.headers()))
 
     async def answer_locally(self, answer: AnswerLocally) -> web.StreamResponse:
         self._inbound.trace.report(answer.actions)
@@ -74,13 +74,15 @@ class ClientReply:
         size, write = self._prepared.size + reply.work_size, self._writer.deliver
         body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)
         rewritten = self._prepared.wire.remembered and (bool(earlier) or changes_anything(verdicts))
-        await self._remember(chosen.replies[0], calls, rewritten)
+        await self._remember(chosen, calls, rewritten)
         if self._prepared.locks and inbound.http.transport and not inbound.http.transport.is_closing():
             self._prepared.locks.keep({call.lock for verdict in verdicts for call in verdict.calls})
         if reply.broken and self.stream.is_open and not any(verdict.ends_reply for verdict in verdicts):
             await self.stream.send(body)
             return self.stream.cut()
-        return await self._finish(200, reply.headers() if reply.status == 200 else CIMultiDict(), body)
+        if reply.status != 200:  # the reply was read out of an error
+            return await self._finish(200, CIMultiDict(), body)
+        return await self._finish(reply.response.status, reply.headers(), body)
 
     async def fail(self, answer: Fail) -> web.StreamResponse:
         attempt, reply = self.attempts[self._place_of(answer.attempt)]
@@ -88,7 +90,7 @@ class ClientReply:
         self._count(None, answer.fates)
         if answer.error:
             if attempt.replies:
-                await self._remember(attempt.replies[0], (), rewritten=True)
+                await self._remember(attempt, (), rewritten=True)
             raise answer.error
         assert reply and attempt.error
         body = reply.body
@@ -96,7 +98,7 @@ class ClientReply:
             body = self.events.fail(reply.buffer, None)
         elif self.events and self.stream.is_open:  # too late for its status, so it becomes an event
             body = self.events.fail(None, attempt.error.source or {"message": f"the upstream answered {reply.status}"})
-        return await self._finish(reply.status, reply.headers(), body)
+        return await self._finish(reply.response.status, reply.headers(), body)
 
     async def refuse(self, error: ProxyError) -> web.StreamResponse:
         """The proxy's own error ends an open stream, and is otherwise raised again, to be the response."""
@@ -112,8 +114,16 @@ class ClientReply:
             raise ProxyError(502, "upstream_failed", f"the upstream answered with status {reply.status} and no stream")
         if reply.status == 200 and self._prepared.is_judged:
             inbound.trace.report([Action("relay", "unexpected_content_type")])
-            refuse_if_guarded(inbound.policy, inbound.body, "Content-Encoding" in inbound.http.headers)
+        if reply.status != 200 or self._prepared.is_judged:
+            self.refuse_if_gated()
         return await pass_on(inbound.http, reply.response, self._with_actions(reply.headers()), inbound.policy)
+
+    def refuse_if_gated(self) -> None:
+        """In place of relaying a reply unread, or a redirect that would lead the agent to one."""
+        if self._has_shortened and self.begun:
+            why = "toolmend has shortened a result in this request, and can't inspect the reply; the log says why"
+            raise ProxyError(502, "not_inspected", why)
+        refuse_if_guarded(self._inbound, self._prepared.wire)
 
     async def pass_rest(self) -> web.StreamResponse:
         """After a fault: what the client lacks of the reply that it was getting, as the provider gave it."""
@@ -121,7 +131,7 @@ class ClientReply:
         if not reply or bool(reply.buffer) != self.stream.is_open:
             raise ProxyError(502, "upstream_failed", "inspection failed between two attempts")
         if not reply.buffer:
-            return await self._finish(reply.status, reply.headers(), reply.body)
+            return await self._finish(reply.response.status, reply.headers(), reply.body)
         await self.stream.send(reply.buffer.unsent())
         while reply is self._latest and (chunk := await reply.rest()):
             await self.stream.send(chunk)
@@ -129,6 +139,7 @@ class ClientReply:
 
     def move_on(self, ask: Ask) -> None:
         """Unless the same request is sent again, the next answer says how the provider is doing."""
+        self._has_shortened |= ask.prompt.is_shortened or ask.prompt.pager
         if self._latest:
             self._latest.count_error(dealt_with=not ask.wait)
 
@@ -147,20 +158,27 @@ class ClientReply:
             spent += 0 if attempt is delivered else tokens_in(attempt.usage)
         self._inbound.runtime.telemetry.settled(fates, spent)
 
-    def _keep_alive(self) -> bytes:
-        """A real event while we are the cause of the silence, since comments don't reset clients' timers."""
-        buffer = self._latest and self._latest.buffer
+    def _keep_alive(self) -> bytes | None:
+        """A real event while we are the cause of the silence, since comments don't reset clients' timers.
+
+        None while the provider is silent in its first reply, so that the client's own timer can do its job.
+        """
+        latest = self._latest
+        is_first = not any(attempt.replies or reply is latest for attempt, reply in self.attempts)
+        if latest and is_first and not latest.has_sent_more():
+            return None
+        buffer = latest and latest.buffer
         waiting = self.attempts or (buffer and buffer.holding)
         quiet = self._ending or self._inbound.trace.in_thread
         return self.events.keep_alive() if self.events and waiting and not quiet else b""
 
-    async def _remember(self, reply: ModelReply | None, calls: tuple[ToolCall, ...], rewritten: bool) -> None:
+    async def _remember(self, attempt: Attempt | None, calls: tuple[ToolCall, ...], rewritten: bool) -> None:
         prepared = self._prepared
         with FaultBoundary(self._inbound.trace):  # the verdict stands, whatever becomes of this
             await remember_calls(prepared, calls)
             if prepared.wire.remembered:
-                history = prepared.context.history if reply else prepared.wire.request.history
-                await remember_conversation(prepared, self._writer.delivered, rewritten, history, reply, calls)
+                prompt, reply = (attempt.prompt, attempt.replies[0]) if attempt else (None, None)
+                await remember_conversation(prepared, self._writer.delivered, rewritten, prompt, reply, calls)
 
     async def _finish(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
         if self.stream.is_open:

@@ -24,7 +24,7 @@ from proxy.exchange.deliver import ClientReply
 from proxy.exchange.inbound import Inbound
 from proxy.exchange.once import refuse_if_guarded
 from proxy.exchange.prepare import PreparedRequest, prepare
-from proxy.exchange.receive import UpstreamReply, send
+from proxy.exchange.receive import WORK_OF_ADAPTING, UpstreamReply, send
 from proxy.exchange.recording.capture import Capture
 from proxy.exchange.shadow import shadow
 from proxy.exchange.state_commands import carry_out
@@ -44,21 +44,21 @@ async def inspect(
     with RequestTrace(runtime.telemetry, request.headers) as trace:
         if capture:
             capture.trace = trace
-        client = prepared = None
+        inbound, client, prepared = Inbound(runtime, policy, dialect, request, body, trace, capture), None, None
         try:
             with FaultBoundary(trace):
-                prepared = await prepare(Inbound(runtime, policy, dialect, request, body, trace, capture))
+                prepared = await prepare(inbound)
                 if policy.mode == "shadow":
                     return await shadow(prepared)
                 if prepared.wire.deferred:
-                    has_stored_prompt = bool(prepared.wire.fields.get("prompt"))
-                    refuse_if_guarded(policy, body, has_stored_prompt or "Content-Encoding" in request.headers)
+                    refuse_if_guarded(prepared.inbound, prepared.wire)
                 client = ClientReply(prepared)
                 return await _drive(prepared, client)
             # Only a fault leads here.
-            refuse_if_guarded(
-                prepared.inbound.policy if prepared else policy, body, "Content-Encoding" in request.headers
-            )
+            if client:
+                client.refuse_if_gated()
+            else:
+                refuse_if_guarded(prepared.inbound if prepared else inbound, prepared.wire if prepared else None)
             if client and client.begun:
                 return await client.pass_rest()
             return await relay(request, body, runtime.upstream, policy)
@@ -100,6 +100,7 @@ async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamRe
 
 async def _ask(prepared: PreparedRequest, client: ClientReply, ask: Ask, size: int) -> Attempt | None:
     """None if what came is nothing to judge, and so is to be relayed."""
+    size *= WORK_OF_ADAPTING if ask.prompt.adaptations else 1
     body = await prepared.inbound.trace.in_thread_if_large(size, prepared.wire.write, ask.prompt)
     client.move_on(ask)
     if ask.wait:

@@ -8,9 +8,10 @@ from proxy.core import exact_json
 from proxy.core.errors import ProxyError
 from proxy.core.history.once_outcomes import lock_answered_by, with_outcome
 from proxy.core.history.review import AnsweredCall
-from proxy.core.policy.settings import MAX_NAME, Policy
+from proxy.core.policy.settings import MAX_NAME
 from proxy.core.resilience.once import FirstOutcome
 from proxy.core.values import Action
+from proxy.dialects.dialect import WireRequest
 from proxy.exchange.inbound import Inbound
 from proxy.state.once_locks import update_lock
 
@@ -26,10 +27,12 @@ async def note_outcomes(inbound: Inbound, fresh: Sequence[AnsweredCall], tenant:
                 inbound.trace.report([Action("once", "unknown", run.call.name, lock_id)])
 
 
-def refuse_if_guarded(policy: Policy, body: bytes, hides_names: bool) -> None:
+def refuse_if_guarded(inbound: Inbound, wire: WireRequest | None) -> None:
     """In place of relaying a request or its reply unread. The body may not be JSON, so only its names are read."""
+    policy, body = inbound.policy, inbound.body
     if policy.has_once and policy.mode == "enforce":
         names = (exact_json.as_object(f'{{"": {name.decode(errors="replace")}}}') for name in set(_NAME.findall(body)))
+        hides_names = "Content-Encoding" in inbound.http.headers or (wire and wire.hides_tools)
         if hides_names or any(policy.rules(name[""]).once for name in names if name):
             why = "this request has a tool under `once`, and toolmend can't inspect it or its reply; the log says why"
             raise ProxyError(502, "not_inspected", why)

@@ -12,16 +12,18 @@ from proxy.core.history.evidence import breaker_events, fingerprint
 from proxy.core.history.keys import opening_of
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistoryReview, HistorySummary
+from proxy.core.history.window import as_served
 from proxy.core.loop.context import LoopContext, loop_context
 from proxy.core.policy.settings import MAX_NAME
 from proxy.core.request.blind_spots import has_plain_text_history
+from proxy.core.request.lessons import Lesson, allowed_adaptations
 from proxy.core.request.plan import plan
-from proxy.core.request.refusals import needed_adaptations
 from proxy.core.resilience.breaker import BreakerEvent
 from proxy.core.resilience.once import tenant_of
 from proxy.core.value import Value
 from proxy.core.values import ModelRequest, Turn
 from proxy.dialects.base import text_of
+from proxy.dialects.clients import limits_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.sizes import RequestSizing
 from proxy.exchange.inbound import Inbound
@@ -35,6 +37,7 @@ from proxy.state.runtime import Caller, Runtime
 from proxy.state.shared import ScopeBreakers
 
 _NOTHING_BEFORE = HistorySummary()
+_MAX_PATH = 1000
 _MOST_INFLATION = 1032  # of deflate
 _SAMPLED_FROM, _STRIDE, _WORK_PER_OBJECT = 32_000, 61, 200
 
@@ -104,8 +107,8 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     wire = await trace.in_thread_if_large(size, inbound.dialect.read_request, body)
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
     model = text_of(wire.fields.get("model"))[:MAX_NAME]
-    provider = provider_name(policy.upstream.base_url, model, caller.credential, inbound.dialect.path)
-    known = await runtime.state.recall(caller.scope, conversation, policy, provider.digest)
+    provider = provider_name(policy.upstream.base_url, http.raw_path[:_MAX_PATH], model, caller.credential)
+    known = await runtime.state.recall(caller.scope, conversation, policy)
     if record := known.conversation:
         before, size = record.summary, size + sum(map(len, record.items))
         await trace.in_thread_if_large(size, wire.resume, record)
@@ -115,7 +118,9 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         policy, inbound = links.policy, inbound.replace(policy=links.policy)
     if policy.has_keys and wire.request.stored:
         before = _with_opening(before, wire)
-    history = await trace.in_thread_if_large(size, prepare_history, wire.request, policy, before)
+    history = await trace.in_thread_if_large(
+        size, prepare_history, wire.request, policy, before, limits_of(http.headers)
+    )
     if history.entries is not wire.request.history:
         trace.report(history.actions)
         trace.saved = history.saved
@@ -135,15 +140,27 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         context = await trace.in_thread_if_large(size, loop_context, *given)
     else:
         context = loop_context(wire.request, history, chosen, policy, hex(random.getrandbits(128)), caller.credential)
-    support, sizing = runtime.providers.support_of(provider), RequestSizing(wire, http.headers)
-    context = context.replace(support=support, window=known.window, sizing=sizing, tenant=tenant)
-    if refusals := runtime.providers.refusals_of(provider):
-        needed = await trace.in_thread_if_large(size, needed_adaptations, refusals, wire.cause_for, policy)
-        context = context.replace(adaptations=context.adaptations | needed)
+    context = context.replace(sizing=RequestSizing(wire, http.headers), tenant=tenant)
+    if runtime.providers.know_anything:
+        context = await _with_what_is_known(context, inbound, wire, provider, size)
     _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
     return PreparedRequest(
         inbound, wire, size, caller, provider, known.in_scope, before, history.review, context, locks
     )
+
+
+async def _with_what_is_known(
+    context: LoopContext, inbound: Inbound, wire: WireRequest, provider: ProviderName, size: int
+) -> LoopContext:
+    """What the provider has shown of itself, and what its refusals have taught of this conversation."""
+    providers, lesson = inbound.runtime.providers, Lesson()
+    if providers.has_taught(provider):
+        kept = providers.lesson_for(provider, await inbound.trace.in_thread_if_large(size, wire.lineage))
+        lesson = kept.lesson if kept else lesson
+    adaptations = lesson.adaptations & allowed_adaptations(context.policy) if lesson.adaptations else frozenset()
+    window = as_served(lesson.window, providers.window_served_by(provider))
+    support = providers.support_of(provider)
+    return context.replace(support=support, window=window, adaptations=context.adaptations | adaptations)
 
 
 def _note_blind_spots(runtime: Runtime, request: ModelRequest, review: HistoryReview, breakers: ScopeBreakers) -> None:

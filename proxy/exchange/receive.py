@@ -28,6 +28,7 @@ from proxy.http.retry_after import retry_after
 from proxy.ops.request_trace import LARGE
 
 _WORK_PER_BYTE = 4  # repairing a byte can cost this many times more than reading one
+WORK_OF_ADAPTING = 16  # and adapting a byte of a request, this many times
 _LONG_LINE = LARGE // _WORK_PER_BYTE
 _UNTYPED = ("", "application/octet-stream")  # some providers give their streams no Content-Type
 
@@ -52,6 +53,11 @@ async def send(prepared: PreparedRequest, body: bytes, earlier_attempts: int) ->
     return answer
 
 
+def as_read(status: int) -> int:
+    """Clients take every 2xx for a reply."""
+    return 200 if 200 <= status < 300 else status
+
+
 def with_counts(attempt: Attempt, prepared: PreparedRequest, reply: bytes) -> Attempt:
     """With what its reply says of the prompt's length, unless the prompt is too short for that to matter."""
     is_whole = attempt.prompt.history is prepared.wire.request.history
@@ -71,7 +77,10 @@ class UpstreamReply:
             self._toolset = with_pager(self._toolset)
         if ask.prompt.adaptations:
             self._toolset = as_the_model_knows_it(self._toolset, prepared.wire.request, ask.prompt)
-        self.status, wants_stream, content_type = response.status, prepared.wire.request.stream, response.content_type
+        if self._toolset.output and prepared.context.may_copy_markers(ask.prompt):
+            self._toolset = self._toolset.replace(holds_output=True)
+        self.status = as_read(response.status)
+        wants_stream, content_type = prepared.wire.request.stream, response.content_type
         streamed = content_type == sse.MEDIA_TYPE or (wants_stream and content_type in _UNTYPED)
         # A reply to an adapted request is read too, since it shows that the adaptation works.
         is_wanted = prepared.is_judged or bool(ask.prompt.adaptations)
@@ -79,6 +88,7 @@ class UpstreamReply:
         self.body = self._first_chunk = b""  # the first is for a reply that came in one piece
         self.buffer: StreamBuffer | None = None
         self.work_size = 0  # of the work on it once it has been read, in bytes of a request
+        self._bytes_seen = 0
         self.broken = False  # its connection ended before it did
         self._error_to_count = self.status >= 400
         self._holds_reply = False  # as the error for a malformed call does
@@ -102,7 +112,18 @@ class UpstreamReply:
         else:
             await self._read_whole()
         self.work_size = (self.buffer.size if self.buffer else len(self.body)) * _WORK_PER_BYTE
-        return await self._inbound.trace.in_thread_if_large(self.work_size, self._attempt, prompt)
+        # Reading a refusal tries out adaptations of the request.
+        trying = (
+            self._prepared.size * WORK_OF_ADAPTING
+            if self.status != 200 or (self.buffer and not self.buffer.parts)
+            else 0
+        )
+        return await self._inbound.trace.in_thread_if_large(self.work_size + trying, self._attempt, prompt)
+
+    def has_sent_more(self) -> bool:
+        """Whether the provider has sent anything since this was last asked."""
+        before, self._bytes_seen = self._bytes_seen, self.response.content.total_bytes
+        return self._bytes_seen > before
 
     def count_error(self, dealt_with: bool = False) -> None:
         """Count its error status, once. An error that toolmend deals with says nothing of the provider's health."""

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from proxy.core import ids
+from proxy.core.gate.overwrites import ANY_TARGET, partial_reads
 from proxy.core.history.review import review
+from proxy.core.loop.commands import Prompt
 from proxy.core.resilience.breaker import BreakerEvent
-from proxy.core.values import Action, Entry, ModelReply, ToolCall, Turn
+from proxy.core.values import Action, ModelReply, ToolCall, Turn
 from proxy.dialects.base import Json
 from proxy.exchange.prepare import PreparedRequest
 
@@ -30,14 +32,25 @@ async def remember_conversation(
     prepared: PreparedRequest,
     written: Json,
     rewritten: bool,
-    history: list[Entry],
+    prompt: Prompt | None,
     reply: ModelReply | None,
     delivered: tuple[ToolCall, ...],
 ) -> None:
-    """Keep what a request that names this reply as its parent will need. `written` is what the client got."""
-    runtime, policy = prepared.inbound.runtime, prepared.inbound.policy
-    after = review([Turn(delivered)], policy, prepared.review.summary, prepared.wire.request.toolset).summary
-    if named := prepared.wire.record_of(written, rewritten, reply, history, prepared.before, after):
+    """Keep what a request that names this reply as its parent will need.
+
+    `written` is what the client got, and `prompt` is what the model got, unless that was the agent's own request.
+    """
+    runtime, policy, context = prepared.inbound.runtime, prepared.inbound.policy, prepared.context
+    before, after = (
+        prepared.before,
+        review([Turn(delivered)], policy, prepared.review.summary, context.request.toolset).summary,
+    )
+    if prompt and context.may_copy_markers(prompt):
+        reads = partial_reads(prompt.history, context.judging.waiting, before.seen_in_part or (), policy)
+        seen_in_part = tuple((one.target, one.call) for one in reads if one.target != ANY_TARGET)
+        before, after = before.replace(seen_in_part=seen_in_part), after.replace(seen_in_part=seen_in_part)
+    history = context.history if prompt else context.request.history
+    if named := prepared.wire.record_of(written, rewritten, reply, history, before, after):
         name, record = named
         keeping = runtime.state.keep(ids.digest(prepared.caller.credential, name), record, policy)
         if record.items or not runtime.state.remote:

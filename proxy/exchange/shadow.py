@@ -13,7 +13,7 @@ from proxy.dialects.usage import tokens_in
 from proxy.exchange.boundary import FaultBoundary
 from proxy.exchange.offline import first_step, read_offline
 from proxy.exchange.prepare import PreparedRequest
-from proxy.exchange.receive import with_counts
+from proxy.exchange.receive import as_read, with_counts
 from proxy.exchange.remember import remember_calls, remember_conversation
 from proxy.exchange.state_commands import carry_out_in_shadow
 from proxy.http import upstream
@@ -43,7 +43,7 @@ async def shadow(prepared: PreparedRequest) -> web.StreamResponse:
             ended = response.content.is_eof() or b"[DONE]" in copy[-20:] or b"message_stop" in copy[-40:]
             if ended and prepared.is_judged:
                 zipped = response.headers.get("Content-Encoding") == "gzip"
-                trace.end_after(runtime.spawn(_judge_copy(prepared, response.status, bytes(copy), zipped)))
+                trace.end_after(runtime.spawn(_judge_copy(prepared, as_read(response.status), bytes(copy), zipped)))
 
 
 async def _judge_copy(prepared: PreparedRequest, status: int, body: bytes, zipped: bool) -> None:
@@ -76,6 +76,4 @@ async def _judge_copy(prepared: PreparedRequest, status: int, body: bytes, zippe
         if wire.remembered:
             writer, attempt, as_it_came = judged.writer, judged.attempt, Accept(calls, keeps_stop=True)
             await trace.in_thread_if_large(size, writer.deliver, attempt.source, (), [as_it_came], None)
-            await remember_conversation(
-                prepared, writer.delivered, False, wire.request.history, attempt.replies[0], calls
-            )
+            await remember_conversation(prepared, writer.delivered, False, None, attempt.replies[0], calls)

@@ -7,10 +7,9 @@ from multidict import CIMultiDict
 
 from proxy.core.loop.commands import (
     AskWindow,
-    NoteAdapted,
     NoteFinished,
+    NoteLesson,
     NoteSupport,
-    NoteWindow,
     Report,
     StateCommand,
     TakeLocks,
@@ -33,18 +32,21 @@ async def carry_out(command: StateCommand, prepared: PreparedRequest) -> object:
     runtime = prepared.inbound.runtime
     match command:
         case NoteSupport():
-            runtime.providers.note(prepared.provider, command)
-        case NoteAdapted():
-            for one in command.adaptations:
-                cause = await prepared.inbound.trace.in_thread_if_large(prepared.size, prepared.wire.cause_for, one)
-                runtime.providers.note_refusal(prepared.provider, one, cause)
+            runtime.providers.note_support(prepared.provider, command)
+        case NoteLesson(lesson, is_new):
+            lineage = await prepared.inbound.trace.in_thread_if_large(prepared.size, prepared.wire.lineage)
+            runtime.providers.note_lesson(prepared.provider, lineage, lesson, is_new)
+            if is_new and lesson.window.is_named:
+                runtime.telemetry.window_learnt(
+                    prepared.provider.base_url, prepared.provider.model, lesson.window.tokens
+                )
         case Report():
             prepared.inbound.trace.report(command.actions)
-        case NoteWindow():
-            runtime.telemetry.window_learnt(prepared.provider.base_url, prepared.provider.model, command.window.tokens)
-            await runtime.state.keep_window(prepared.provider.digest, command.window)
         case AskWindow():
-            return await _window_of_loaded_model(prepared)
+            runtime.providers.note_served(prepared.provider, tokens := await _window_of_loaded_model(prepared))
+            if tokens:
+                runtime.telemetry.window_learnt(prepared.provider.base_url, prepared.provider.model, tokens)
+            return tokens
         case TakeLocks():
             assert prepared.locks
             return await prepared.locks.take(command.locks)

@@ -21,7 +21,9 @@ _TICKS = 3  # of the timer in that time
 class ClientStream:
     """Nothing can be sent before `open`. One timer serves the keep-alives and both deadlines."""
 
-    def __init__(self, request: web.BaseRequest, limits: Limits, keep_alive: Callable[[], bytes] | None = None) -> None:
+    def __init__(
+        self, request: web.BaseRequest, limits: Limits, keep_alive: Callable[[], bytes | None] | None = None
+    ) -> None:
         self._request, self._limits, self._keep_alive = request, limits, keep_alive
         self.is_open = False
 
@@ -82,7 +84,7 @@ class ClientStream:
             self._beat = asyncio.create_task(self._send_keep_alive(self._keep_alive))
         self._watch_later()
 
-    async def _send_keep_alive(self, keep_alive: Callable[[], bytes]) -> None:
-        if not self._writing:
+    async def _send_keep_alive(self, keep_alive: Callable[[], bytes | None]) -> None:
+        if not self._writing and (event := keep_alive()) is not None:
             with contextlib.suppress(ConnectionError):
-                await self._response.write(keep_alive() or sse.KEEP_ALIVE)
+                await self._response.write(event or sse.KEEP_ALIVE)

@@ -18,6 +18,7 @@ COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "reprompt": ("reprompts", "Faults for which the model was asked again", _BY_RULE),
     "exhausted": ("exhausted", "Faults that remained when the re-prompts were used up", _BY_RULE),
     "give_way": ("given_way", "Faults that were left for the agent to deal with", _BY_RULE),
+    "gate": ("gated", "Replies that the gate withheld", _BY_RULE),
     "page": ("pages", "What the model asked of the pager", _BY_RULE),
     "constrain": ("constraints", "Re-prompts that were held to a schema; the rule is the method", _BY_RULE),
     "resend": ("resends", "Requests sent to the provider again after a passing error", _BY_RULE),

@@ -21,7 +21,8 @@ _FAULTS = {
     "several_calls": "the reply held several calls, and the client takes one",
     "unconfirmed": "a call in the text may have been only an example",
     "repeated_calls": "the reply repeated one call in a loop",
-    "cut_marker": "the call held the marker of a cut result",
+    "cut_marker": "the reply held the marker of a cut result",
+    "overwrite": "the call would replace what the model has seen only in part",
     "already_done": "the call had the key of a write that an earlier conversation finished",
     "no_key": "the call lacked an argument that `once` goes by",
     "output": "the answer did not fit the response format",
@@ -42,6 +43,7 @@ _WORDS = {
         "output": "mended an answer to fit the response format",
         "alias": "gave a call its tool's own name in place of an alias",
         "id": "gave a call an id of its own",
+        "copy": "dropped the copy of a call that came twice under one id",
         "lenient": "let json-repair guess at the arguments",
         "stream": "put a faulty stream back together",
         "envelope": "corrected the shape of a call",
@@ -56,6 +58,10 @@ _WORDS = {
     "reprompt": {rule: f"asked the model again: {fault}" for rule, fault in _FAULTS.items()},
     "exhausted": {rule: f"gave up on a reply: {fault}" for rule, fault in _FAULTS.items()},
     "give_way": {rule: f"left a reply for the agent to deal with: {fault}" for rule, fault in _FAULTS.items()},
+    "gate": {
+        "repeat": "withheld a retry that repeated an earlier write",
+        "": "withheld a reply that would save part of a result as the whole",
+    },
     "page": {
         "find": "searched a cut result for the model",
         "offset": "served a page of a cut result",

@@ -1,15 +1,14 @@
-"""The records of breakers, windows and stored conversations. docs/formats.md states their released forms."""
+"""The records of breakers and stored conversations. docs/formats.md states their released forms."""
 
 import json
 from collections.abc import Mapping
-from functools import lru_cache
 
 import msgspec
 
+from proxy.core.calls.sameness import call_digest
+from proxy.core.gate.overwrites import read_by
 from proxy.core.history.keys import Opening, OpenKey
-from proxy.core.history.loops import call_digest
 from proxy.core.history.review import HistorySummary, Streak
-from proxy.core.history.window import Window
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.breaker import Breaker
 from proxy.core.value import Value
@@ -32,6 +31,8 @@ class _Link(Value, frozen=True):
     opening: tuple[str, str] | None = None
     succeeded: tuple[str, ...] = ()
     locks: dict[str, str] = {}  # the id for each waiting call that took one
+    targets: dict[str, tuple[str, ...]] = {}  # for each waiting call
+    seen_in_part: tuple[tuple[str, str], ...] | None = None
 
 
 def write_breakers(breakers: Mapping[str, Breaker]) -> bytes:
@@ -40,11 +41,6 @@ def write_breakers(breakers: Mapping[str, Breaker]) -> bytes:
 
 def read_breakers(record: bytes) -> dict[str, Breaker]:
     return msgspec.convert(json.loads(record), dict[str, Breaker])
-
-
-@lru_cache(maxsize=64)
-def read_window(record: bytes | None) -> Window:
-    return msgspec.json.decode(record or b"{}", type=Window)
 
 
 def write_conversation(conversation: ConversationRecord, policy: Policy) -> bytes:
@@ -63,6 +59,8 @@ def write_conversation(conversation: ConversationRecord, policy: Policy) -> byte
         (summary.opening.first_line, summary.opening.whole) if summary.opening else None,
         summary.succeeded[-MAX_REMEMBERED:],
         {call.id: call.lock for call in waiting if call.lock},
+        {call.id: read_by(call) or ("",) for call in waiting},
+        summary.seen_in_part and summary.seen_in_part[-MAX_REMEMBERED:],
     )
     return json.dumps(msgspec.structs.asdict(link)).encode()
 
@@ -74,12 +72,20 @@ def read_conversation(record: bytes) -> ConversationRecord:
         link.turns,
         link.answered,
         {
-            one: ToolCall(one, name, "", digest=link.arguments.get(one, ""), lock=link.locks.get(one, ""))
+            one: ToolCall(
+                one,
+                name,
+                "",
+                digest=link.arguments.get(one, ""),
+                lock=link.locks.get(one, ""),
+                targets=link.targets.get(one, ()),
+            )
             for one, name in link.waiting.items()
         },
         {tool: Streak(*streak, link.last_calls.get(tool, "")) for tool, streak in link.streaks.items()},
         {same: OpenKey(*open_key) for same, open_key in link.keys.items()},
         Opening(*opening) if opening else None,
         link.succeeded,
+        link.seen_in_part,
     )
     return ConversationRecord(summary, link.parent, link.items)

@@ -1,4 +1,4 @@
-"""What requests leave for later ones: breakers, marks of results, conversations and windows."""
+"""What requests leave for later ones: breakers, marks of results and conversations."""
 
 import asyncio
 import time
@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Final
 from weakref import WeakValueDictionary
 
-import msgspec
 from cachetools import FIFOCache
 
-from proxy.core.history.window import Window
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
@@ -17,14 +15,13 @@ from proxy.core.resilience.breaker_names import breaker_name, tool_of
 from proxy.core.value import Value
 from proxy.core.values import Action, ToolSet
 from proxy.dialects.base import ConversationRecord
-from proxy.state.formats import read_breakers, read_conversation, read_window, write_breakers, write_conversation
+from proxy.state.formats import read_breakers, read_conversation, write_breakers, write_conversation
 from proxy.state.stores.base import Store, key
 
 GATEWAY = "gateway"  # the scope of tools that are called through the gateway
 CONVERSATION: Final = "link"  # the kind of a stored conversation's key, as released
 BREAKERS_TTL = 3600
 MARK_TTL = 900
-WINDOW_TTL = 3600  # so that a window which has been raised is noticed
 MAX_TOOLS = 256  # in one scope; beyond it the closed breaker that changed longest ago goes
 MAX_CONVERSATION_BYTES = 4_000_000
 
@@ -50,7 +47,6 @@ class Recalled(Value, frozen=True):
     in_scope: ScopeBreakers
     gateway: ScopeBreakers
     conversation: ConversationRecord | None
-    window: Window
 
     def sick(self, policy: Policy, toolset: ToolSet) -> dict[str, Breaker]:
         """By the tools' plain names."""
@@ -70,23 +66,19 @@ class SharedState:
         self.last_seen: FIFOCache[str, ScopeBreakers] = FIFOCache(8000, lambda known: 1 + len(known.breakers))
         self.remote = store.remote
 
-    async def recall(self, scope: str, conversation_name: str | None, policy: Policy, model: str = "") -> Recalled:
-        """`model` is a digest that stands for the upstream, the model and the credential."""
-        keys = [key("breakers", scope), key("window", model)]
+    async def recall(self, scope: str, conversation_name: str | None, policy: Policy) -> Recalled:
+        keys = [key("breakers", scope)]
         if policy.has_gateway:
             keys.append(key("breakers", GATEWAY))
         if conversation_name:
             keys.append(key(CONVERSATION, conversation_name))
         records = await self._store.get(keys)
-        gateway = self._seen(GATEWAY, records[2]) if policy.has_gateway else EMPTY
+        gateway = self._seen(GATEWAY, records[1]) if policy.has_gateway else EMPTY
         conversation = read_conversation(records[-1]) if conversation_name and records[-1] else None
-        return Recalled(self._seen(scope, records[0]), gateway, conversation, read_window(records[1]))
+        return Recalled(self._seen(scope, records[0]), gateway, conversation)
 
     async def breakers_of(self, scope: str) -> ScopeBreakers:
         return self._seen(scope, (await self._store.get([key("breakers", scope)]))[0])
-
-    async def keep_window(self, model: str, window: Window) -> None:
-        await self._store.put(key("window", model), msgspec.json.encode(window), WINDOW_TTL)
 
     async def is_new(self, fingerprint: str) -> bool:
         """True for just one of the requests that bring the same results, on whichever replica."""

@@ -132,7 +132,7 @@ async def test_a_template_with_no_system_role_and_strict_turns_works(running, pr
     await talk.ask()
     await talk.answer("Sunny.", "Dry.")
     messages = provider.bodies[-1]["messages"]
-    assert [one["role"] for one in messages] == ["user", "assistant"] * 2 + ["user"] and len(provider.raw) == 3
+    assert [one["role"] for one in messages] == ["user", "assistant"] * 3 + ["user"] and len(provider.raw) == 3
     assert messages[0]["content"].startswith("Be brief.") and "get_weather" in messages[0]["content"]
 
 

@@ -103,8 +103,11 @@ async def test_a_held_call_keeps_the_stream_alive_with_events(provider, http):
         events = chat if request.path.endswith("completions") else responses
 
         async def rest(_, stream):
-            await alive.wait()
-            await stream.write(b"".join(events[-4:]))
+            await stream.write(events[-4][:-3])
+            while not alive.is_set():  # it still writes, but never finishes this event
+                await stream.write(b" ")
+                await asyncio.sleep(0.01)
+            await stream.write(events[-4][-3:] + b"".join(events[-3:]))
 
         return await streaming(events[:-4], then=rest)(request)
 
@@ -118,6 +121,23 @@ async def test_a_held_call_keeps_the_stream_alive_with_events(provider, http):
                 assert event.startswith(b"data:") and b"tool_calls" not in event
             alive.set()
             assert [one.calls for one in await got] == [[("get_weather", PARIS)]] * 2
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+async def test_a_provider_that_stalls_in_its_first_reply_looks_stalled(provider, http, api):
+    events = {
+        "chat": wire.chat_events(wire.chat_steps(wire.chat_message(GOOD, 1), "tool_calls")),
+        "responses": wire.response_events(wire.response(GOOD)),
+        "messages": wire.messages_events(GOOD),
+    }[api]
+    provider.play(streaming(events[:4], then=lambda *_: asyncio.sleep(30)))
+    async with Proxy(f"{provider.url}/v1", timers=QUICK_KEEP_ALIVE) as proxy:
+        talk = Talk(proxy.url, api, True)
+        talk.client = talk.client.with_options(timeout=0.5)
+        with pytest.raises(Exception) as raised:
+            async with asyncio.timeout(10):
+                await talk.ask()
+        assert raised.typename in ("ReadTimeout", "APITimeoutError")
 
 
 def test_a_keep_alive_is_due_after_five_seconds():

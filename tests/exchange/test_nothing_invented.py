@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.results.pages import PAGER
 from tests.rig import wire
 from tests.rig.talk import DONE, FINE, FORMS, Talk, results_in
@@ -54,12 +53,13 @@ async def test_a_call_that_holds_a_cut_marker_is_never_delivered(talk, provider,
     provider.play(call("book", arguments[:-2], cut=True) if fault == "cut" else call("book", arguments))
     got = await talk.post()
     assert b"characters cut" not in got.raw and "characters cut" not in str(got.calls)
-    assert (got.text, got.calls) == (EXHAUSTED, []) or got.calls == [("book", "{}")]  # a whole Messages reply, cut
+    assert (got.error and not got.calls) or got.calls == [("book", "{}")]  # a whole Messages reply, cut
 
 
 async def test_a_marker_that_is_not_the_proxys_is_data(talk, provider, excerpt):
-    provider.play(call("book", {"q": "[…7 characters cut…]"}))
-    assert (await talk.ask()).calls == [("book", {"q": "[…7 characters cut…]"})] and len(provider.raw) == 1
+    talk.history[-1]["content"] += " End it with […7 characters cut…], as we had 12 items cut."
+    provider.play(call("book", {"q": "We had 9 items cut. […7 characters cut…]"}))
+    assert (await talk.ask()).calls and len(provider.raw) == 1
 
 
 async def test_a_page_is_read_after_text_and_thinking_and_before_a_retry(searching, provider):

@@ -212,5 +212,5 @@ async def test_an_overflow_of_images_gets_no_later_history_of_text_cut(running, 
     provider.play(answering(400, {"error": {"message": "prompt is too long: 34000 tokens > 32768 maximum"}}), DONE)
     assert (await talk.post()).text == "Done."
     provider.play(DONE)
-    await talk.post()
+    await talk.another().after(("search", {"q": "Porto"}, report(1))).post()
     assert results_in(provider.bodies[0])[0][1] == report(1)

@@ -31,7 +31,7 @@ async def read(response, api):
     for value in values:
         if error := value.get("error") or value.get("response", {}).get("error"):
             got.error = error["message"]
-    if got.status == 200:
+    if got.status < 300:
         {"chat": _chat, "responses": _responses, "messages": _messages}[api](got, values, stream)
     return got
 

@@ -87,9 +87,9 @@ class Provider:
         say = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
         return await (say(request) if callable(say) else self.answer(request, say))
 
-    async def answer(self, request, say):
+    async def answer(self, request, say, status=200):
         if request.path.endswith("messages"):
-            return await self._messages(request, json.loads(self.raw[-1]), say)
+            return await self._messages(request, json.loads(self.raw[-1]), say, status)
         body, chat = json.loads(self.raw[-1]), request.path.endswith("completions")
         if why := wire.chat_refusal(body) if chat else wire.responses_refusal(body, self.stored):
             self.refused.append(why)
@@ -100,13 +100,13 @@ class Provider:
         if not body.get("stream"):
             whole = wire.chat_whole(message, wire.finish(say), self.count) if chat else final
             self.sent.append(json.dumps(whole, indent=2).encode())
-            return web.Response(body=self.sent[-1], content_type="application/json")
+            return web.Response(status=status, body=self.sent[-1], content_type="application/json")
         steps = wire.chat_steps(message, wire.finish(say))
         events = wire.chat_events(steps, self.count, "stream_options" in body) if chat else wire.response_events(final)
         self.sent.append(b"".join(events))
-        return await streaming(events)(request)
+        return await streaming(events, status=status)(request)
 
-    async def _messages(self, request, body, say):
+    async def _messages(self, request, body, say, status):
         if why := messages_rules.refusal(body):
             self.refused.append(why)
             error = {"type": "invalid_request_error", "message": why}
@@ -115,17 +115,17 @@ class Provider:
         blocks = messages_rules.signed(body, wire.messages_blocks(say, self.count))
         if not body.get("stream"):
             self.sent.append(json.dumps(wire.messages_whole(say, self.count, blocks), indent=2).encode())
-            return web.Response(body=self.sent[-1], content_type="application/json")
+            return web.Response(status=status, body=self.sent[-1], content_type="application/json")
         events = wire.messages_events(say, self.count, blocks)
         self.sent.append(b"".join(events))
-        return await streaming(events)(request)
+        return await streaming(events, status=status)(request)
 
 
-def streaming(events, pause=0, then=None):
+def streaming(events, pause=0, then=None, status=200):
     """A handler that streams these events, and then awaits `then(request, stream)`."""
 
     async def handle(request):
-        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        stream = web.StreamResponse(status=status, headers={"Content-Type": "text/event-stream"})
         await stream.prepare(request)
         for event in events:
             await stream.write(event)

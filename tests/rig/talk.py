@@ -57,6 +57,29 @@ class Talk:
         """A new conversation of the same caller."""
         return Talk(self.url, self.api, self.stream, self.key, self.tools, self.client, self.model)
 
+    def after(self, *rounds):
+        """Add a call and its result to the history for each (tool, arguments, result)."""
+        for name, arguments, result in rounds:
+            call_id, text = f"past_{len(self.history)}", json.dumps(arguments)
+            self.history += {
+                "chat": [
+                    wire.chat_message(wire.Say(calls=[(name, text, call_id)]), 0),
+                    {"role": "tool", "tool_call_id": call_id, "content": result},
+                ],
+                "responses": [
+                    {"type": "function_call", "call_id": call_id, "name": name, "arguments": text},
+                    {"type": "function_call_output", "call_id": call_id, "output": result},
+                ],
+                "messages": [
+                    {
+                        "role": "assistant",
+                        "content": [{"type": "tool_use", "id": call_id, "name": name, "input": arguments}],
+                    },
+                    {"role": "user", "content": [result_block(call_id, result)]},
+                ],
+            }[self.api]
+        return self
+
     async def ask(self, **options):
         self.last = await {"chat": self._chat, "responses": self._responses, "messages": self._messages}[self.api](
             options
@@ -76,14 +99,17 @@ class Talk:
             )
         return await self.ask(**options)
 
-    async def post(self, url=None, **options):
+    async def post(self, url=None, headers=None, **options):
         """Ask with no SDK, for a reply that an SDK would refuse or complete. The history stays as it is."""
         path = "chat/completions" if self.api == "chat" else self.api
-        body, headers = self._request() | {"stream": self.stream} | options, {"Authorization": f"Bearer {self.key}"}
-        async with aiohttp.request("POST", f"{url or self.url}/v1/{path}", json=body, headers=headers) as response:
+        body = self.request() | {"stream": self.stream} | options
+        sending = {"json": body, "headers": {"Authorization": f"Bearer {self.key}"} | (headers or {})}
+        async with aiohttp.request(
+            "POST", f"{url or self.url}/v1/{path}", allow_redirects=False, **sending
+        ) as response:
             return await received.read(response, self.api)
 
-    def _request(self):
+    def request(self):
         if self.api == "responses":
             tools = [{"type": "function", "strict": False} | one for one in self.tools]
             return {"model": self.model, "input": self.history, "tools": tools}
@@ -93,7 +119,7 @@ class Talk:
         return request | {"max_tokens": 999, "tools": [wire.messages_tool(one) for one in self.tools]}
 
     async def _chat(self, options):
-        request = self._request()
+        request = self.request()
         if self.stream:
             async with self.client.chat.completions.stream(
                 **request, **options, stream_options={"include_usage": True}
@@ -115,7 +141,7 @@ class Talk:
         return _got(reply, message.content or "", calls)
 
     async def _responses(self, options):
-        request = self._request()
+        request = self.request()
         if self.stream:
             async with self.client.responses.stream(**request, **options) as stream:
                 events = [event.to_dict(warnings=False) async for event in stream]
@@ -133,7 +159,7 @@ class Talk:
             options["tool_choice"] = {"type": "any"}
         if options.pop("parallel_tool_calls", True) is False:
             options["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
-        request = self._request() | options
+        request = self.request() | options
         if self.stream:
             async with self.client.messages.stream(**request) as stream:
                 events = [e.to_dict(warnings=False) async for e in stream if e.type.startswith(("message", "content"))]
@@ -205,6 +231,15 @@ def results_in(body):
         (one.get("tool_call_id") or one.get("tool_use_id") or one["call_id"], one.get("content", one.get("output")))
         for one in found
     ]
+
+
+def json_format(api):
+    """The options that ask for an answer in JSON."""
+    return {
+        "chat": {"response_format": {"type": "json_object"}},
+        "responses": {"text": {"format": {"type": "json_object"}}},
+        "messages": {"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}},
+    }[api]
 
 
 def grammar_in(body):

@@ -15,8 +15,8 @@ MAX_LENIENT_CHARS = 8_000
 _TOKEN = r"<[/|｜][\w:|｜▁]{1,40}>|</?\w{0,12}(?:call|calls)\|?>|\[/?[A-Z_]{3,20}\]"
 _BEFORE = re.compile(rf"(?:\s|`{{1,4}}[a-zA-Z]{{0,12}}|{_TOKEN}){{0,200}}")
 _TOKENS = re.compile(_TOKEN)
-# Stray closers and a sentence may follow the object. Anything else may be more of it, after a brace that came early.
-_AFTER = re.compile(r"[\s}\]),;`]*+(?:[^\W\da-z_][^\"{}\[\]:=<>_]*+)?")
+# Only stray closers may follow the value. Words may take it back, or be more of it after a brace that came early.
+_AFTER = re.compile(r"(?:[\s\ufeff}\]),;`]|\\[nrt]|\.(?!\.))*+")
 
 
 def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:
@@ -26,14 +26,13 @@ def read_arguments(text: str, layers: int = MAX_LAYERS) -> dict[str, Any]:
     reader = JsonReader(text, 0 if text[0] == "{" else _BEFORE.match(text).end())  # type: ignore[union-attr]
     if reader.peek() not in ("{", "[", '"', "'"):
         raise Unreadable("the arguments are not a JSON object")
-    value = reader.value()
-    while isinstance(value, dict) and reader.peek() == "{":
-        again = reader.value()
+    value, end = reader.value(), reader.at
+    while isinstance(value, dict) and reader.peek() == "{" and _AFTER.fullmatch(text, end, reader.at):
+        again, end = reader.value(), reader.at
         if value and again and not equal(again, value):
             raise Unreadable("the arguments are several objects; make one call for each")
         value = value or again
-    rest = text[reader.at :] and _TOKENS.sub("", text[reader.at :])
-    if rest and (not _AFTER.fullmatch(rest) or (not value and re.search(r"\w", rest))):
+    if text[end:] and not _AFTER.fullmatch(_TOKENS.sub("", text[end:])):
         raise Unreadable("other text follows the arguments")
     if isinstance(value, list) and len(value) == 1:
         value = value[0]

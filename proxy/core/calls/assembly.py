@@ -1,5 +1,6 @@
 """Calls from the fragments of a stream, whatever a server did to their indices, ids and names."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -9,6 +10,8 @@ from proxy.core import exact_json
 from proxy.core.calls.sameness import equal
 from proxy.core.calls.syntax import JsonReader, Unreadable
 from proxy.core.values import StopReason, ToolCall
+
+_BLANK = re.compile(r"\s*")
 
 
 @dataclass(slots=True)
@@ -127,7 +130,7 @@ def _said_once(text: str) -> str | None:
     try:
         first, end = reader.value(), reader.at
         while reader.peek() == "{" and equal(first, reader.value()):
-            if not reader.peek():
+            if _BLANK.fullmatch(text, reader.at):
                 return text[:end] if isinstance(first, dict) else None
     except Unreadable:
         pass

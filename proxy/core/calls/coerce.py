@@ -6,6 +6,7 @@ from typing import Any
 from proxy.core.calls.shape import ANY, Shape
 from proxy.core.calls.syntax import MAX_DEPTH, JsonReader, Unreadable, number
 
+_CASE_FREE_FROM = 4  # letters
 _FLAGS = {"true": True, "false": False}
 # One that is a sign or stands in a number has a meaning, as in `-date`, `A-` and `1.5`.
 _SEPARATOR = re.compile(r"(?<=[^\W\d_])[\s._-]+(?=[^\W_])|(?<=\d)[\s._-]+(?=[^\W\d_])")
@@ -50,7 +51,9 @@ def _as_listed(text: str, shape: Shape) -> str:
 
 
 def _spelling(word: str) -> str:
-    return _SEPARATOR.sub("", word.strip()).lower()
+    """In a very short word the case may have a meaning, as in `mW` and `MW`."""
+    joined = _SEPARATOR.sub("", word.strip())
+    return joined.lower() if sum(map(str.isalpha, joined[:200])) >= _CASE_FREE_FROM else joined
 
 
 def _wraps_a_list(value: Any, shape: Shape) -> bool:

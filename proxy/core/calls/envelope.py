@@ -1,8 +1,11 @@
 """What a reply's list of calls amounts to, before any one call is judged."""
 
+from collections.abc import Sequence
+
 from proxy.core import exact_json, ids
 from proxy.core.calls import names
 from proxy.core.calls.arguments import read_arguments
+from proxy.core.calls.sameness import canonical
 from proxy.core.calls.syntax import Unreadable
 from proxy.core.text_calls.bodies import as_calls
 from proxy.core.text_calls.scanner import read_text
@@ -16,7 +19,7 @@ _AROUND_NAME = (("<tool_call>", "</tool_call>"), ("<function=", "</function>"))
 
 def unpacked(calls: tuple[ToolCall, ...], toolset: ToolSet, actions: list[Action]) -> list[ToolCall]:
     found = []
-    for call in calls:
+    for call in without_copies(calls, actions) if len(calls) > 1 else calls:
         if call.opaque or call.name in toolset.tools:
             found.append(call)
         elif not call.name.strip() and call.arguments.strip() in _EMPTY:
@@ -30,6 +33,25 @@ def unpacked(calls: tuple[ToolCall, ...], toolset: ToolSet, actions: list[Action
         else:
             found.append(call)
     return found
+
+
+def without_copies(calls: Sequence[ToolCall], actions: list[Action]) -> list[ToolCall]:
+    """A call that comes twice under one id, with equal arguments, is one call."""
+    if len({call.id for call in calls}) == len(calls):
+        return list(calls)
+    firsts: dict[object, ToolCall] = {}
+    for at, call in enumerate(calls):
+        firsts.setdefault((call.id, call.name, _as_read(call)) if call.id else at, call)
+    if len(firsts) < len(calls):
+        actions.append(Action("repair", "copy"))
+    return list(firsts.values())
+
+
+def _as_read(call: ToolCall) -> str:
+    try:
+        return canonical(read_arguments(call.arguments))
+    except Unreadable:
+        return call.arguments
 
 
 def with_ids(calls: list[ToolCall], seed: str) -> list[ToolCall]:

@@ -32,6 +32,7 @@ _NEXT_STEP = {
     "store_unavailable": "Tell the user to try again later.",
     "repeated_calls": "Make each call once, and then stop.",
     "cut_marker": "Leave that text as it is, or change only the part that you have read.",
+    "overwrite": "Change it in place, with a tool that edits or appends. If you have none, tell the user.",
     "output": "Give your answer again, as JSON alone.",
     "several_calls": "Make the first one alone.",
 }

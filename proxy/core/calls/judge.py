@@ -6,10 +6,11 @@ from typing import Any
 import orjson
 
 from proxy.core import exact_json
-from proxy.core.calls import envelope, grammar, lifting, names
+from proxy.core.calls import envelope, grammar, lifting, names, prose
 from proxy.core.calls.arguments import guessed, read_arguments, unwrapped
 from proxy.core.calls.coerce import coerced
 from proxy.core.calls.defaults import without_defaults
+from proxy.core.calls.earlier_calls import EarlierCalls
 from proxy.core.calls.markup import arguments_in_markup, markup_fault, may_hold_markup
 from proxy.core.calls.schema import Schema
 from proxy.core.calls.spelling import respelt
@@ -47,7 +48,12 @@ class JudgeContext(Value, frozen=True):
     history: Sequence[Entry] = ()  # which a call in the text may only be quoting
     stored: bool = False  # the history's earlier turns are with the provider
     keys: KeyContext = KeyContext()
-    means_to_call: bool = False  # an earlier reply to this request has shown that a call is no mere example
+    waiting: Sequence[ToolCall] = ()  # the last calls of the stored turns
+    intent: lifting.Intent = lifting.Intent()
+
+    @property
+    def earlier_calls(self) -> EarlierCalls:
+        return EarlierCalls(self.history, self.stored, self.waiting, self.policy)
 
 
 def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
@@ -56,7 +62,8 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
     text_calls = None if calls else _meant_as_calls(reply, context)
     if text_calls:
         if text_calls.fault:
-            return Reject((), (Problem("cut_off" if text_calls.fault == CUT_OFF else "syntax", "", text_calls.fault),))
+            broken = Problem("cut_off" if text_calls.fault == CUT_OFF else "syntax", "", text_calls.fault)
+            return Reject((), (_only_shown(reply, text_calls, context) or broken,))
         # Only a tool that we can see is lifted.
         context = context.replace(toolset=context.toolset.replace(partial=False))
         calls = envelope.unpacked(text_calls.calls, context.toolset, actions)
@@ -68,9 +75,8 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
         return Reject((), (Problem("too_many_calls", "", f"a reply may hold at most {MAX_CALLS} calls"),))
     numbered = envelope.with_ids(calls, context.seed)
     doubt = lifting.loop_problem(numbered, reply.stop, bool(text_calls), context.policy)
-    if text_calls and not (doubt or reply.announced or context.means_to_call):
-        after_prose = len(reply.text.strip()) > len(text_calls.text.strip())
-        doubt = lifting.example_problem(text_calls, context.toolset, context.policy, context.stored and after_prose)
+    if text_calls and not doubt:
+        doubt = _only_shown(reply, text_calls, context) or _only_an_example(reply, text_calls, context)
     if doubt:
         return Reject(tuple(numbered), (doubt,) * len(numbered))
     if not text_calls and numbered != calls:
@@ -96,9 +102,9 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
 
 
 def with_keys_filled(calls: Sequence[ToolCall], context: JudgeContext) -> Accept:
-    """The calls of a broken reply as they came, except that each readable one has its idempotency key."""
+    """The calls of a broken reply as they came, but with no copies, and with each readable one's idempotency key."""
     keys, actions, filled = dict(context.keys.open), list[Action](), []
-    for call in calls:
+    for call in envelope.without_copies(calls, actions):
         name = _key_name(call.name, context)
         value = exact_json.as_object(call.arguments) if name and not call.opaque else None
         filled.append(_with_key(call, value, name, context, keys, actions) if name and value is not None else call)
@@ -118,6 +124,19 @@ def _meant_as_calls(reply: ModelReply, context: JudgeContext) -> TextCalls | Non
     ):
         return None
     return found
+
+
+def _only_shown(reply: ModelReply, text_calls: TextCalls, context: JudgeContext) -> Problem | None:
+    """This comes before any other fault, since asking for a correction would turn an example into an action."""
+    said = prose.before(reply.text, text_calls)
+    return lifting.shown_write_problem(text_calls, said, context.toolset, context.earlier_calls, context.intent)
+
+
+def _only_an_example(reply: ModelReply, text_calls: TextCalls, context: JudgeContext) -> Problem | None:
+    if reply.announced or context.intent.covers(lifting.tools_named(text_calls, context.toolset)):
+        return None
+    after_prose = len(reply.text.strip()) > len(text_calls.text.strip())
+    return lifting.example_problem(text_calls, context.toolset, context.policy, context.stored and after_prose)
 
 
 def _judge_call(

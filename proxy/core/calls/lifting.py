@@ -2,21 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from proxy.core.calls import names
+from proxy.core.calls import names, prose
+from proxy.core.calls.earlier_calls import EarlierCalls
 from proxy.core.calls.sameness import meanings
 from proxy.core.policy.settings import Policy
 from proxy.core.results.pages import PAGER
 from proxy.core.text_calls.bodies import CALL_KEYS
+from proxy.core.value import Value
 from proxy.core.values import Entry, Message, Problem, StopReason, TextCalls, ToolCall, ToolResult, ToolSet
 
 UNCONFIRMED, REPEATED = "unconfirmed", "repeated_calls"
 LOOP_FROM = 3  # equal calls in one text
 _MAX_MENTIONS = 200  # of a tool's name in one text, that are looked at
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
-_WORD = re.compile(r"\w+")
+_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])?")
+_WORD, _NAME = re.compile(r"\w+"), re.compile(r"[\w.-]+")
+_MAX_READ = 20_000  # characters of an unreadable call
+_NOT_RUN = Problem(UNCONFIRMED, "", "your reply holds a tool call as plain text, so it was not run")
 _SYNTAX_WORDS = CALL_KEYS | {"parameter", "arg_key", "arg_value", "string", "true", "false", "True", "False", "ARGS"}
 _SYNTAX_WORDS |= {"param", "CDATA", "plamo", "end_tool_name", "begin_tool_arguments", "constrain", "json", "msg"}
 # What follows a tool's name in a call, and not in a sentence that merely mentions it.
@@ -33,6 +37,16 @@ def is_quotation(text_calls: TextCalls, history: Sequence[Entry]) -> bool:
     )
 
 
+class Intent(Value, frozen=True):
+    """What the rejected replies to a request have shown of the calls that the model means to make."""
+
+    called: frozenset[str] = frozenset()  # with "" for a name that no tool has
+    asked_about: Mapping[str, str] = {}  # each tool whose call the model was asked to confirm, with the prose before it
+
+    def covers(self, calls: Sequence[ToolCall]) -> bool:
+        return "" in self.called or self.called.issuperset(call.name for call in calls)
+
+
 def example_problem(text_calls: TextCalls, toolset: ToolSet, policy: Policy, may_quote: bool) -> Problem | None:
     """The model is asked about a call that could do harm, if it has no marker or may quote a turn that we can't see.
 
@@ -40,10 +54,38 @@ def example_problem(text_calls: TextCalls, toolset: ToolSet, policy: Policy, may
     """
     if (text_calls.marked and not may_quote) or toolset.required:
         return None
-    tools = (names.resolve(call.name, toolset.tools) or "" for call in text_calls.calls)
-    if not text_calls.after_prose and all(tool == PAGER or policy.rules(tool).effect == "read" for tool in tools):
+    if not text_calls.after_prose and not _writes(text_calls, toolset, policy):
         return None
-    return Problem(UNCONFIRMED, "", "your reply holds a tool call as plain text, so it was not run")
+    return _NOT_RUN
+
+
+def shown_write_problem(
+    text_calls: TextCalls, said: str, toolset: ToolSet, earlier: EarlierCalls, intent: Intent
+) -> Problem | None:
+    """A write after prose may be only shown, if the prose holds back or the model has made that call before.
+
+    The model is asked once. Making the call again confirms it, unless the prose declines, or gives the same report.
+    """
+    for call in _writes(text_calls, toolset, earlier.policy) if said else ():
+        if call.name in intent.asked_about:
+            if prose.declines(said) or (said == intent.asked_about[call.name] and earlier.has_equal(call)):
+                return _NOT_RUN
+        elif prose.holds_back(said) or earlier.has_equal(call):
+            return _NOT_RUN
+    return None
+
+
+def tools_named(text_calls: TextCalls, toolset: ToolSet) -> list[ToolCall]:
+    """The calls under their tools' own names. Where they can't be read, each tool whose name stands in the text."""
+    if text_calls.fault:
+        words = set(_NAME.findall(text_calls.text[:_MAX_READ]))
+        return [ToolCall("", tool, "") for tool in [tool for tool in toolset.tools if tool in words] or [""]]
+    return [call.replace(name=names.resolve(call.name, toolset.tools) or "") for call in text_calls.calls]
+
+
+def _writes(text_calls: TextCalls, toolset: ToolSet, policy: Policy) -> list[ToolCall]:
+    calls = tools_named(text_calls, toolset)
+    return [call for call in calls if call.name != PAGER and policy.rules(call.name).effect != "read"]
 
 
 def loop_problem(calls: Sequence[ToolCall], stop: StopReason, lifted: bool, policy: Policy) -> Problem | None:

@@ -12,7 +12,7 @@ from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, ToolC
 OUTPUT = "output"
 _PLAIN_POLICY = Policy()  # no tool's rules apply
 _FENCED = re.compile(r"```[a-zA-Z]{0,12}(.*)```", re.DOTALL)
-_STARTS_AS_OBJECT = re.compile(r"(?:```[a-zA-Z]{0,12}\s*)?[\"'\[]?\s*\{")
+_STARTS_AS_OBJECT = re.compile(r"(?:```[a-zA-Z]{0,12}\s*+)?[\"'\[]?\s*+\{")
 _MAX_SCHEMA_TOLD = 4000  # characters
 
 

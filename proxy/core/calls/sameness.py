@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from proxy.core import exact_json
+from proxy.core import exact_json, ids
 from proxy.core.policy.settings import Policy
 from proxy.core.values import ToolCall
 
@@ -36,6 +36,13 @@ def meaning(call: ToolCall, policy: Policy) -> Meaning:
 
 def meanings(calls: Iterable[ToolCall], policy: Policy) -> list[Meaning]:
     return [meaning(call, policy) for call in calls]
+
+
+def call_digest(call: ToolCall, policy: Policy) -> str:
+    """The same for equal calls of one tool. It is empty if the arguments are not known."""
+    if not call.arguments:
+        return call.digest
+    return ids.digest(meaning(call, policy)[1])
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,8 @@
 """A reader for JSON as models write it. One pass, and it never guesses.
 
 It takes other quotes, Python's literals, bare keys, comments, stray commas and raw newlines, since each
-has one reading. It never completes a value, and never decides that a quote is part of a string.
+has one reading. It never completes a value, and never decides that a quote is part of a string. A comment in a
+list or with an ellipsis may stand for values that were left out, so it is not skipped.
 """
 
 import json
@@ -14,6 +15,7 @@ MAX_TOKENS = 200_000
 MAX_DIGITS = 400
 
 _LAYOUT = re.compile(r"(?:[\s\ufeff]+|\\[nrt]|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z))*", re.DOTALL)
+_COMMENT, _ELLIPSIS = re.compile("[/#]"), re.compile(r"\.\.\.|…")
 _SCALAR = re.compile(r"[\w.+-]+")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _BARE_KEY = re.compile(r"[^\W\d][\w$-]*|\$[\w$-]*")
@@ -54,6 +56,7 @@ class JsonReader:
     def __init__(self, text: str, at: int = 0, python: bool = False) -> None:
         self.text, self.at, self._python = text, at, python
         self._tokens = 0
+        self._doubtful: re.Pattern[str] | None = None  # what a comment at this place may not hold
 
     def peek(self) -> str:
         """The next character after any layout, or nothing at the end."""
@@ -62,7 +65,10 @@ class JsonReader:
             self.at += 1
             char = self.text[self.at : self.at + 1]
         if char not in "{}[]:,\"'":
-            self.at = _LAYOUT.match(self.text, self.at).end()  # type: ignore[union-attr]
+            skipped = _LAYOUT.match(self.text, self.at)[0]  # type: ignore[index]
+            self.at += len(skipped)
+            if self._doubtful and self.at < len(self.text) and self._doubtful.search(skipped):
+                raise Unreadable("a comment may stand for values that were left out; write them all", self.at)
             char = self.text[self.at : self.at + 1]
         return char
 
@@ -85,6 +91,7 @@ class JsonReader:
     def members(self, closer: str, separator: str, depth: int = 0) -> dict[str, Any]:
         """An object, or Python's keyword arguments, from its opening bracket on."""
         self.at += 1
+        outer, self._doubtful = self._doubtful, self._doubtful or _ELLIPSIS
         found: dict[str, Any] = {}
         while separator == ":" and (plain := _PLAIN_MEMBER.match(self.text, self.at)) and plain[1][1:-1] not in found:
             found[plain[1][1:-1]], self.at = plain[2][1:-1], plain.end()
@@ -102,7 +109,7 @@ class JsonReader:
             elif following != closer and (isinstance(value, str) or self.at == end):
                 # After a string, a missing comma can't be told from an unescaped quote.
                 raise self._expected(f"',' or '{closer}'")
-        self.at += 1
+        self.at, self._doubtful = self.at + 1, outer
         return found
 
     def _count(self, depth: int) -> None:
@@ -112,6 +119,7 @@ class JsonReader:
 
     def _items(self, closer: str, depth: int) -> list[Any]:
         self.at += 1
+        outer, self._doubtful = self._doubtful, _COMMENT
         found = []
         while self.peek() != closer:
             found.append(self.value(depth + 1))
@@ -119,7 +127,7 @@ class JsonReader:
                 self.at += 1
             elif self.peek() != closer:
                 raise self._expected(f"',' or '{closer}'")
-        self.at += 1
+        self.at, self._doubtful = self.at + 1, outer
         return found
 
     def _tuple(self, depth: int) -> list[Any]:

@@ -37,10 +37,8 @@ def page_size(room: int) -> int:
 
 
 class Fitter:
-    def __init__(self, given: Sequence[Entry], policy: Policy, has_pager: bool) -> None:
-        """`given` is the agent's own history, in which each result is whole."""
+    def __init__(self, policy: Policy, has_pager: bool) -> None:
         self._policy, self._has_pager = policy, has_pager
-        self._originals = {id(entry.source): entry.text for entry in given if isinstance(entry, ToolResult)}
 
     def fit(self, history: list[Entry], visible: int, size: int, room: int, spared: Collection[int]) -> Fitted | None:
         """None if it can't be done. The entries from `visible` on are hidden, and those at `spared` stay whole."""
@@ -70,7 +68,8 @@ class Fitter:
         fitted, whole = list(history), {}
         for at, limit in limits.items():
             entry, context, advice = history[at], contexts[at], ""
-            text = self._originals.get(id(entry.source), entry.text)
+            assert isinstance(entry, ToolResult)
+            text = entry.whole or entry.text
             results = self._policy.rules(context.call.name if context.call else "").results
             if self._has_pager and results.paging and entry.source is not None:
                 advice, whole[context.name] = advice_for(context.name), WholeResult(text, results.max_chars)
@@ -78,7 +77,7 @@ class Fitter:
             # Later calls draw on any part of an old result, so it keeps its ends too.
             with_ends = at not in newest
             short = limit and remembered_excerpt(text, context.query, characters, advice, with_ends)
-            fitted[at] = entry.replace(text=short or _stub(text, advice), edited=True)
+            fitted[at] = entry.replace(text=short or _stub(text, advice), edited=True, whole=text)
         return Fitted(fitted, whole, bool(newest))
 
 

@@ -6,7 +6,6 @@ it, so a longer history starts with the same text.
 
 from collections import Counter
 
-from proxy.core import ids
 from proxy.core.calls.sameness import Meaning, meaning
 from proxy.core.policy.settings import Policy
 from proxy.core.values import Action, Entry, ToolCall, ToolResult, Turn
@@ -50,10 +49,3 @@ def with_notes(history: list[Entry], due: dict[int, str]) -> tuple[list[Entry], 
         entry.replace(text=entry.text + NOTE, edited=True) if at in due else entry for at, entry in enumerate(history)
     ]
     return noted, [Action("truncate", "loop", tool) for at, tool in due.items() if at > last_turn]
-
-
-def call_digest(call: ToolCall, policy: Policy) -> str:
-    """The same for equal calls of one tool. It is empty if the arguments are not known."""
-    if not call.arguments:
-        return call.digest
-    return ids.digest(meaning(call, policy)[1])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.core import exact_json, ids
-from proxy.core.history.loops import call_digest
+from proxy.core.calls.sameness import call_digest
 from proxy.core.history.review import AnsweredCall
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience import once

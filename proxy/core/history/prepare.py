@@ -7,6 +7,7 @@ from proxy.core.history import heal, loops
 from proxy.core.history.cut_results import ResultInContext, results_in_context
 from proxy.core.history.replay import fold
 from proxy.core.history.review import HistoryReview, HistorySummary, review
+from proxy.core.history.rounds import NO_LIMITS, AgentLimits
 from proxy.core.history.trim import trim
 from proxy.core.policy.settings import Policy
 from proxy.core.results.pages import WholeResult
@@ -17,6 +18,7 @@ _NOTHING_CUT: Mapping[str, WholeResult] = {}
 
 
 class PreparedHistory(Value, frozen=True):
+    before: HistorySummary  # of the stored turns that the request follows
     review: HistoryReview
     entries: list[Entry]  # for the provider; the very list of the request if nothing had to change
     actions: list[Action]
@@ -24,13 +26,15 @@ class PreparedHistory(Value, frozen=True):
     whole: Mapping[str, WholeResult]  # what the pager can serve, by name
 
 
-def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySummary) -> PreparedHistory:
+def prepare_history(
+    request: ModelRequest, policy: Policy, summary: HistorySummary, agent: AgentLimits = NO_LIMITS
+) -> PreparedHistory:
     history, actions = request.history, []
     if policy.repair.heal and request.self_contained and not heal.is_sound(history):
         healed, rules = heal.heal(history)
         if request.results_adjacent or rules != [heal.MOVED]:
             history, actions = healed, [Action("heal", rule) for rule in rules]
-    seen = review(history, policy, summary, request.toolset)
+    seen = review(history, policy, summary, request.toolset, agent)
     # Results are compared whole, since two that differ may be cut to the same text.
     folded = fold(history, seen.rounds) if seen.rounds.replays else history
     due = loops.looping(folded, policy)
@@ -42,7 +46,7 @@ def prepare_history(request: ModelRequest, policy: Policy, summary: HistorySumma
     if due:
         folded, noted = loops.with_notes(folded, due)
         actions += noted
-    return PreparedHistory(seen, folded, actions, saved, whole)
+    return PreparedHistory(summary, seen, folded, actions, saved, whole)
 
 
 def _contexts(history: list[Entry]) -> dict[int, ResultInContext]:

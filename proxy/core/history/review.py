@@ -9,9 +9,9 @@ user speaks after an answer, or after `REST_TURNS` more turns.
 from collections.abc import Mapping, Sequence
 
 from proxy.core import ids
+from proxy.core.calls.sameness import call_digest
 from proxy.core.history.keys import Opening, OpenKey, OpenKeys, opening_of
-from proxy.core.history.loops import call_digest
-from proxy.core.history.rounds import Rounds, read_rounds
+from proxy.core.history.rounds import NO_LIMITS, AgentLimits, Rounds, read_rounds
 from proxy.core.policy.settings import Policy
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
 from proxy.core.value import Value
@@ -38,6 +38,8 @@ class HistorySummary(Value, frozen=True):
     keys: Mapping[str, OpenKey] = {}
     opening: Opening | None = None  # None before the user has spoken
     succeeded: tuple[str, ...] = ()  # the keys whose calls have done so since the model last answered
+    # Each target that the model has read only in part, and the call that read it. None if no result was shortened.
+    seen_in_part: tuple[tuple[str, str], ...] | None = None
 
 
 class AnsweredCall(Value, frozen=True):
@@ -54,7 +56,9 @@ class HistoryReview(Value, frozen=True):
     rounds: Rounds
 
 
-def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, toolset: ToolSet) -> HistoryReview:
+def review(
+    history: Sequence[Entry], policy: Policy, summary: HistorySummary, toolset: ToolSet, agent: AgentLimits = NO_LIMITS
+) -> HistoryReview:
     turns, answered, opening = summary.turns, summary.answered, summary.opening
     waiting, streaks = dict(summary.waiting), dict(summary.streaks)
     rules_of, open_keys = policy.rules, OpenKeys(summary.keys, summary.succeeded) if policy.has_keys else None
@@ -98,7 +102,7 @@ def review(history: Sequence[Entry], policy: Policy, summary: HistorySummary, to
     if notable or replayed:
         failures = {run.at: run.call for run in notable if run.outcome is Outcome.TOOL_FAILURE}
         if replayed or any(rules_of(call.name).effect != "write" for call in failures.values()):
-            rounds = read_rounds(history, failures, policy)
+            rounds = read_rounds(history, failures, policy, agent)
     summary = HistorySummary(turns, answered, waiting, streaks)
     if open_keys:
         summary = summary.replace(keys=open_keys.open, opening=opening, succeeded=tuple(open_keys.succeeded))

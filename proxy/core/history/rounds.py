@@ -5,16 +5,30 @@ repeats calls, straight after they failed, at a point where the proxy would have
 what comes before it alone, so it is read the same in every later request.
 """
 
+import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
+from math import ceil
 
-from proxy.core import ids
+from proxy.core import exact_json, ids
 from proxy.core.calls.sameness import meaning
 from proxy.core.policy.settings import Policy
 from proxy.core.value import Value
 from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
 MAX_REPLAYS, OF_TURNS = 4, 10
+TURNS_FOR_A_REPLAY = 5  # of an agent that has a limit
+_RETRY_PROMPT = "Fix the errors and try again."  # Pydantic AI's
+
+
+class AgentLimits(Value, frozen=True):
+    """What would end a run of the agent's library."""
+
+    turns: int | None = None  # of one run, unless the policy says otherwise
+    counts_errors: bool = False  # a second error in a row that the library itself reports
+
+
+NO_LIMITS = AgentLimits()
 
 
 class Try(Value, frozen=True):
@@ -30,14 +44,15 @@ class Rounds(Value, frozen=True):
     ids_rewritten: bool = False  # the last turn is a replay that is known only by its place
 
 
-def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy: Policy) -> Rounds:
+def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy: Policy, agent: AgentLimits) -> Rounds:
     """`failed` has the calls whose tool failed, by their result's place in the history."""
     replays: dict[int, dict[str, str]] = {}
     recent: deque[bool] = deque(maxlen=OF_TURNS - 1)
     tries: dict[str, Try] = {}
     due: dict[str, ToolCall] = {}
     turns, answered, by_place, ids_kept = 0, False, False, policy.mode == "shadow"
-    last_turn = policy.limits.agent_turns or float("inf")
+    last_turn = policy.limits.agent_turns or agent.turns or sys.maxsize
+    left = allowed = ceil(last_turn / TURNS_FOR_A_REPLAY)  # replays in this run
     for at, entry in enumerate(history):
         if isinstance(entry, Turn):
             ids_kept = ids_kept or any(call.id.startswith(ids.REPLAY_PREFIX) for call in entry.calls)
@@ -46,16 +61,31 @@ def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy
             recent.append(bool(tries) and all(one.attempt > 1 for one in tries.values()))
             if recent[-1]:
                 replays[at] = {call_id: one.origin for call_id, one in tries.items()}
+                left -= 1
             turns, answered, by_place, due = turns + 1, not entry.calls, bool(placed), {}
         elif not isinstance(entry, ToolResult):
             if entry.role == "user":  # an instruction may trail the results, and changes nothing
-                turns, due = 0 if answered else turns, {}
+                turns, left, due = (0, allowed, {}) if answered else (turns, left, {})
         elif (call := failed.get(at)) and call.id in tries and not entry.for_program:
-            rules, spare = policy.rules(call.name), sum(recent) < MAX_REPLAYS and turns + 1 < last_turn
+            rules, spare = policy.rules(call.name), sum(recent) < MAX_REPLAYS and turns + 1 < last_turn and left > 0
             replayable = rules.effect != "write" and not rules.url  # a gateway has made its own retries
-            if spare and replayable and tries[call.id].attempt < rules.retry.attempts:
+            if (
+                spare
+                and replayable
+                and tries[call.id].attempt < rules.retry.attempts
+                and not _is_last_chance(entry, agent)
+            ):
                 due[call.id] = call
     return Rounds(replays, {call_id: tries[call_id] for call_id in due}, by_place)
+
+
+def _is_last_chance(result: ToolResult, agent: AgentLimits) -> bool:
+    """Whether another failure would end the run. Only an error that the tool returned itself is free of that."""
+    if _RETRY_PROMPT in result.text[-2 * len(_RETRY_PROMPT) :]:
+        return True
+    return agent.counts_errors and (
+        result.reading.flagged or list(exact_json.as_object(result.text) or ()) == ["error"]
+    )
 
 
 def _repeats(turn: Turn, due: Mapping[str, ToolCall], tries: Mapping[str, Try], policy: Policy) -> dict[str, Try]:

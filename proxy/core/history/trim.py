@@ -13,7 +13,7 @@ from proxy.core.results import error_patterns, workspace
 from proxy.core.results.excerpts import excerpt
 from proxy.core.results.frames import without_frames
 from proxy.core.results.outcomes import EDGE, certainly_failed
-from proxy.core.results.pages import PAGER, WholeResult, advice_for
+from proxy.core.results.pages import PAGER, WholeResult, advice_for, may_offer_pager
 from proxy.core.results.truncate import shorten_error, with_note
 from proxy.core.value import Value
 from proxy.core.values import Action, Entry, ModelRequest, Outcome, ResultReading, ToolResult, ToolSet, Turn
@@ -45,7 +45,6 @@ def trim(
     contexts: Callable[[], Mapping[int, ResultInContext]],
 ) -> Trimmed:
     """`contexts` gives each result's context, by the identity of its source."""
-    # `tool_choice` has no say: a cut that changed from turn to turn would void the prompt cache and signed thinking.
     toolset, can_page = request.toolset, PAGER not in request.toolset.tools and request.can_be_asked_again
     changed: dict[int, ToolResult] = {}
     fresh = {run.at for run in seen.fresh}
@@ -64,14 +63,17 @@ def trim(
         # Adding the pager to `tools` would void the signatures that were made without it.
         pageable = can_page and (named or first_signed > run.at)
         name = context.name if context and pageable and rules.results.paging else ""
-        if rules.results.paging and not pageable and limits.max_chars >= _DEFAULT_LIMIT:
+        is_own_limit = limits.max_chars < _DEFAULT_LIMIT or (
+            limits.max_chars > _DEFAULT_LIMIT and not rules.results.paging
+        )
+        if not is_own_limit and not (name and may_offer_pager(request)):
             # What is cut would be lost for good, so only the window cuts it.
             limits = limits.replace(max_chars=_NO_LIMIT)
         advice, query = advice_for(name) if name else "", context.query if context else ""
         text, lossy, _ = _shortened(given, run.outcome, run.result.reading, rules.patterns, limits, advice, query)
         if text != given:
-            changed[run.at] = run.result.replace(text=text, edited=True)
             cut = max(len(given) - len(text), 0)
+            changed[run.at] = run.result.replace(text=text, edited=True, whole=given if cut or lossy else "")
             saved += cut
             if name and (cut or lossy):
                 whole[name], named = WholeResult(given, rules.results.max_chars), named or lossy

@@ -6,7 +6,6 @@ from proxy.core.values import Overflow
 _GENEROUS_RATIO = 5.0  # bytes in a token. Few texts have more, so in doubt a history is sent whole.
 _CAUTIOUS_RATIO = 3.0  # where an overflow would pass unseen
 _USUAL_RATIO = 4.0
-_DENSE_RATIO = 2.0  # few texts have fewer
 _SHRINKING = (0.8, 0.6, 0.5)  # of the refused size, for each overflow of one request that tells nothing new
 MAX_OVERFLOWS = len(_SHRINKING)
 SMALLEST_SUSPECT = 5000  # bytes; no server's window is so small
@@ -19,6 +18,7 @@ class Window(Value, frozen=True):
     counts_reply: bool = False  # the request's limit on the reply is taken off it
     drops_silently: bool = False  # the server drops messages instead of refusing the request
     asked: bool = False  # the server has been asked for it
+    is_named: bool = False  # an error gave its tokens, so they are no guess
 
     @property
     def learns_from_counts(self) -> bool:
@@ -42,6 +42,7 @@ def after_overflow(window: Window, overflow: Overflow, size: int, max_tokens: in
     ratio = _rounded(size / overflow.prompt) if overflow.prompt else window.bytes_per_token or _USUAL_RATIO
     counts_reply = window.counts_reply or overflow.counts_reply
     learnt = window.replace(tokens=overflow.limit or window.tokens, bytes_per_token=ratio, counts_reply=counts_reply)
+    learnt = learnt.replace(is_named=True) if overflow.limit else learnt
     if overflow.limit and overflow.prompt and learnt.room(max_tokens) < size:
         return learnt
     room = size * _SHRINKING[earlier]
@@ -49,22 +50,14 @@ def after_overflow(window: Window, overflow: Overflow, size: int, max_tokens: in
         return learnt
     if overflow.limit:
         return learnt.replace(bytes_per_token=_rounded(ratio * room / learnt.room(max_tokens)))
-    return learnt.replace(tokens=int(room / ratio) + (max_tokens if counts_reply else 0))
+    return learnt.replace(tokens=int(room / ratio) + (max_tokens if counts_reply else 0), is_named=False)
 
 
-def certain_part(learnt: Window, before: Window, overflow: Overflow) -> Window:
-    """What other requests may rely on, while no shorter prompt has been seen to fit.
-
-    The tokens may be those of an image or of the reply, and a ratio that blames the text would cut histories that fit.
-    """
-    is_counted = overflow.prompt and learnt.bytes_per_token >= _DENSE_RATIO
-    return learnt if is_counted else learnt.replace(bytes_per_token=before.bytes_per_token)
-
-
-def for_any_text(learnt: Window, before: Window) -> Window:
-    """No text has more tokens than bytes. Such a ratio comes from images or files, which other requests may lack."""
-    is_of_text = learnt.bytes_per_token >= 1 or learnt.drops_silently
-    return learnt if is_of_text else learnt.replace(bytes_per_token=before.bytes_per_token)
+def as_served(taught: Window, served: Window) -> Window:
+    """What a server says of its window overrules a lesson, of which only the ratio then counts."""
+    if served.drops_silently:
+        return served.replace(bytes_per_token=taught.bytes_per_token)
+    return (Window() if taught.drops_silently else taught).replace(asked=served.asked)
 
 
 def was_dropped(window: Window, size: int, prompt_tokens: int) -> bool:

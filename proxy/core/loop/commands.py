@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from proxy.core.errors import ProxyError
 from proxy.core.history.key_choice import KeyUse
-from proxy.core.history.window import Window
+from proxy.core.request.lessons import Lesson
 from proxy.core.request.mask import Mask
 from proxy.core.resilience.once import OnceLock
 from proxy.core.value import Value
@@ -21,11 +21,10 @@ class ConstraintMethod(StrEnum):
 
 
 class ProviderSupport(Enum):
-    """What a provider does with a constraint."""
+    """What a provider does with a constraint that it takes. A refusal may be about anything, so it is not kept."""
 
     OBEYED = "obeyed"
     IGNORED = "ignored"
-    REFUSED = "refused"
 
 
 class Constraint(Value, frozen=True):
@@ -45,6 +44,7 @@ class Prompt(Value, frozen=True):
     constraint: Constraint | None = None
     sample: int = 0  # changes the request's seed, if it has one
     adaptations: frozenset[Adaptation] = frozenset()
+    is_shortened: bool = False  # it has only a part of some result
 
     @property
     def in_json(self) -> bool:
@@ -90,16 +90,11 @@ class NoteSupport(Value, frozen=True):
     support: ProviderSupport
 
 
-class NoteAdapted(Value, frozen=True):
-    """Remember that the provider refused this request, and took it with these adaptations."""
+class NoteLesson(Value, frozen=True):
+    """Remember this for the requests that continue this one."""
 
-    adaptations: frozenset[Adaptation]
-
-
-class NoteWindow(Value, frozen=True):
-    """Remember this of the model's context window."""
-
-    window: Window
+    lesson: Lesson
+    is_new: bool = True  # a refusal has just taught it, so its time starts now
 
 
 class AskWindow(Value, frozen=True):
@@ -171,9 +166,7 @@ class Guarded(Value, frozen=True):
     actions: tuple[Action, ...] = ()  # of telling it
 
 
-StateCommand = (
-    Report | NoteSupport | NoteAdapted | NoteWindow | AskWindow | UseKey | NoteFinished | WhenFinished | TakeLocks
-)
+StateCommand = Report | NoteSupport | NoteLesson | AskWindow | UseKey | NoteFinished | WhenFinished | TakeLocks
 Command = Ask | StateCommand
 Answer = AnswerLocally | Deliver | Fail
 T = TypeVar("T")

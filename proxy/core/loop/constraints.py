@@ -11,7 +11,6 @@ from proxy.core.calls.arguments import read_arguments
 from proxy.core.calls.grammar import lacks_value, read_grammar
 from proxy.core.calls.lifting import REPEATED, UNCONFIRMED
 from proxy.core.calls.syntax import Unreadable
-from proxy.core.history.markers import CUT_MARKER
 from proxy.core.loop.commands import Constraint, ConstraintMethod, ProviderSupport
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.verdicts import JudgedReply
@@ -19,7 +18,7 @@ from proxy.core.values import Accept, Reject, StopReason, ToolCall, signs_thinki
 
 MAX_CHOICES = 32  # tools in a grammar that chooses
 _FAULTS_OF_ARGUMENTS = {"schema", "syntax", "markup"}
-_NEVER_CONSTRAINED = {"cut_off", "too_large", "too_many_calls", REPEATED, UNCONFIRMED, CUT_MARKER}
+_NEVER_CONSTRAINED = {"cut_off", "too_large", "too_many_calls", REPEATED, UNCONFIRMED}
 
 
 def constraint_for(
@@ -38,7 +37,7 @@ def constraint_for(
         # If a write is missing a required value, the retry allows a text reply, so the model can ask the user.
         if policy.upstream.constrain == "auto" and not toolset.required and _may_invent(rejected.calls, context):
             methods = [method for method in methods if method is ConstraintMethod.JSON_SCHEMA]
-        return next((Constraint(one, (tool,)) for one in methods if (one, tool) not in context.support), None)
+        return Constraint(methods[0], (tool,)) if methods else None
     if not is_last or ConstraintMethod.JSON_SCHEMA not in methods or rules & {"masked_tool", "not_allowed"}:
         return None
     reads = tuple(
@@ -71,10 +70,10 @@ def _methods(context: LoopContext) -> list[ConstraintMethod]:
     setting, known = context.policy.upstream.constrain, context.support
     methods = [method for method in ConstraintMethod if setting in ("auto", method.value)]
     if setting == "auto":
-        methods = [one for one in methods if known.get((one, ""), ProviderSupport.OBEYED) is ProviderSupport.OBEYED]
+        methods = [one for one in methods if known.get(one) is not ProviderSupport.IGNORED]
     if context.request.toolset.wants_format:
         methods = [method for method in methods if method is not ConstraintMethod.JSON_SCHEMA]
-    return sorted(methods, key=lambda method: (method, "") not in known)
+    return sorted(methods, key=lambda method: method not in known)
 
 
 def _may_invent(calls: Sequence[ToolCall], context: LoopContext) -> bool:

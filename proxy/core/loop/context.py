@@ -7,18 +7,17 @@ from proxy.core.calls.schema import Schema
 from proxy.core.history.key_choice import key_context
 from proxy.core.history.prepare import PreparedHistory
 from proxy.core.history.window import Window
-from proxy.core.loop.commands import ConstraintMethod, ProviderSupport
+from proxy.core.loop.commands import ConstraintMethod, Prompt, ProviderSupport
 from proxy.core.policy.settings import Policy
 from proxy.core.request.plan import Forward, Plan
 from proxy.core.request.tool_prompt import has_tools_for_prompt
-from proxy.core.results.pages import PAGER, WholeResult
+from proxy.core.results.pages import PAGER, WholeResult, may_offer_pager
 from proxy.core.value import Value
 from proxy.core.values import Adaptation, Entry, ModelRequest, ToolSet
 
 _ANY_ARGUMENTS = Schema({})  # the pager answers a wrong one itself
 
-# What the provider did lately with a method: for any tool (""), or with one tool's schema.
-KnownSupport = Mapping[tuple[ConstraintMethod, str], ProviderSupport]
+KnownSupport = Mapping[ConstraintMethod, ProviderSupport]  # what the provider did lately with each
 
 
 class Sizing:
@@ -53,20 +52,14 @@ class LoopContext(Value, frozen=True):
     sizing: Sizing = Sizing()
     tenant: str = ""  # whose locks its `once` calls take
     adaptations: frozenset[Adaptation] = frozenset()  # that the provider is known to need for this request
+    seen_in_part: Sequence[tuple[str, str]] | None = None  # as in the summary of the stored turns
 
-    @property
-    def may_offer_pager(self) -> bool:
-        toolset = self.request.toolset
-        return (
-            bool(toolset.tools)
-            and toolset.allowed is None
-            and PAGER not in toolset.tools
-            and self.request.can_be_asked_again
-        )
+    def may_copy_markers(self, prompt: Prompt) -> bool:
+        return prompt.is_shortened or self.seen_in_part is not None
 
     def with_pages(self, pages: Mapping[str, WholeResult]) -> "LoopContext":
         """With the pager offered for these results too, where it can be."""
-        if not (pages and self.may_offer_pager):
+        if not (pages and may_offer_pager(self.request)):
             return self
         judging = self.judging.replace(toolset=with_pager(self.judging.toolset))
         return self.replace(judging=judging, pages={**self.pages, **pages})
@@ -87,9 +80,11 @@ def loop_context(
     masked = plan.mask.tools if isinstance(plan, Forward) else frozenset()
     toolset = request.toolset if policy.repair.output else request.toolset.replace(output=None)
     judging = JudgeContext(toolset, policy, masked, seed, request.history, request.stored)
+    if history.before.waiting:
+        judging = judging.replace(waiting=tuple(history.before.waiting.values()))
     if policy.has_keys:
         judging = judging.replace(keys=key_context(request, history.review.summary, policy, credential))
-    context = LoopContext(request, policy, history.entries, plan, judging)
+    context = LoopContext(request, policy, history.entries, plan, judging, seen_in_part=history.before.seen_in_part)
     if policy.upstream.tools == "prompt" and has_tools_for_prompt(request):
         context = context.replace(adaptations=frozenset({Adaptation.TOOLS_BY_PROMPT}))
     return context.with_pages(history.whole) if history.whole else context

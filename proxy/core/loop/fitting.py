@@ -2,9 +2,9 @@
 
 from proxy.core.history import window
 from proxy.core.history.fit import Fitted, Fitter, page_size, size_of_results
-from proxy.core.loop.commands import AskWindow, Attempt, NoteWindow, Steps
+from proxy.core.loop.commands import AskWindow, Attempt, Steps
 from proxy.core.loop.context import LoopContext
-from proxy.core.results.pages import MAX_PAGE
+from proxy.core.results.pages import MAX_PAGE, may_offer_pager
 from proxy.core.values import Action, Entry, Overflow
 
 NO_ROOM = Action("fit", "no_room")
@@ -20,6 +20,7 @@ class Fitting:
             else window.within(context.window, context.policy.upstream.context_window)
         )
         self._overflows = 0
+        self.lesson = context.window  # what the conversation's later requests may rely on
         self.spared: frozenset[int] = frozenset()  # the places of results that must stay whole
 
     @property
@@ -30,18 +31,36 @@ class Fitting:
     def has_overflowed(self) -> bool:
         return bool(self._overflows)
 
+    @property
+    def drops_silently(self) -> bool:
+        return self._window.drops_silently
+
+    @property
+    def must_ask_server(self) -> bool:
+        """Whether the server is known to drop messages in silence, and what it said of its window is out of date."""
+        return self._window.drops_silently and not self._window.asked
+
+    def ask_server(self) -> Steps[None]:
+        said, stated = (yield AskWindow()), self._context.policy.upstream.context_window
+        if said:
+            self._window = window.within(self._window.replace(tokens=said, drops_silently=True, asked=True), stated)
+        elif self._window.drops_silently:  # it has unloaded the model, so it is asked again after the reply
+            self._window = window.within(window.Window(), stated)
+        else:
+            self._window = self._window.replace(asked=True)
+
     def fit(self, history: list[Entry], visible: int) -> tuple[Fitted | None, tuple[Action, ...]]:
         """None if the history is to be sent whole: it fits, or nothing would make it."""
         if not self._applies or (size := self._size(history)) <= self._room:
             return None, ()
-        fitter = Fitter(self._request.history, self._context.policy, self._context.may_offer_pager)
+        fitter = Fitter(self._context.policy, may_offer_pager(self._request))
         fitted = fitter.fit(history, visible, size, self._room, self.spared) if self._room > 0 else None
         if fitted is None:
             return None, (NO_ROOM,)
         detail = f"{self._window.tokens} tokens"
         return fitted, (Action("fit", "newest_results" if fitted.cut_newest else "old_results", detail=detail),)
 
-    def after_overflow(self, attempt: Attempt, overflow: Overflow) -> Steps[bool]:
+    def after_overflow(self, attempt: Attempt, overflow: Overflow) -> bool:
         """Whether a shorter prompt is worth a try."""
         max_tokens, size = self._context.sizing.max_tokens, self._size(attempt.prompt.history)
         oversized_reply = overflow.counts_reply and overflow.limit and max_tokens >= 0.75 * overflow.limit
@@ -52,7 +71,7 @@ class Fitting:
         self._overflows += 1
         self._window = window.within(learnt, self._context.policy.upstream.context_window)
         if overflow.limit:
-            yield NoteWindow(window.certain_part(self._window, self._context.window, overflow))
+            self.lesson = self._window
         return self._applies
 
     def after_reply(self, attempt: Attempt) -> Steps[bool]:
@@ -62,8 +81,7 @@ class Fitting:
             return False
         size = self._size(attempt.prompt.history)
         if not known.asked and (attempt.may_drop or (tokens and size / tokens > window.IMPLAUSIBLE_RATIO)):
-            said = yield AskWindow()
-            self._window = known.replace(tokens=said or known.tokens, drops_silently=bool(said), asked=True)
+            yield from self.ask_server()
         dropped = self._window.drops_silently and window.was_dropped(self._window, size, tokens)
         if dropped and size <= self._room and self._overflows < window.MAX_OVERFLOWS:
             overflow = Overflow(self._window.tokens)
@@ -71,8 +89,8 @@ class Fitting:
         elif self._window.tokens and not dropped:
             self._window = window.after_count(self._window, size, tokens, self._context.sizing.max_tokens)
         # A guessed window is kept only now that a prompt has been seen to fit it.
-        if self._window != known or self._overflows:
-            yield NoteWindow(window.for_any_text(self._window, self._context.window))
+        if self._overflows or self._window.bytes_per_token != known.bytes_per_token:
+            self.lesson = self._window
         self._overflows = min(self._overflows + dropped, window.MAX_OVERFLOWS)
         return dropped and self._overflows < window.MAX_OVERFLOWS
 

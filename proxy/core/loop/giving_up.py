@@ -11,7 +11,6 @@ from proxy.core.calls import tolerance
 from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.calls.judge import with_keys_filled
 from proxy.core.errors import ProxyError
-from proxy.core.history.markers import marker_problem
 from proxy.core.loop import paging, stalls
 from proxy.core.loop.commands import Attempt, Deliver, Fail
 from proxy.core.loop.context import LoopContext
@@ -95,8 +94,6 @@ def _for_the_agent(judged: JudgedReply, context: LoopContext) -> Accept | None:
 def _as_it_came(judged: JudgedReply, context: LoopContext) -> Accept | None:
     """None if a call must be withheld. Keys are still filled in, or else a retry of the call would get another."""
     written = judged.reply.calls
-    if any(marker_problem(call, context.request, context.history) for call in written):
-        return None
     verdict = with_keys_filled(written, judged.judging)
     if ALIAS in judged.reply.mended:
         verdict = verdict.replace(actions=(*verdict.actions, Action("repair", ALIAS)))

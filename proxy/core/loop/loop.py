@@ -15,6 +15,7 @@ from proxy.core.loop.context import LoopContext
 from proxy.core.loop.fates import fates, with_fates
 from proxy.core.loop.guards import WriteGuards
 from proxy.core.loop.model import Model
+from proxy.core.loop.objections import Objections
 from proxy.core.loop.paging import Pager, only_asks_for_pages, stop_reading, without_pager_calls
 from proxy.core.loop.reprompts import Reprompts
 from proxy.core.loop.verdicts import JudgedReply, judge_attempt, judge_reply
@@ -28,12 +29,17 @@ def loop(context: LoopContext) -> Steps[Answer]:
         return AnswerLocally(plan.calls, plan.wait, actions)
     model = Model(context)
     reprompts, pager = Reprompts(model), Pager(model)  # each has one budget for the whole request
+    objections = Objections(model, reprompts)
     guards = WriteGuards(context) if context.policy.has_keys or context.policy.has_once else None
     earlier_fates: list[tuple[str, str]] = []  # fates say what became of each call, for the metrics
     attempt = yield from model.ask()
     while True:
         replies: list[JudgedReply] = []
-        answer = yield from _until_answered(attempt, replies, model, reprompts, pager)
+        answer: Deliver | Fail | Attempt = attempt
+        while isinstance(answer, Attempt):
+            answer = yield from _until_answered(answer, replies, model, reprompts, pager)
+            if isinstance(answer, Deliver):  # however it was chosen
+                answer = yield from objections.through_gate(answer, replies)
         if not (guards and isinstance(answer, Deliver)):
             return with_fates(answer, replies, model.context, earlier_fates, before_guards=answer)
         guarded = yield from guards.check(answer)  # whether its reply is sound or was given up on

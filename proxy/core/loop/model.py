@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from proxy.core.errors import is_server_trouble
+from proxy.core.gate.gate import shortened_in
 from proxy.core.history.heal import heal_for
-from proxy.core.history.markers import cut_results
-from proxy.core.loop.commands import Ask, Attempt, Constraint, NoteAdapted, Prompt, Report, Steps
+from proxy.core.loop.commands import Ask, Attempt, Constraint, NoteLesson, Prompt, Report, Steps
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.fitting import NO_ROOM, Fitting
+from proxy.core.request.lessons import Lesson, allowed_adaptations
 from proxy.core.request.mask import Mask
 from proxy.core.request.plan import Forward
-from proxy.core.request.refusals import allowed_adaptations
 from proxy.core.values import (
     HISTORY_REMEDIES,
     WIRE_REMEDIES,
@@ -19,7 +19,7 @@ from proxy.core.values import (
     Entry,
     ProviderError,
     Remedy,
-    ToolCall,
+    ToolResult,
 )
 
 MAX_REQUESTS = 16  # to the provider for one of the agent's, whatever they are for
@@ -46,6 +46,10 @@ class Model:
         self._requests = self._samples = self._resends = 0
         self._waited = 0.0
         self._stream_has_begun = False
+        self._lesson = Lesson(self.fitting.lesson, self.adaptations)
+        self.ever_shortened: list[ToolResult] = []
+        self.first_overflow: Attempt | None = None
+        self.latest_outage: Attempt | None = None  # if the latest attempt ended in one
 
     @property
     def may_ask(self) -> bool:
@@ -61,9 +65,11 @@ class Model:
         """Add the hidden turns, and ask until there is a reply or an error that nothing here can cure."""
         assert self.may_ask
         self._hidden += hidden
+        if self.fitting.must_ask_server:
+            yield from self.fitting.ask_server()
         prompt, fit_actions = self._prompt(constraint)
         ask: Ask | None = Ask(prompt, (*self._pending_actions, *actions, *fit_actions), live)
-        self._pending_actions, refused, proven = [], None, self.adaptations
+        self._pending_actions, refused = [], None
         while ask:
             self._requests += 1
             attempt: Attempt = yield ask
@@ -73,6 +79,7 @@ class Model:
             )
             if error:
                 refused = refused or (attempt if error.is_refusal or error.overflow else None)
+                self.first_overflow = self.first_overflow or (attempt if error.overflow else None)
                 ask = yield from self._after_error(ask, attempt, error)
             elif attempt.prompt_tokens or attempt.may_drop or self.fitting.has_overflowed:
                 ask = yield from self._after_reply(ask, attempt)
@@ -80,31 +87,53 @@ class Model:
                 ask = None
             ask = ask if self.may_ask else None
         self._samples += 1
-        if self.adaptations is not proven and not error:
-            yield NoteAdapted(self.adaptations - proven)
+        self.latest_outage = attempt if error and error.agent_can_recover and not error.overflow else None
+        # An adaptation is kept only once the provider has taken it.
+        adaptations = self._lesson.adaptations if error else self.adaptations
+        if self.fitting.lesson is not self._lesson.window or adaptations is not self._lesson.adaptations:
+            self._lesson = Lesson(self.fitting.lesson, adaptations)
+            yield NoteLesson(self._lesson, is_new=refused is not None)
         # The provider's first refusal is the one about the request that the agent wrote.
         return refused if refused and error and not error.agent_can_recover else attempt
+
+    def ask_with_whole(
+        self, results: Sequence[ToolResult], hidden: Sequence[Entry], actions: Sequence[Action]
+    ) -> Steps[Attempt | None]:
+        """Ask with these results whole from now on. None if they are whole already, or don't fit."""
+        before = self._history, list(self._hidden), self.fitting.spared
+        if self.may_ask and self._spare(results):
+            # A prompt that is too long is still sent once, for the error that the agent would have got.
+            wants_error = not (self.first_overflow or self.fitting.drops_silently or self.context.request.acts)
+            if wants_error or self._has_room():
+                attempt = yield from self.ask(hidden, actions, live=False)
+                if not (attempt.failure and attempt.failure.overflow):
+                    return attempt
+        self._history, self._hidden, self.fitting.spared = before
+        return None
 
     def stop_paging(self, refused: Sequence[Entry]) -> bool:
         """Drop the latest hidden turns, and show the results whole in place of the pager. False if they don't fit."""
         del self._hidden[-len(refused) :]
-        if fits := self.show_whole():
+        before = self._history, self.fitting.spared
+        if fits := self._spare(shortened_in(self.context.history)) and self._has_room():
             self._unfitted = self.context = self._unfitted.without_pages()
+        else:
+            self._history, self.fitting.spared = before
         return fits
 
-    def show_whole(self, calls: Sequence[ToolCall] = ()) -> bool:
-        """Leave the cut results whole from now on, or those whose markers the calls hold.
+    def _spare(self, results: Sequence[ToolResult]) -> bool:
+        """Leave these results whole. False if there is none that isn't spared already."""
+        sources = {id(result.source) for result in results if result.source is not None}
+        places = {at for at, entry in enumerate(self._history) if id(entry.source) in sources} - self.fitting.spared
+        self._history = [
+            one.replace(text=one.whole, whole="") if at in places and isinstance(one, ToolResult) and one.whole else one
+            for at, one in enumerate(self._history)
+        ]
+        self.fitting.spared |= places
+        return bool(places)
 
-        False if there is none, or no room.
-        """
-        whole = cut_results(self.context.history, self.context.request.history, calls)
-        history = [one.replace(text=whole[at]) if at in whole else one for at, one in enumerate(self._history)]
-        before, self.fitting.spared = self.fitting.spared, self.fitting.spared.union(whole)
-        if self.fitting.spared == before or NO_ROOM in self.fitting.fit(history + self._hidden, len(history))[1]:
-            self.fitting.spared = before
-            return False
-        self._history = history
-        return True
+    def _has_room(self) -> bool:
+        return NO_ROOM not in self.fitting.fit(self._history + self._hidden, len(self._history))[1]
 
     def _prompt(self, constraint: Constraint | None) -> tuple[Prompt, tuple[Action, ...]]:
         history, visible = [*self._history, *self._hidden] if self._hidden else self._history, len(self._history)
@@ -116,7 +145,11 @@ class Model:
             history, rules = heal_for(self._remedies, history)
             actions += tuple(Action("heal", rule) for rule in rules)
         pager = bool(self.context.pages)
-        return Prompt(history, self._mask, pager, self._remedies, constraint, self._samples, self.adaptations), actions
+        prompt = Prompt(history, self._mask, pager, self._remedies, constraint, self._samples, self.adaptations)
+        if history is not self.context.request.history and (shortened := shortened_in(history)):
+            self.ever_shortened += shortened
+            prompt = prompt.replace(is_shortened=True)
+        return prompt, actions
 
     def _after_reply(self, asked: Ask, attempt: Attempt) -> Steps[Ask | None]:
         dropped = yield from self.fitting.after_reply(attempt)
@@ -126,7 +159,7 @@ class Model:
 
     def _after_error(self, asked: Ask, attempt: Attempt, error: ProviderError) -> Steps[Ask | None]:
         if error.overflow:
-            may_fit = yield from self.fitting.after_overflow(attempt, error.overflow)
+            may_fit = self.fitting.after_overflow(attempt, error.overflow)
             # The provider's own tools may have run, and their results be what overflowed.
             return (yield from self._shorter(asked, attempt, "overflow", may_fit and not self.context.request.acts))
         if error.too_many_tools:

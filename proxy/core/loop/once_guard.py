@@ -5,8 +5,7 @@ The model is told why, once, and goes on from there. If its next reply must be w
 
 from proxy.core.calls import names
 from proxy.core.calls.feedback import explanation, feedback
-from proxy.core.calls.sameness import meaning
-from proxy.core.history.loops import call_digest
+from proxy.core.calls.sameness import call_digest, meaning
 from proxy.core.history.once_outcomes import arguments_of, is_locked_on_delivery, lock_id
 from proxy.core.loop.commands import Deliver, Guarded, LockRefusal, Steps, TakeLocks
 from proxy.core.loop.context import LoopContext

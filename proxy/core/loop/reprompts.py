@@ -8,7 +8,7 @@ from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.lifting import UNCONFIRMED
 from proxy.core.calls.output import OUTPUT
 from proxy.core.calls.sameness import meanings
-from proxy.core.history.markers import CUT_MARKER
+from proxy.core.gate.repeats import FirstReply
 from proxy.core.loop import constraints, stalls
 from proxy.core.loop.commands import Attempt, Constraint, ConstraintMethod, NoteSupport, ProviderSupport, Steps
 from proxy.core.loop.model import Model
@@ -41,7 +41,6 @@ class Reprompts:
             self._used += 1
         constraint = None if wrote_json else self._constraint_for(basis)
         hidden = () if wrote_json else self._turns_for(basis, constraint)
-        refused: list[Constraint] = []
         while True:
             actions = faults("reprompt", basis.verdict)
             actions += (Action("constrain", constraint.method.value, actions[0].tool),) if constraint else ()
@@ -49,12 +48,8 @@ class Reprompts:
             error = attempt.failure
             if not (constraint and error and error.is_refusal and self._model.may_ask):
                 break
-            refused += [constraint] * (error.status not in (200, 500))  # those may be passing errors
             self._failed_methods |= {constraint.method}
             hidden, constraint = (), self._constraint_for(basis)
-        # Only a reply to the same request without it shows that the constraint was what the provider refused.
-        for one in refused if attempt.replies else ():
-            yield NoteSupport(one, ProviderSupport.REFUSED)
         self._retry = attempt
         return attempt
 
@@ -67,8 +62,6 @@ class Reprompts:
                 return judged  # the model has read a page since, and answers from that
             no_answer = judged.reply.stop is StopReason.CUT or not first_fault.isdisjoint((stalls.SEVERAL, UNCONFIRMED))
             return None if no_answer else judged
-        if self._has_asked_for_answer and stalls.repeats_a_write(calls, self._model.context):
-            return None
         constraint = judged.attempt.prompt.constraint
         if not (constraint and constraint.chooses):
             return judged
@@ -82,6 +75,16 @@ class Reprompts:
             return None
         policy = self._model.context.policy
         return second if meanings(second.verdict.calls, policy) == meanings(calls, policy) else None
+
+    def turn_back(self, judged: JudgedReply, verdict: Reject) -> JudgedReply:
+        """Count a reply that the gate objects to among the rejected ones."""
+        if not any(one.attempt is judged.attempt for one in self.rejected):
+            self.rejected.append(judged := judged.replace(verdict=verdict))
+        return judged
+
+    def first_before(self, attempt: Attempt) -> FirstReply | None:
+        """What the first reply held, if this attempt is a retry."""
+        return self.rejected[0].as_first_reply() if self.rejected and self.rejected[0].attempt is not attempt else None
 
     def start_afresh(self) -> bool:
         """Forget the rejected replies once a sound one is withheld, and say whether the next reply may stream.
@@ -105,7 +108,7 @@ class Reprompts:
         first_fault, has_asked = self.rejected[0].rules, len(self.rejected) > 1
         if has_asked and first_fault == {stalls.SILENCE}:
             return False
-        if has_asked and first_fault == {UNCONFIRMED} and judged.rules <= stalls.HARMLESS:
+        if any(one.rules == {UNCONFIRMED} for one in self.rejected[:-1]) and judged.rules <= stalls.HARMLESS:
             return False
         # Text that has streamed and the text of another attempt, run together, would be in no format.
         spoilt = request.stream and request.toolset.wants_format and judged.reply.text.strip() and judged.reply.calls
@@ -123,9 +126,6 @@ class Reprompts:
         assert isinstance(judged.verdict, Reject)
         if judged.rules == {stalls.EMPTY}:
             return ()  # told that its reply was empty, a small model calls some tool, even when none fits
-        is_whole_now = CUT_MARKER in judged.rules and self._model.show_whole(judged.verdict.calls)
-        if is_whole_now and not self._model.context.request.acts:  # or the provider would do its own work again
-            return ()
         return feedback(judged.reply, judged.verdict, constrained=bool(constraint and not constraint.chooses))
 
     def _note_support(self, judged: JudgedReply) -> Steps[None]:

@@ -1,7 +1,5 @@
 """Replies that are not wrong, but would end or trap a run."""
 
-from collections.abc import Sequence
-
 from proxy.core.calls.lifting import UNCONFIRMED
 from proxy.core.calls.output import OUTPUT
 from proxy.core.calls.sameness import meanings
@@ -16,7 +14,6 @@ from proxy.core.values import (
     Problem,
     Reject,
     StopReason,
-    ToolCall,
     ToolResult,
     Turn,
     Verdict,
@@ -47,15 +44,6 @@ def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> 
     if has_answer(reply.text) or request.hidden_stop_sequences or (after_result and request.silence_ends_turn):
         return verdict
     return _rejected(SILENCE if after_result else EMPTY, "your reply was empty")
-
-
-def repeats_a_write(calls: Sequence[ToolCall], context: LoopContext) -> bool:
-    """Whether a model that was asked for an answer makes a write that the conversation has made, or may have."""
-    turns = [entry for entry in context.request.history if isinstance(entry, Turn)]
-    repeated = set(meanings(calls, context.policy))
-    if turns and turns[-1].calls and not context.request.stored:  # the calls of stored turns are out of sight
-        repeated &= set(meanings([call for turn in turns for call in turn.calls], context.policy))
-    return any(context.policy.rules(name).effect == "write" for name, _ in repeated)
 
 
 def with_first_call_only(verdict: Accept) -> Accept:

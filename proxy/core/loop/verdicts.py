@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from proxy.core.calls import tolerance
+from proxy.core.calls import lifting, names, prose, tolerance
 from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.output import judge_output
-from proxy.core.history.markers import marker_problem
+from proxy.core.gate.gate import CUT_MARKER, OVERWRITE
+from proxy.core.gate.repeats import FirstReply
 from proxy.core.history.once_outcomes import arguments_of
 from proxy.core.loop import stalls
 from proxy.core.loop.commands import Attempt
@@ -29,6 +30,20 @@ class JudgedReply(Value, frozen=True):
         """Those that it breaks."""
         problems = self.verdict.problems if isinstance(self.verdict, Reject) else ()
         return {problem.rule for problem in problems if problem}
+
+    def as_first_reply(self) -> FirstReply:
+        assert isinstance(self.verdict, Reject)
+        toolset, calls, problems = self.judging.toolset, self.verdict.calls, self.verdict.problems
+        if not calls:
+            if self.rules <= stalls.HARMLESS - {lifting.UNCONFIRMED}:
+                return FirstReply()
+            unread = lifting.tools_named(self.reply.text_calls, toolset) if self.reply.text_calls else self.reply.calls
+            return FirstReply(broken=frozenset(call.name for call in unread) or frozenset({""}))
+        named = [call.replace(name=names.resolve(call.name, toolset.tools) or "") for call in calls]
+        sound = tuple(call for call, problem in zip(named, problems, strict=True) if not problem)
+        broken = {call.name for call, problem in zip(named, problems, strict=True) if problem}
+        # A model that is told to edit in place is sent to another tool, as one is that gave an unknown name.
+        return FirstReply(sound, frozenset(broken if self.rules.isdisjoint((CUT_MARKER, OVERWRITE)) else {*broken, ""}))
 
 
 def judge_attempt(attempt: Attempt, context: LoopContext, rejected: Sequence[JudgedReply]) -> JudgedReply:
@@ -57,7 +72,7 @@ def judge_reply(
         judging = judging.replace(
             seed=f"{judging.seed}:{attempt.prompt.sample}",
             masked=frozenset() if insists else judging.masked,
-            means_to_call=any(one.verdict.calls for one in rejected),
+            intent=_intent_of(rejected),
         )
     verdict = verdict_under(reply, judging, context)
     if isinstance(verdict, Reject) and tolerance.agent_may_accept(reply, verdict, context.request.toolset):
@@ -65,7 +80,8 @@ def judge_reply(
         verdict = verdict_under(reply, judging.replace(toolset=proven), context) if proven else verdict
     if isinstance(verdict, Accept):
         verdict = stalls.unless_stalled(reply, verdict, context)
-    if judging.toolset.output and isinstance(verdict, Accept) and _is_output(reply, verdict, context, not rejected):
+    is_live = not rejected and not context.may_copy_markers(attempt.prompt)
+    if judging.toolset.output and isinstance(verdict, Accept) and _is_output(reply, verdict, context, is_live):
         verdict = judge_output(reply, judging.toolset.output, verdict)
     return JudgedReply(attempt, reply, verdict, judging)
 
@@ -77,10 +93,6 @@ def verdict_under(reply: ModelReply, judging: JudgeContext, context: LoopContext
     if toolset.partial and PAGER not in toolset.tools and any(call.name == PAGER for call in verdict.calls):
         unknown = Problem("unknown_tool", "", f"{PAGER} can't read that result any more")
         return Reject(verdict.calls, tuple(unknown if call.name == PAGER else None for call in verdict.calls))
-    if context.history is not request.history or request.stored:
-        problems = tuple(marker_problem(call, request, context.history) for call in verdict.calls)
-        if any(problems):
-            return Reject(verdict.calls, problems)
     if context.policy.has_once and any(problems := tuple(_lacks_key(call, context) for call in verdict.calls)):
         return Reject(verdict.calls, problems)
     # In a conversation that the provider keeps, a result can only answer a call that it has too.
@@ -91,6 +103,17 @@ def verdict_under(reply: ModelReply, judging: JudgeContext, context: LoopContext
 
 def faults(kind: str, rejected: Reject) -> tuple[Action, ...]:
     return tuple(dict.fromkeys(Action(kind, one.rule, one.tool, one.place) for one in rejected.problems if one))
+
+
+def _intent_of(rejected: Sequence[JudgedReply]) -> lifting.Intent:
+    called: set[str] = set()
+    asked_about: dict[str, str] = {}
+    for one in rejected:
+        held = one.as_first_reply()
+        called.update(held.broken if one.verdict.calls else (), (call.name for call in held.sound))
+        if one.rules == {lifting.UNCONFIRMED} and one.reply.text_calls:
+            asked_about |= dict.fromkeys(held.broken, prose.before(one.reply.text, one.reply.text_calls))
+    return lifting.Intent(frozenset(called), asked_about)
 
 
 def _lacks_key(call: ToolCall, context: LoopContext) -> Problem | None:

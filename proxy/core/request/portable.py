@@ -5,7 +5,8 @@ Or it is an `anyOf` of such nodes, with nothing beside it. Every other rule beco
 
 A node is first read into its alternatives, which are shapes with no `$ref`, `allOf`, `anyOf` or `oneOf` left at their
 own level. Each is then written once for each of its types. Work is paid for from a budget that grows with the schema's
-size, and when that runs out the conversion starts again and follows fewer references.
+size. The schemas that need more share one allowance for the whole request, and when that runs out the conversion starts
+again and follows fewer references.
 """
 
 import contextlib
@@ -13,13 +14,21 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from threading import Lock
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from proxy.core import exact_json
 from proxy.core.calls.shape import TYPE_NAMES, resolved
 
 Node = dict[str, Any]
 
+CACHE_CHARS = 4_000_000
+_MAX_REFERENCES = 12  # that are followed, one inside the other
+_MANY_REFERENCES, _FEW_REFERENCES = (_MAX_REFERENCES, 4), (2, 1, 0)
+_SHARED_BUDGET = 60_000  # characters
+_ANY_ARGUMENTS = '{"type":"object","properties":{}}'
 _MAX_DEPTH = 12
 _MAX_COMBINATOR_DEPTH = 24
 _MAX_COMBINATIONS = 64
@@ -98,16 +107,44 @@ class _Shape:
     references: tuple[str, ...] = ()
 
 
-def portable_schema(schema: object) -> dict[str, Any]:
-    """The result shares nothing with `schema`. What can't be read as a schema takes any arguments."""
+def portable_schemas(schemas: Sequence[object]) -> list[Node]:
+    """Those of one request, as new objects. What can't be read as a schema takes any arguments."""
+    return list(map(exact_json.loads, _converted(tuple(map(_as_text, schemas)))))
+
+
+def _as_text(schema: object) -> str:
+    try:
+        return exact_json.dumps(schema)
+    except RecursionError:
+        return "null"
+
+
+@cached(LRUCache(CACHE_CHARS, lambda written: 2 * sum(map(len, written)) + 200), lock=Lock())
+def _converted(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """Every turn of a conversation asks for the same ones."""
+    done = {text: _convert(text, [_MAX_REFERENCES], _own_budget(text)) for text in dict.fromkeys(texts)}
+    costly = [text for text, written in done.items() if written is None]
+    for text in costly:
+        done[text] = (
+            _convert(text, _MANY_REFERENCES, _SHARED_BUDGET / len(costly))
+            or _convert(text, _FEW_REFERENCES, _own_budget(text) + _SHARED_BUDGET / len(costly))
+            or _convert(text, [0], math.inf, combines=False)
+        )
+    return tuple(done[text] or _ANY_ARGUMENTS for text in texts)
+
+
+def _own_budget(text: str) -> int:
+    return 200 + 2 * len(text)
+
+
+def _convert(text: str, references: Iterable[int], budget: float, combines: bool = True) -> str | None:
+    """With as many references followed as the budget pays for. None if it pays for none of these counts."""
     with contextlib.suppress(RecursionError):
-        schema = json.loads(text := exact_json.dumps(schema))  # a fraction only goes into a sentence, so a float serves
-        budget = 30_000 + 8 * len(text)
-        for max_references in (12, 6, 4, 3, 2, 1, 0):
+        schema = json.loads(text)  # a fraction only goes into a sentence, so a float serves
+        for most in references:
             with contextlib.suppress(_OverBudget):
-                return _Conversion(schema, max_references, budget).run()
-        return _Conversion(schema, 0, math.inf, combines=False).run()
-    return {"type": "object", "properties": {}}
+                return exact_json.dumps(_Conversion(schema, most, budget, combines).run())
+    return None
 
 
 @dataclass

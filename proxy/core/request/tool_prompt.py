@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from proxy.core import exact_json
-from proxy.core.request.portable import portable_schema
+from proxy.core.request.portable import portable_schemas
 from proxy.core.values import ModelRequest, ToolSet, Turn
 
 RESULT_START = "<tool_response>"
@@ -29,7 +29,9 @@ def has_tools_for_prompt(request: ModelRequest) -> bool:
 
 def instructions(tools: Sequence[tuple[str, str, Any]], toolset: ToolSet) -> str:
     """Each tool is a name, a description and a schema."""
-    offered = [_described(*tool) for tool in tools if toolset.allowed is None or tool[0] in toolset.allowed]
+    allowed = [tool for tool in tools if toolset.allowed is None or tool[0] in toolset.allowed]
+    schemas = portable_schemas([schema for _, _, schema in allowed])
+    offered = [_described(name, said, schema) for (name, said, _), schema in zip(allowed, schemas, strict=True)]
     if not offered:
         return ""
     when = "You must call a tool now." if toolset.required else "If no tool is needed, answer in plain text."
@@ -54,8 +56,7 @@ def _sealed(text: str) -> str:
     return _MARKUP.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def _described(name: str, description: str, schema: Any) -> str:
-    root = portable_schema(schema)
+def _described(name: str, description: str, root: dict[str, Any]) -> str:
     notes = [f"  {path}: {note}" for path, note in _notes(root, "") if path]
     heading = f"{name}: {description}" if description else name
     return "\n".join([heading, f"  arguments: {{{_fields(root)}}}", *notes])

@@ -72,6 +72,11 @@ LOST_SESSION = _any(
     r"(?:no valid|Request: missing|invalid or (?:expired|missing)) session ID|Mcp-Session-Id|server not initiali[sz]ed",
     r"unhandled errors in a TaskGroup|request from a closed client|MCP (?:client|server) (?:is |was )?(?:not|disconn)",
 )
+# An MCP client's word that its transport is gone, as when a stdio server has died.
+CLOSED_CONNECTION = _any(
+    r"(?:connection|transport|stream|pipe|stdin)(?: is| was| has been)? closed|connection (?:to the server )?lost",
+    r"\bnot connected|broken ?pipe|\bEPIPE|EndOfStream|(?:server|child) process (?:has )?(?:exited|died|terminated)",
+)
 # What a library appends to any error, whoever is at fault.
 SUFFIXES = ("Please fix your mistakes.", "Please fix the error and try again.", "Fix the errors and try again.")
 SUFFIX = re.compile(rf"\s(?:{'|'.join(map(re.escape, SUFFIXES))})\s*\Z")

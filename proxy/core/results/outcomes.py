@@ -118,6 +118,12 @@ def clearly_succeeded(text: str, outcome: Outcome) -> bool:
     return not (error_patterns.DOUBT.search(head) or error_patterns.OUTAGE.search(head))
 
 
+def is_callers_connection(text: str) -> bool:
+    """Whether a failure is that of the agent's own connection or session, as when its stdio server has died."""
+    ends = _ends(text)
+    return bool(error_patterns.LOST_SESSION.search(ends) or error_patterns.CLOSED_CONNECTION.search(ends))
+
+
 def retry_after(text: str) -> float:
     found = error_patterns.RETRY_AFTER.search(text, 0, EDGE) or error_patterns.RETRY_AFTER.search(text[-EDGE:])
     if not found:
@@ -198,7 +204,7 @@ def _blame(text: str) -> Outcome:
     mistake, outage = error_patterns.MISTAKE.search(text), error_patterns.OUTAGE.search(text)
     if mistake and outage and mistake[0].endswith(("Error", "Exception")):
         mistake = error_patterns.MISTAKE.search(text, mistake.end())
-    vague = len(re.findall(r"[a-zA-Z]{2,}|[^\x00-\x7f]{2}", re.sub(r"\w*(?:Error|Exception)", "", text))) < 3
+    vague = len(re.findall(r"[a-zA-Z]{2,}|[^\x00-\x7f]{2}", re.sub(r"\b\w*(?:Error|Exception)", "", text))) < 3
     # A code such as `is_archived` is short, but specific.
     vague &= not re.fullmatch(r"[a-z]+_(?!error)[a-z]+", text)
     vague |= bool(re.fullmatch(r"[\s:]*(?:Error: )?'\w+'\s*", text))  # all that a KeyError says

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from proxy.core.value import Value
+from proxy.core.values import ModelRequest
 
 PAGER = "toolmend_read"
 DESCRIPTION = (
@@ -32,6 +33,11 @@ _AROUND = 300  # characters on each side of a match
 class WholeResult(Value, frozen=True):
     text: str
     max_chars: int
+
+
+def may_offer_pager(request: ModelRequest) -> bool:
+    tools = request.toolset.tools
+    return bool(tools) and request.toolset.allowed is None and PAGER not in tools and request.can_be_asked_again
 
 
 def advice_for(name: str) -> str:

@@ -79,12 +79,12 @@ def is_workspace(tool: str, rules: ToolRules, toolset: ToolSet) -> bool:
 def shows_errors(tool: str, rules: ToolRules, toolset: ToolSet) -> bool:
     """Whether an error's text may be just what the tool was asked for. That holds for a log service too."""
     return is_workspace(tool, rules, toolset) or (
-        rules.workspace is None and bool(_LOG_READER.search(_snake_case(tool[:MAX_NAME])))
+        rules.workspace is None and bool(_LOG_READER.search(snake_case(tool[:MAX_NAME])))
     )
 
 
 def reads_files(tool: str) -> bool:
-    return bool(_FILE_READER.search(_snake_case(tool[:MAX_NAME])))
+    return bool(_FILE_READER.search(snake_case(tool[:MAX_NAME])))
 
 
 def breaker_applies(tool: str, rules: ToolRules, toolset: ToolSet) -> bool:
@@ -99,7 +99,7 @@ def budget_applies(tool: str, rules: ToolRules, toolset: ToolSet) -> bool:
 
 @lru_cache(maxsize=1024)
 def _guess(tool: str, arguments: str) -> bool:
-    name, keys = _snake_case(tool), " ".join(map(_snake_case, arguments.split()))
+    name, keys = snake_case(tool), " ".join(map(snake_case, arguments.split()))
     if _SERVICE_NAME.search(name):
         return False
     if _PLAIN_NAME.search(name):
@@ -108,5 +108,5 @@ def _guess(tool: str, arguments: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower()

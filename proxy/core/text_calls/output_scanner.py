@@ -11,7 +11,8 @@ def starts_as_json(text: str) -> bool:
 class OutputScanner(TextCallScanner):
     def __init__(self, toolset: ToolSet, lift: bool) -> None:
         super().__init__(toolset, lift)
-        self._passes: bool | None = None  # not known until the first character that isn't white space
+        # Otherwise this is not known until the first character that isn't white space.
+        self._passes: bool | None = False if toolset.holds_output else None
 
     @property
     def holding(self) -> bool:

@@ -3,6 +3,7 @@
 It has at most one system prompt, and then turns of the user and the model by turns, as the strictest templates want.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -15,19 +16,33 @@ from proxy.dialects.adapting.layout import Layout, functions_in
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 
 Piece = tuple[str, str | Json]  # a role, and a text or a part of another kind, such as an image
-
+_AS_IT_IS = "item"  # in place of a role, for an item that has none, such as a reference
+_CALL, _RESULT = "call:", "result:"  # before an id, in place of a role, until calls and results are paired
 _TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "max_tool_calls")
 _CALLS = ("function_call", "custom_tool_call", "tool_use")
 _RESULTS = ("function_call_output", "custom_tool_call_output", "tool_result")
+_CALL_IDS = ("tool_call_id", "call_id", "tool_use_id")
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _ROLES = {"system": "system", "developer": "system", "assistant": "assistant"}
+_REFERENCE = "item_reference"
 _MAX_STOP_SEQUENCES = 4
+
+
+def loses_nothing(body: Json, layout: Layout) -> bool:
+    """Only a tool that takes JSON can be described, and a reference may stand for a call that text can't show."""
+    items = objects_in(body.get(layout.history_field))
+    has_reference = any(item.get("type", None if "role" in item else _REFERENCE) == _REFERENCE for item in items)
+    return not has_reference and len(list(functions_in(body.get("tools"), layout))) == _count(body.get("tools"))
+
+
+def _count(tools: Any) -> int:
+    return sum(_count(one.get("tools")) if one.get("type") == "namespace" else 1 for one in objects_in(tools))
 
 
 def with_tools_in_prompt(body: Json, layout: Layout, toolset: ToolSet, has_system_role: bool) -> Json:
     given = body.get(layout.history_field)
     entries = [{"role": "user", "content": given}] if isinstance(given, str) else objects_in(given)
-    pieces = [piece for entry in entries for piece in _pieces(entry, text_of(entry.get("role"))) if piece[1]]
+    pieces = _paired([piece for entry in entries for piece in _pieces(entry, text_of(entry.get("role"))) if piece[1]])
     start = next((at for at, (role, _) in enumerate(pieces) if role != "system"), len(pieces))
     offered = [
         (text_of(one.get("name")), text_of(one.get("description")), one.get(layout.schema_field))
@@ -40,7 +55,10 @@ def with_tools_in_prompt(body: Json, layout: Layout, toolset: ToolSet, has_syste
         turns, system = [("user", system), *turns], ""
     if turns and turns[0][0] == "assistant":
         turns.insert(0, ("user", tool_prompt.OPENING))
-    messages = [_message(role, [said for _, said in run], layout) for role, run in groupby(turns, itemgetter(0))]
+    messages: list[Any] = []
+    for role, run in groupby(turns, itemgetter(0)):
+        said = [one for _, one in run]
+        messages += said if role == _AS_IT_IS else [_message(role, said, layout)]
     rest = {name: value for name, value in body.items() if name not in (*_TOOL_FIELDS, layout.system_field)}
     if system and layout.system_field:
         rest[layout.system_field] = system
@@ -53,19 +71,38 @@ def _pieces(node: Json, role: str) -> Iterator[Piece]:
     """Of a message, an item or a part of either."""
     kind = node.get("type")
     if kind in _CALLS:
-        yield "assistant", _call_text(node)
+        yield _CALL + text_of(node.get("call_id", node.get("id"))), _call_text(node)
     elif kind in _RESULTS or node.get("role") == "tool":
-        said = node.get("output", node.get("content"))
-        yield "user", tool_prompt.result_text(content.joined(said), failed=node.get("is_error") is True)
+        said, call_id = node.get("output", node.get("content")), next(filter(None, map(node.get, _CALL_IDS)), "")
+        yield f"{_RESULT}{call_id}", tool_prompt.result_text(content.joined(said), failed=node.get("is_error") is True)
         yield from (("user", part) for part in objects_in(said) if "text" not in part)
     elif "role" in node:
         said = node.get("content")
         for part in [{"text": said}] if isinstance(said, str) else objects_in(said):
             yield from _pieces(part, role)
         for call in objects_in(node.get("tool_calls")):
-            yield "assistant", _call_text(object_of(call.get("function") or call.get("custom")))
-    elif role and kind not in _THOUGHTS:
+            yield _CALL + text_of(call.get("id")), _call_text(object_of(call.get("function") or call.get("custom")))
+    elif kind not in _THOUGHTS and not role:
+        yield _AS_IT_IS, node
+    elif kind not in _THOUGHTS:
         yield _ROLES.get(role, "user"), text_of(node["text"]) if "text" in node else node
+
+
+def _paired(pieces: list[Piece]) -> list[Piece]:
+    """Text has no ids, and parallel results come in any order. So each call moves to just before its own result."""
+    paired: list[Piece | None] = []
+    unanswered: dict[str, deque[int]] = {}
+    for role, said in pieces:
+        if role.startswith(_CALL):
+            unanswered.setdefault(role.removeprefix(_CALL), deque()).append(len(paired))
+            role = "assistant"
+        elif role.startswith(_RESULT):
+            if places := unanswered.get(role.removeprefix(_RESULT)):
+                paired.append(paired[place := places.popleft()])
+                paired[place] = None
+            role = "user"
+        paired.append((role, said))
+    return [piece for piece in paired if piece]
 
 
 def _call_text(call: Json) -> str:

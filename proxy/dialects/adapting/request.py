@@ -1,49 +1,41 @@
 """Each adaptation: what in a request calls for it, and how it changes the body."""
 
 from collections.abc import Callable, Iterator
-from operator import itemgetter
-from threading import Lock
 from typing import Any
 
-from cachetools import LRUCache, cached
-
-from proxy.core import exact_json, ids
-from proxy.core.exact_json import Verbatim
+from proxy.core import exact_json
 from proxy.core.request.aliases import aliases
-from proxy.core.request.portable import portable_schema
+from proxy.core.request.portable import portable_schemas
 from proxy.core.request.tool_prompt import has_tools_for_prompt
 from proxy.core.values import Adaptation, ModelRequest, Turn
-from proxy.dialects.adapting.by_prompt import with_tools_in_prompt
+from proxy.dialects.adapting.by_prompt import loses_nothing, with_tools_in_prompt
 from proxy.dialects.adapting.layout import Layout, functions_in
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.document import Document
-from proxy.dialects.quirks import THINKING_FIELDS
 
-SCHEMA_CACHE_CHARS = 2_000_000
 # A tool's name stands only under these keys, and never among a call's arguments.
 _LEAD_TO_NAMES = ("tools", "tool_choice", "allowed_tools", "function", "custom", "tool_calls", "content")
 
 
-def cause_for(
+def is_changed_by(
     adaptation: Adaptation, body: bytes, document: Document, layout: Layout, request: ModelRequest
-) -> frozenset[str]:
-    found: list[str] = []
+) -> bool:
+    tools = exact_json.loads(document.raw("tools")) if "tools" in document.fields else None
     match adaptation:
-        case Adaptation.PORTABLE_SCHEMAS if "tools" in document.fields:
-            for function in functions_in(exact_json.loads(document.raw("tools")), layout):
-                schema = exact_json.dumps(function.get(layout.schema_field))
-                found += [schema] * bool(function.get("strict") or _portable(schema)[0])
+        case Adaptation.PORTABLE_SCHEMAS:
+            functions = list(functions_in(tools, layout))
+            schemas = [one.get(layout.schema_field) for one in functions]
+            return any(one.get("strict") for one in functions) or portable_schemas(schemas) != schemas
         case Adaptation.ALIASES:
-            found = list(aliases_for(request))
-        case Adaptation.FREE_CHOICE if request.toolset.required:
-            # Most providers refuse it only while the model thinks, and some refuse only a named tool.
-            thinking = [document.fields.get(field) for field in THINKING_FIELDS]
-            found = [exact_json.dumps([bool(request.toolset.forced), thinking])]
+            return bool(aliases_for(request))
+        case Adaptation.FREE_CHOICE:
+            return request.toolset.required
         case Adaptation.WHOLE_CHARACTERS:
-            found = ["half"] * exact_json.has_half_surrogate(body.decode())
-        case Adaptation.TOOLS_BY_PROMPT | Adaptation.NO_SYSTEM_ROLE:
-            found = ["tools"] * has_tools_for_prompt(request)
-    return frozenset(map(ids.digest, found))
+            return exact_json.has_half_surrogate(body.decode())
+        case Adaptation.TOOLS_BY_PROMPT:
+            return has_tools_for_prompt(request) and loses_nothing(exact_json.loads(body), layout)
+        case Adaptation.NO_SYSTEM_ROLE:
+            return has_tools_for_prompt(request)
 
 
 def aliases_for(request: ModelRequest) -> dict[str, str]:
@@ -64,19 +56,11 @@ def adapted(written: bytes, adaptations: frozenset[Adaptation], layout: Layout, 
     return exact_json.encode(exact_json.without_half_surrogates(text) if whole else text)
 
 
-@cached(LRUCache(SCHEMA_CACHE_CHARS, itemgetter(1)), lock=Lock())
-def _portable(text: str) -> tuple[Verbatim | None, int]:
-    """The portable schema, unless this one is that already, and its weight in the cache."""
-    schema = exact_json.loads(text)
-    portable = portable_schema(schema)
-    written = None if portable == schema else Verbatim(exact_json.dumps(portable))
-    return written, len(text) + len(written or "") + 200
-
-
 def _make_portable(body: Json, layout: Layout, _request: ModelRequest) -> None:
-    for function in functions_in(body.get("tools"), layout):
-        if portable := _portable(exact_json.dumps(function.get(layout.schema_field)))[0]:
-            function[layout.schema_field] = portable
+    functions = list(functions_in(body.get("tools"), layout))
+    portable = portable_schemas([function.get(layout.schema_field) for function in functions])
+    for function, schema in zip(functions, portable, strict=True):
+        function[layout.schema_field] = schema
         if function.get("strict"):  # it demands keywords that the portable subset leaves out
             function["strict"] = False
 

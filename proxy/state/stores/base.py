@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-Kind = Literal["breakers", "seen", "link", "window", "keys", "finished", "write", "once"]
+Kind = Literal["breakers", "seen", "link", "keys", "finished", "write", "once"]
 
 
 def key(kind: Kind, name: str) -> str:

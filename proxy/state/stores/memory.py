@@ -10,7 +10,7 @@ from cachetools import FIFOCache, TLRUCache
 from proxy.state.stores.base import StoreUnavailable, kind_of
 
 # In bytes. When one of these kinds is full, the records that were written longest ago go.
-CAPACITY = {"breakers": 8_000_000, "link": 32_000_000, "keys": 16_000_000, "finished": 8_000_000, "window": 1_000_000}
+CAPACITY = {"breakers": 8_000_000, "link": 32_000_000, "keys": 16_000_000, "finished": 8_000_000}
 MAX_MARKS = 6000  # of results that were counted; past it the oldest goes
 WRITE_CAPACITY = 256_000_000
 _OVERHEAD = 320

@@ -13,9 +13,8 @@ from proxy.core.loop.commands import (
     Deliver,
     Fail,
     LockRefusal,
+    NoteLesson,
     NoteSupport,
-    NoteWindow,
-    ProviderSupport,
     TakeLocks,
     advance,
 )
@@ -59,7 +58,7 @@ PAGE, EMPTY, IN_JSON = calling("{}", PAGER), ModelReply(), ModelReply(text='{"na
 def context_for(history=QUESTION, stream=False, paged=False, seed="seed", **written):
     policy, pages = Policy.model_validate(written), {"one": WholeResult("text", 100)} if paged else {}
     offered = TOOLSET.replace(tools={**TOOLSET.tools, PAGER: Schema({})}) if paged else TOOLSET
-    judging = JudgeContext(offered, policy, seed=seed)
+    judging = JudgeContext(offered, policy, seed=seed, history=history)
     return LoopContext(ModelRequest(history, TOOLSET, stream), policy, history, Forward(Mask(), []), judging, pages)
 
 
@@ -106,14 +105,9 @@ def test_a_400_that_healing_cannot_change_is_the_answer():
     assert isinstance(last, Fail) and last.attempt.error is REFUSED
 
 
-@pytest.mark.parametrize(("error", "noted"), [(REFUSED, [ProviderSupport.REFUSED]), (OUTAGE, []), (OVERFLOW, [])])
-def test_only_a_refusal_says_that_a_constraint_is_not_supported(error, noted):
-    taken = run([MISTYPED, error, GOOD], context_for())
-    assert [step.support for step in taken if isinstance(step, NoteSupport)] == noted
-
-
-def test_a_refusal_that_stays_without_the_constraint_says_nothing_of_it():
-    assert not any(isinstance(step, NoteSupport) for step in run([MISTYPED, *[REFUSED] * 3], context_for()))
+@pytest.mark.parametrize("error", [REFUSED, OUTAGE, OVERFLOW])
+def test_an_error_says_nothing_of_a_constraint_to_other_conversations(error):
+    assert not any(isinstance(step, NoteSupport) for step in run([MISTYPED, error, GOOD], context_for()))
 
 
 def test_the_wait_doubles_while_a_stream_is_open_and_the_provider_is_down():
@@ -238,4 +232,4 @@ def test_a_request_on_which_the_provider_acts_is_not_sent_again_after_an_overflo
     overflow, context = ProviderError(400, overflow=Overflow(4096)), context_for(history)
     assert len(asks(run([overflow, GOOD], context))) == 2
     taken = run([overflow, GOOD], context.replace(request=context.request.replace(acts=True)))
-    assert len(asks(taken)) == 1 and isinstance(taken[-1], Fail) and any(isinstance(one, NoteWindow) for one in taken)
+    assert len(asks(taken)) == 1 and isinstance(taken[-1], Fail) and any(isinstance(one, NoteLesson) for one in taken)

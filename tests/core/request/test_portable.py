@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from proxy.core.request.portable import portable_schema
+from proxy.core.request.portable import portable_schemas
 
 STRING, INTEGER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 TYPES = ["string", "integer", "number", "boolean", "null", "array", "object"]
@@ -35,12 +35,12 @@ def assert_in_subset(node):
 def converted(schema):
     """The portable schema, after a check of all that must hold for any input."""
     before = copy.deepcopy(schema)
-    result = portable_schema(schema)
+    result = portable_schemas([schema])[0]
     assert schema == before
     assert result["type"] == "object"
     assert "properties" in result
     assert_in_subset(result)
-    assert portable_schema(result) == result
+    assert portable_schemas([result])[0] == result
     return result
 
 
@@ -143,7 +143,7 @@ def test_very_deep_nesting_is_cut(depth):
     schema = STRING
     for _ in range(depth):
         schema = holding(x={"type": "array", "items": schema})
-    assert len(json.dumps(converted(portable_schema(schema)))) < 1000
+    assert len(json.dumps(converted(portable_schemas([schema])[0]))) < 1000
 
 
 KEYWORDS = st.sampled_from(

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.core.calls.judge import JudgeContext, judge
+from proxy.core.calls.lifting import Intent
 from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.families import FAMILIES
@@ -233,7 +234,7 @@ def rendered(form, batch):
 
 
 def accepted(text_calls, toolset):
-    verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, POLICY, means_to_call=True))
+    verdict = judge(ModelReply(text_calls=text_calls), JudgeContext(toolset, POLICY, intent=Intent(frozenset({""}))))
     return [(call.name, json.loads(call.arguments)) for call in verdict.calls] if isinstance(verdict, Accept) else []
 
 

@@ -7,6 +7,7 @@ import anthropic
 import pytest
 
 from proxy.core.results.pages import PAGER
+from tests.rig import wire
 from tests.rig.servers import answering
 from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, SLOPPY, Talk, use
 from tests.rig.wire import Say, call
@@ -70,7 +71,7 @@ async def test_a_breaker_that_opens_in_mid_conversation_leaves_the_prefix_alone(
     await talk.ask(system="Be brief.")
     for _ in range(15):
         await use(provider, talk, "book", DOWN)
-    provider.play(*thinking(BOOK, GOOD, DONE))
+    provider.play(*thinking(BOOK, wire.call("get_weather", {"city": "Rome", "days": 1}), DONE))
     assert (await talk.answer(FINE, system="Be brief.")).calls[0][0] == "get_weather"
     assert (await talk.answer(FINE, system="Be brief.")).text == "Done." and provider.refused == []
 

@@ -78,7 +78,9 @@ def test_a_repair_keeps_signatures_and_exact_numbers():
 def test_truncation_keeps_the_images_of_a_result():
     image = {"type": "image_url", "image_url": {"url": "data:,"}}
     result = {"role": "tool", "tool_call_id": "call_1_0", "content": [{"type": "text", "text": "x" * 130_000}, image]}
-    text, kept = prepared({"messages": [wire.chat_message(GOOD, 1), result]})["messages"][1]["content"]
+    text, kept = prepared({"messages": [wire.chat_message(GOOD, 1), result], "tools": [{"function": TOOLS[0]}]})[
+        "messages"
+    ][1]["content"]
     assert len(text["text"]) <= 120_000 and kept == image
 
 

@@ -56,7 +56,9 @@ async def test_a_call_after_prose_may_quote_a_stored_turn_and_is_asked_about(tal
 async def test_in_a_stored_conversation_only_a_markers_whole_form_withholds_a_call(talk, provider, written, delivered):
     provider.play(GOOD, wire.call("book", {"q": written}))
     await talk.ask()
-    assert (await follow(talk, FINE)).calls == [("book", {"q": written})] * delivered
+    talk.history = [{"type": "function_call_output", "call_id": talk.last.ids[0], "output": FINE}]
+    got = await talk.post(previous_response_id=talk.last.id)
+    assert (len(got.calls), bool(got.error)) == (delivered, not delivered)
 
 
 async def test_the_budget_holds_across_stored_turns_and_nothing_is_replayed(talk, provider):

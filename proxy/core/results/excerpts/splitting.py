@@ -23,7 +23,7 @@ _SPACE = re.compile(r"\s+")
 _FINER = (_BLOCK, _LINE, _SENTENCE, _CLAUSE, _SPACE)
 
 _LOG_LINE = re.compile(r"\[?(?:\d{2,4}[-/:.]\d|[A-Z][a-z]{2} +\d|INFO|DEBUG|WARN|ERROR)|\{\"")
-_MARKDOWN_RULE = re.compile(r"\|? *:?-{2,}[-:| ]*\|[-:| ]*\r?")
+_MARKDOWN_RULE = re.compile(r"\|? *+:?--[-: ]*+\|[-:| ]*+\r?")
 _HTML = re.compile(r"\s*<[!?a-zA-Z]")
 
 

@@ -25,6 +25,7 @@ from proxy.dialects.openai.responses.items import (
 from proxy.dialects.openai.responses.remedies import remedied_items
 
 WITHHELD = "Not run: the call was not valid, or it repeated an earlier call that may have taken effect."
+_NO_TOOLS = tools.Declared()
 _EACH, _WHOLE = {"input": read_item}, {"tools": tools.read_tools}
 
 
@@ -47,6 +48,12 @@ class ResponsesRequest(WireRequest):
         self._resumed = False
         self.remembered = not self.deferred and (bool(self._conversation) or fields.get("store") is not False)
         self.follows = self._conversation or self._parent
+        refers_back = self.follows or any(
+            isinstance(one, Turn) and isinstance(one.source[0][0], Unpaired) for one in given
+        )
+        self.hides_tools = bool(
+            fields.get("prompt") or (refers_back and fields.get("tools", _NO_TOOLS) in (_NO_TOOLS, None))
+        )
         hosted = "tools" in fields and '"mcp"' in self._document.raw("tools")
         self._acts = bool(self._conversation or self.deferred or hosted or fields.get("prompt"))
         self.request = self._read()
@@ -97,9 +104,8 @@ class ResponsesRequest(WireRequest):
         if rewritten:
             items = [*write_items(history), *map(without_own_id, objects_in(delivered.get("output")))]
             return name, ConversationRecord(before, self._parent, tuple(map(exact_json.dumps, items)))
-        return (
-            (name, ConversationRecord(after)) if after.waiting or after.streaks or after.keys or after.opening else None
-        )
+        is_needed = after.waiting or after.streaks or after.keys or after.opening or after.seen_in_part is not None
+        return (name, ConversationRecord(after)) if is_needed else None
 
     def _read(self) -> ModelRequest:
         fields, history = self._document.fields, with_turns_joined(self._given)

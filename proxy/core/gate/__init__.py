@@ -1,0 +1,1 @@
+"""The gate, which every reply passes just before it is delivered."""
