@@ -37,7 +37,7 @@ class ToolCall(Value, frozen=True):
     namespace: str = ""
     model_key: str = ""  # a digest of the model's own idempotency key, which has been replaced
     digest: str = ""  # stands for the arguments, which a stored conversation doesn't keep
-    targets: tuple[str, ...] = ()  # stand for what it reads, as `digest` does for all its arguments
+    reads: tuple[str, ...] = ()  # stands for what it reads, as `digest` does for all its arguments
     lock: str = ""  # the id of the lock that it took under `once`
 
 
@@ -151,6 +151,7 @@ class ModelReply(Value, frozen=True):
     holds_more: bool = False  # such as audio, or the work of the provider's own tools
     signed: bool = False  # its reasoning carries a signature
     at_stop_sequence: bool = False
+    client_actions: str = ""  # what it asks the client to do other than by a call, as JSON
     commentary: str = ""  # the start of its text, if that is no part of an answer in a response format
 
 

@@ -77,13 +77,13 @@ class UpstreamReply:
             self._toolset = with_pager(self._toolset)
         if ask.prompt.adaptations:
             self._toolset = as_the_model_knows_it(self._toolset, prepared.wire.request, ask.prompt)
-        if self._toolset.output and prepared.context.may_copy_markers(ask.prompt):
-            self._toolset = self._toolset.replace(holds_output=True)
+        if (output := prepared.wire.request.toolset.output) and prepared.context.may_copy_markers(ask.prompt):
+            self._toolset = self._toolset.replace(output=output, holds_output=True)
         self.status = as_read(response.status)
         wants_stream, content_type = prepared.wire.request.stream, response.content_type
         streamed = content_type == sse.MEDIA_TYPE or (wants_stream and content_type in _UNTYPED)
         # A reply to an adapted request is read too, since it shows that the adaptation works.
-        is_wanted = prepared.is_judged or bool(ask.prompt.adaptations)
+        is_wanted = prepared.is_judged or bool(ask.prompt.adaptations) or self._toolset.holds_output
         self.is_readable = self.status >= 400 or (self.status == 200 and is_wanted and streamed == wants_stream)
         self.body = self._first_chunk = b""  # the first is for a reply that came in one piece
         self.buffer: StreamBuffer | None = None

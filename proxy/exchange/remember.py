@@ -45,9 +45,13 @@ async def remember_conversation(
         prepared.before,
         review([Turn(delivered)], policy, prepared.review.summary, context.request.toolset).summary,
     )
+    if not context.judging.earlier_calls.may_hide():
+        made = (call.name for entry in context.request.history if isinstance(entry, Turn) for call in entry.calls)
+        called = {*(before.called or ()), *made, *(call.name for call in delivered)}
+        before, after = before.replace(called=tuple(sorted(called))), after.replace(called=tuple(sorted(called)))
     if prompt and context.may_copy_markers(prompt):
-        reads = partial_reads(prompt.history, context.judging.waiting, before.seen_in_part or (), policy)
-        seen_in_part = tuple((one.target, one.call) for one in reads if one.target != ANY_TARGET)
+        reads = partial_reads(prompt.history, tuple(before.waiting.values()), before.seen_in_part or ())
+        seen_in_part = tuple(dict.fromkeys((one.way, *one.targets) for one in reads if ANY_TARGET not in one.targets))
         before, after = before.replace(seen_in_part=seen_in_part), after.replace(seen_in_part=seen_in_part)
     history = context.history if prompt else context.request.history
     if named := prepared.wire.record_of(written, rewritten, reply, history, before, after):

@@ -31,8 +31,9 @@ class _Link(Value, frozen=True):
     opening: tuple[str, str] | None = None
     succeeded: tuple[str, ...] = ()
     locks: dict[str, str] = {}  # the id for each waiting call that took one
-    targets: dict[str, tuple[str, ...]] = {}  # for each waiting call
-    seen_in_part: tuple[tuple[str, str], ...] | None = None
+    reads: dict[str, tuple[str, ...]] = {}  # for each waiting call
+    seen_in_part: tuple[tuple[str, ...], ...] | None = None
+    called: tuple[str, ...] | None = None
 
 
 def write_breakers(breakers: Mapping[str, Breaker]) -> bytes:
@@ -59,8 +60,9 @@ def write_conversation(conversation: ConversationRecord, policy: Policy) -> byte
         (summary.opening.first_line, summary.opening.whole) if summary.opening else None,
         summary.succeeded[-MAX_REMEMBERED:],
         {call.id: call.lock for call in waiting if call.lock},
-        {call.id: read_by(call) or ("",) for call in waiting},
+        {call.id: read_by(call) for call in waiting},
         summary.seen_in_part and summary.seen_in_part[-MAX_REMEMBERED:],
+        summary.called if len(summary.called or ()) <= MAX_REMEMBERED else None,
     )
     return json.dumps(msgspec.structs.asdict(link)).encode()
 
@@ -78,7 +80,7 @@ def read_conversation(record: bytes) -> ConversationRecord:
                 "",
                 digest=link.arguments.get(one, ""),
                 lock=link.locks.get(one, ""),
-                targets=link.targets.get(one, ()),
+                reads=link.reads.get(one, ()),
             )
             for one, name in link.waiting.items()
         },
@@ -87,5 +89,6 @@ def read_conversation(record: bytes) -> ConversationRecord:
         Opening(*opening) if opening else None,
         link.succeeded,
         link.seen_in_part,
+        link.called,
     )
     return ConversationRecord(summary, link.parent, link.items)

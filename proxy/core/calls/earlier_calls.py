@@ -11,6 +11,7 @@ from typing import Any
 from proxy.core.calls.arguments import read_arguments
 from proxy.core.calls.sameness import call_digest, canonical
 from proxy.core.calls.syntax import Unreadable
+from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy
 from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
@@ -18,20 +19,21 @@ _NOT_IN_A_WORD = re.compile(r"[\W_]+")
 
 
 class EarlierCalls:
-    def __init__(self, history: Sequence[Entry], stored: bool, waiting: Sequence[ToolCall], policy: Policy) -> None:
-        """`waiting` has the last calls of a stored conversation, whose arguments are known only by a digest."""
-        self._history, self._stored, self._waiting, self.policy = history, stored, waiting, policy
+    def __init__(self, history: Sequence[Entry], stored: HistorySummary | None, policy: Policy) -> None:
+        """`stored` is all that is known of the turns that the provider holds, if it holds any."""
+        self._history, self._stored, self.policy = history, stored, policy
+        self._waiting = stored.waiting if stored else {}  # whose arguments are known only by a digest
         self._known: dict[str, tuple[set[str], set[str]]] = {}
 
-    @cached_property
-    def some_are_unseen(self) -> bool:
-        """Whether the provider holds calls that the request doesn't show."""
-        results = (entry for entry in self._history if isinstance(entry, ToolResult))
-        seen = {call.id for call in self._calls}
-        return self._stored or any(result.call_id not in seen for result in results)
+    def may_hide(self, tool: str | None = None) -> bool:
+        """Whether the provider may hold a call that the request doesn't show, to this tool or to an unknown one."""
+        if self._stored and (self._stored.called is None or tool in self._stored.called):
+            return True
+        seen = {*self._waiting, *(call.id for call in self._calls)}
+        return any(entry.call_id not in seen for entry in self._history if isinstance(entry, ToolResult))
 
     def has_equal(self, call: ToolCall) -> bool:
-        digests = {one.digest for one in self._waiting if one.name == call.name}
+        digests = {one.digest for one in self._waiting.values() if one.name == call.name}
         return self._whole(call) in self._of(call.name)[0] or call_digest(call, self.policy) in digests - {""}
 
     def shares_a_text(self, call: ToolCall) -> bool:

@@ -17,6 +17,7 @@ from proxy.core.calls.spelling import respelt
 from proxy.core.calls.syntax import CutOff, Unreadable
 from proxy.core.history.key_choice import PLACEHOLDER, KeyContext, keyed
 from proxy.core.history.keys import OpenKey
+from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.recognise import CUT_OFF, MAX_CALLS
 from proxy.core.text_calls.scanner import read_reasoning
@@ -46,14 +47,13 @@ class JudgeContext(Value, frozen=True):
     masked: frozenset[str] = frozenset()
     seed: str = ""  # from which new ids and keys are derived
     history: Sequence[Entry] = ()  # which a call in the text may only be quoting
-    stored: bool = False  # the history's earlier turns are with the provider
+    stored: HistorySummary | None = None  # of the earlier turns, if they are with the provider
     keys: KeyContext = KeyContext()
-    waiting: Sequence[ToolCall] = ()  # the last calls of the stored turns
     intent: lifting.Intent = lifting.Intent()
 
     @property
     def earlier_calls(self) -> EarlierCalls:
-        return EarlierCalls(self.history, self.stored, self.waiting, self.policy)
+        return EarlierCalls(self.history, self.stored, self.policy)
 
 
 def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
@@ -136,7 +136,7 @@ def _only_an_example(reply: ModelReply, text_calls: TextCalls, context: JudgeCon
     if reply.announced or context.intent.covers(lifting.tools_named(text_calls, context.toolset)):
         return None
     after_prose = len(reply.text.strip()) > len(text_calls.text.strip())
-    return lifting.example_problem(text_calls, context.toolset, context.policy, context.stored and after_prose)
+    return lifting.example_problem(text_calls, context.toolset, context.policy, bool(context.stored) and after_prose)
 
 
 def _judge_call(

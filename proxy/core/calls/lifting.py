@@ -10,6 +10,7 @@ from proxy.core.calls.earlier_calls import EarlierCalls
 from proxy.core.calls.sameness import meanings
 from proxy.core.policy.settings import Policy
 from proxy.core.results.pages import PAGER
+from proxy.core.results.workspace import is_workspace
 from proxy.core.text_calls.bodies import CALL_KEYS
 from proxy.core.value import Value
 from proxy.core.values import Entry, Message, Problem, StopReason, TextCalls, ToolCall, ToolResult, ToolSet
@@ -64,11 +65,13 @@ def shown_write_problem(
 ) -> Problem | None:
     """A write after prose may be only shown, if the prose holds back or the model has made that call before.
 
-    The model is asked once. Making the call again confirms it, unless the prose declines, or gives the same report.
+    The model is asked once. Making the call again confirms it, unless the prose declines, or only reports it.
     """
     for call in _writes(text_calls, toolset, earlier.policy) if said else ():
         if call.name in intent.asked_about:
-            if prose.declines(said) or (said == intent.asked_about[call.name] and earlier.has_equal(call)):
+            is_report = prose.reports(said) or said == intent.asked_about[call.name]
+            may_recur = is_workspace(call.name, earlier.policy.rules(call.name), toolset)  # as a run of the tests does
+            if prose.declines(said) or (is_report and not may_recur and earlier.has_equal(call)):
                 return _NOT_RUN
         elif prose.holds_back(said) or earlier.has_equal(call):
             return _NOT_RUN

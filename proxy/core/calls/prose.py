@@ -13,26 +13,30 @@ _THOUGHT = re.compile(
     re.DOTALL,
 )
 _TAG = re.compile(r"<[^<>\s]{1,60}>")
-# These speak of the call itself: it is an example, waits for leave, or is past.
+_ADDRESS = re.compile(r"(?<!\S)[^\s/@]*+[/@]\S*")
+# These speak of the call itself: it is an example, or waits for leave.
 _DECLINES = (
-    r"\A\W*no\b|\b(?:would|examples?|e\.g\b|for instance|hypothetical\w*|illustrat\w+|until|unless|won't|will not)\b"
+    r"\A\W*no[,.!:]|[?？¿]|\b(?:would|example|e\.g\b|for instance|hypothetical\w*|illustrat\w+|won't|will not)\b"
     r"|\b(?:do not|don't|should not|shouldn't) (?:run|execute|send|make)\b"
     r"|\bcall (?:that |which )?i (?:made|used|ran)\b"
+    r"|\b(?:if|once|when|until|unless|after|before|should) you\b|\byour (?:approval|confirmation|go-ahead|permission)"
     r"|\b(?:ejemplo|exemple|exemplo|esempio|beispiel|würde|например)|例如|示例|比如|例えば|예를 들"
 )
+_PAST = r"\b(?:already|earlier|previous\w*|(?:was|were|been|is) (?:sent|made|done|run)|went|i (?:sent|made|ran|used))\b"
 _NEGATION = (
     r"n't\b|\b(?:no|not|never|cannot|neither|nor|without|nicht|kein\w*|nie|pas|jamais|não|non|nunca|не|нет)\b"
     r"|[不没别勿]|ない|ません|않|없"
 )
 _CONDITION = (
-    r"\b(?:if|once|when|whenever|provided|assuming|suppos\w+|in case|as soon as|(?:after|before) you|pending"
+    r"\b(?:if|once|when|whenever|provided|assuming|suppos\w+|in case|as soon as|until|unless|pending"
     r"|wenn|falls|sobald|si|если)\b|如果|假如|もし|場合|만약"
 )
 _OFFER = (
-    r"[?？¿]|'d\b|\b(?:could|might|should you|you can|you may|sample|template|draft|preview|suggest\w*|propos\w+"
-    r"|looks? like|like (?:this|so)|approv\w+|confirm\w*|let me know|already|earlier|previous\w*)\b"
+    r"'d\b|\b(?:could|might|should you|you can|you may|sample|template|draft|preview|suggest\w*|propos\w+"
+    r"|looks? like|like (?:this|so)|approv\w+|confirm\w*|let me know)\b"
 )
-_DECLINING, _HOLDING_BACK = re.compile(_DECLINES), re.compile("|".join((_DECLINES, _NEGATION, _CONDITION, _OFFER)))
+_DECLINING, _REPORTING = re.compile(_DECLINES), re.compile(_PAST)
+_HOLDING_BACK = re.compile("|".join((_DECLINES, _NEGATION, _CONDITION, _OFFER)))
 
 
 def before(text: str, text_calls: TextCalls) -> str:
@@ -40,7 +44,7 @@ def before(text: str, text_calls: TextCalls) -> str:
     if text_calls.text.rstrip().endswith(THINK_END):
         return ""
     said = text.rstrip().removesuffix(text_calls.text.rstrip()).rpartition(THINK_END)[2]
-    for pattern in (_THOUGHT, _CODE, _TAG):
+    for pattern in (_THOUGHT, _CODE, _TAG, _ADDRESS):
         said = pattern.sub(" ", said)
     return " ".join(said[-_MAX_READ:].replace("’", "'").lower().split())
 
@@ -53,3 +57,8 @@ def holds_back(said: str) -> bool:
 def declines(said: str) -> bool:
     """For the answer to the question whether a call should run, which often repeats that it "was not run"."""
     return bool(_DECLINING.search(said))
+
+
+def reports(said: str) -> bool:
+    """Whether it speaks of what has been done."""
+    return bool(_REPORTING.search(said))

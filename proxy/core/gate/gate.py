@@ -20,6 +20,7 @@ from proxy.core.values import Entry, Problem, Reject, ToolCall, ToolResult
 CUT_MARKER, OVERWRITE = "cut_marker", "overwrite"
 _COPIES = "that holds a marker which stands for text that was cut from a result, so data would be lost"
 _OVERWRITES = "you have seen only a part of what this call would replace, so the rest would be lost"
+_READ_AGAIN = ". If you must replace it, first read it again"
 
 
 class Sight(Value, frozen=True):
@@ -28,7 +29,7 @@ class Sight(Value, frozen=True):
     judging: JudgeContext  # with the agent's own history
     shown: Sequence[Entry]  # the history to which the model gave this reply
     ever_shortened: Sequence[ToolResult]  # in any prompt for this request
-    seen_in_part: Sequence[tuple[str, str]] | None  # in stored turns; None if none of them was shortened
+    seen_in_part: Sequence[Sequence[str]] | None  # in stored turns; None if none of them was shortened
     first: FirstReply | None  # if this reply is a retry
 
 
@@ -45,7 +46,7 @@ Objection = AddedRepeat | PartAsWhole
 
 
 def gate(calls: tuple[ToolCall, ...], answer: str, sight: Sight) -> Objection | None:
-    """`answer` is the reply's text, if that is in a response format."""
+    """`answer` is all else in the reply that a program acts on, such as its text in a response format."""
     judging = sight.judging
     # A call that is left to the agent as it came may have a name that the agent would mend.
     named = [call.replace(name=names.resolve(call.name, judging.toolset.tools) or call.name) for call in calls]
@@ -57,7 +58,8 @@ def gate(calls: tuple[ToolCall, ...], answer: str, sight: Sight) -> Objection | 
     if not (sight.ever_shortened or judging.stored or sight.seen_in_part is not None):
         return None
     found = [_copied(call.arguments, call.name, sight) or _overwritten(call, sight) for call in named]
-    found = found or [_copied(answer, "", sight)]
+    if in_answer := _copied(answer, "", sight):
+        found = [one or in_answer for one in found] or [in_answer]
     if not any(found):
         return None
     problems = tuple(one and one[0] for one in found)
@@ -77,10 +79,12 @@ def _overwritten(call: ToolCall, sight: Sight) -> tuple[Problem, list[ToolResult
     judging = sight.judging
     if judging.policy.rules(call.name).effect == "read" or not (replaced := overwrites.replaced_by(call)):
         return None
-    reads = overwrites.partial_reads(sight.shown, judging.waiting, sight.seen_in_part or (), judging.policy)
-    if not (lost := [one for one in reads if one.target in replaced or one.target == overwrites.ANY_TARGET]):
+    waiting = tuple(judging.stored.waiting.values()) if judging.stored else ()
+    reads = overwrites.partial_reads(sight.shown, waiting, sight.seen_in_part or ())
+    if not (lost := [one for one in reads if not replaced.union({overwrites.ANY_TARGET}).isdisjoint(one.targets)]):
         return None
-    return Problem(OVERWRITE, call.name, _OVERWRITES), [one.result for one in lost if one.result]
+    results = [one.result for one in lost if one.result]
+    return Problem(OVERWRITE, call.name, _OVERWRITES if results else _OVERWRITES + _READ_AGAIN), results
 
 
 def shortened_in(history: Sequence[Entry]) -> list[ToolResult]:

@@ -1,129 +1,140 @@
 """Calls that replace something which the model has seen only in part, such as a file whose text was shortened.
 
-A call's target is what its arguments name. If it is wrongly taken for an overwrite, the model gets the result whole
-or the agent gets the overflow that it would have got with no proxy. So in doubt a call is one.
+What a call reads or replaces is its target, which is known by digests of the arguments that name it. If a call is
+wrongly taken for an overwrite, the model gets the result whole, or the agent gets the overflow that it would have got
+with no proxy. So in doubt a call is one.
 """
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from enum import Enum
 from typing import Any
 
 from proxy.core import exact_json, ids
-from proxy.core.calls.sameness import call_digest
-from proxy.core.policy.settings import MAX_NAME, Policy
+from proxy.core.calls.sameness import canonical
+from proxy.core.policy.settings import MAX_NAME
+from proxy.core.results.outcomes import certainly_failed
 from proxy.core.results.workspace import snake_case
 from proxy.core.value import Value
 from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
 
 ANY_TARGET = "*"  # of a result whose call is out of sight
-_MAX_TARGET, _MAX_TARGETS = 1000, 32  # characters, and for one call
+_MAX_TARGET, _MAX_TARGETS, _MAX_STEPS = 1000, 32, 8  # characters, values of one call, and steps of a path
 
 
-def _words(words: str) -> re.Pattern[str]:
-    return re.compile(f"(?:^|_)(?:{words})s?(?:_|$)")
+class Verb(Enum):
+    READS = "get read fetch view show cat load download open list search find query"
+    STORES = "write rewrite overwrite save put upload persist w"
+    SETS = "update set replace upsert modify"  # the whole, if it has content
+    CREATES = "create push"  # over what is there, if it has a path and content
+    CHANGES = "edit append prepend insert patch add a"
 
 
-_STORES = _words("write|rewrite|overwrite|save|put|store|upload|persist")
-_SETS = _words("update|set|replace|upsert|modify")
-_CREATES = _words("create|push|commit")
-_ADDS = _words("edit|append|prepend|insert|patch|add|diff|merge|str_replace|comment|reply|stdin")
-_VIEWS = _words("view|read")
-_MODE_KEY = _words("command|mode|action|operation|op|method")
-_CONTENT_KEY = _words(
-    "content|text|body|data|value|source|code|document|markdown|html|json|yaml|csv|xml|payload|row|record|item|line"
-    "|entrie|cell|block|config|setting|description|note|file"
+_VERBS = {word: verb for verb in Verb for word in verb.value.split()}
+_NOUNS_TOO = {"store": Verb.STORES, "commit": Verb.CREATES, "merge": Verb.CHANGES, "diff": Verb.CHANGES}
+_WRITTEN_BESIDE = re.compile(r"(?:^|_)write_(?:comment|reply|stdin)")
+_MODE_KEYS = ("command", "mode", "action", "operation", "op", "method")
+_CONTENT_KEY = re.compile(
+    r"(?:^|_)(?:content|text|body|data|value|source|code|document|markdown|html|json|yaml|csv|xml|payload|row|record"
+    r"|item|line|entrie|cell|block|config|setting|description|note|file)s?(?:_|$)"
 )
-_PLACE_KEY = _words("old|find|search|pattern|diff|patch|edit|offset|range|start|end|line_number|position|after|before")
-# The arguments that name what a call reads. Only the first of these kinds that it has counts.
+_PLACE_KEY = re.compile(
+    r"old(?:_\w+)?|append|find|search|pattern|diff|patch|edits?|offset|range|line_number|position|after|before"
+    r"|(?:start|end|insert)_(?:line|index|offset|row)"
+)
 _PATH_KEY = re.compile(r"(?:paths?|file_?names?|files?|uris?)$")
 _NAME_KEY = re.compile(r"(?:^|_)(?:ids?|names?|keys?|urls?|title|slug|table|number)$")
 _COMMAND_KEY = re.compile(r"^(?:command|cmd|script)$")
-_TARGET_KEYS = (_PATH_KEY, _NAME_KEY, _COMMAND_KEY, re.compile(""))
-_SHELL_WORD = re.compile(r"""[^\s"'|;&<>]+""")
+_SHELL_WORD, _STEP = re.compile(r"""[^\s"'|;&<>]+"""), re.compile(r"[^/\\]+")
 
 
 class PartialRead(Value, frozen=True):
-    target: str
-    call: str  # a digest, by which the same read is known when it comes again
+    way: str  # a digest of the tool and its other arguments, by which the same read is known when it comes again
+    targets: tuple[str, ...]
     result: ToolResult | None = None  # None if it is in a stored turn
 
 
 def partial_reads(
-    shown: Sequence[Entry], waiting: Sequence[ToolCall], earlier: Sequence[tuple[str, str]], policy: Policy
+    shown: Sequence[Entry], waiting: Sequence[ToolCall], earlier: Sequence[Sequence[str]]
 ) -> list[PartialRead]:
-    """A read stays partial until the same call's result is shown whole, or the model has replaced its target."""
-    found: dict[str, dict[str, ToolResult | None]] = {}
-    for target, read in earlier:
-        found.setdefault(target, {})[read] = None
+    """A read stays partial until the same read is shown whole, or the model has replaced its target."""
+    found = [PartialRead(way, tuple(targets)) for way, *targets in earlier]
     calls = {call.id: call for call in waiting}
     for entry in shown:
         if isinstance(entry, Turn):
             calls.update((call.id, call) for call in entry.calls)
-        elif not isinstance(entry, ToolResult) or entry.source is None or not (entry.whole or found):
-            continue
-        elif (call := calls.get(entry.call_id)) is None:
-            found.setdefault(ANY_TARGET, {}).update({entry.call_id: entry} if entry.whole else {})
-        elif entry.reading.outcome is Outcome.OK and (replaced := replaced_by(call)):
-            for target in replaced:
-                found.pop(target, None)
-        else:
-            read = ids.digest(call.name, call_digest(call, policy))[:12]
-            for target in read_by(call):
-                if entry.whole:
-                    found.setdefault(target, {})[read] = entry
-                elif entry.reading.outcome is Outcome.OK:
-                    found.get(target, {}).pop(read, None)
-    return [PartialRead(target, read, result) for target, reads in found.items() for read, result in reads.items()]
+        elif isinstance(entry, ToolResult) and entry.source is not None and (entry.whole or found):
+            call, is_ok = calls.get(entry.call_id), entry.reading.outcome is Outcome.OK
+            way, *targets = read_by(call) if call else ("", ANY_TARGET)
+            if entry.whole and targets and (is_ok or not certainly_failed(entry.whole, entry.reading, None)):
+                found.append(PartialRead(way, tuple(targets), entry))
+            elif call and is_ok and not entry.whole:
+                replaced, named = replaced_by(call), named_by(call).union(targets) - {ANY_TARGET}
+                found = [one for one in found if (named if one.way == way else replaced).isdisjoint(one.targets)]
+    return found
 
 
 def read_by(call: ToolCall) -> tuple[str, ...]:
-    """Digests of what the call may have read."""
+    """The way in which the call reads, and then its targets. A call that writes has none."""
     if call.source is None and not call.arguments:  # it is in a stored turn
-        return call.targets or (ANY_TARGET,)
+        return call.reads or ("", ANY_TARGET)
     arguments = _arguments(call)
-    action = _action(call, arguments)
-    if _STORES.search(action) or _ADDS.search(action):
-        return ()
-    for kind in _TARGET_KEYS:
-        values = [one for key, value in arguments.items() if kind.search(key) for one in _scalars(value)]
-        if values := _SHELL_WORD.findall(" ".join(values)) if kind is _COMMAND_KEY else values:
-            return tuple(map(_digest, values[:_MAX_TARGETS]))
-    return (_digest(_subject(call)),)
+    if _verb(call, arguments) not in (Verb.READS, None):
+        return ("-",)
+    kind = next((one for one in (_PATH_KEY, _NAME_KEY, _COMMAND_KEY) if any(map(one.search, arguments))), None)
+    naming = [(key, one) for key in arguments if not kind or kind.search(key) for one in _scalars(arguments[key])]
+    if kind is _COMMAND_KEY:
+        naming = [(key, word) for key, command in naming for word in _SHELL_WORD.findall(command)]
+    targets = [_digest(key, value) for key, value in naming[:_MAX_TARGETS]] or [_subject(call)]
+    for _, value in naming[:_MAX_TARGETS] if kind else ():
+        whole, *ends = _ends_of_path(value)
+        targets += [_digest("=", whole), *(_digest("~", end) for end in ends if kind is _PATH_KEY)]
+    others = {key: value for key, value in arguments.items() if kind is not _PATH_KEY or not kind.search(key)}
+    return _digest(call.name, canonical(others)), *targets
 
 
 def replaced_by(call: ToolCall) -> set[str]:
-    """Digests of what the call may replace whole. There are none unless its name and arguments say that it does."""
+    """The targets that the call may replace. There are none unless its name and arguments say that it does."""
     arguments = _arguments(call)
-    action, given = _action(call, arguments), [key for key, value in arguments.items() if value not in (None, False)]
-    if _ADDS.search(action) or any(_PLACE_KEY.search(key) or key == "append" for key in given):
-        return set()
-    has_content = any(_CONTENT_KEY.search(key) for key in given)
-    sets = _SETS.search(action) or (_CREATES.search(action) and any(map(_PATH_KEY.search, given)))
-    if not (_STORES.search(action) or (sets and has_content)):
-        return set()
-    return {_digest(one) for one in (_subject(call), *_scalars(list(arguments.values())))}
+    verb, given = _verb(call, arguments), [key for key, value in arguments.items() if value not in (None, False)]
+    sets = verb is Verb.SETS or (verb is Verb.CREATES and any(map(_PATH_KEY.search, given)))
+    replaces = verb is Verb.STORES or (sets and any(map(_CONTENT_KEY.search, given)))
+    return named_by(call) if replaces and not any(map(_PLACE_KEY.fullmatch, given)) else set()
+
+
+def named_by(call: ToolCall) -> set[str]:
+    """Every target that the call's arguments may name. Of two paths to one file, one ends in the other."""
+    named = {_subject(call)}
+    for key, inner in _arguments(call).items():
+        for value in list(_scalars(inner))[:_MAX_TARGETS]:
+            named.add(_digest(key, value))
+            if not value.isdigit() or _NAME_KEY.search(key):
+                whole, *ends = _ends_of_path(value)
+                named.update((_digest("~", whole), *(_digest("=", end) for end in (whole, *ends))))
+    return named
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:
     return {snake_case(key[:MAX_NAME]): value for key, value in (exact_json.as_object(call.arguments) or {}).items()}
 
 
-def _action(call: ToolCall, arguments: dict[str, Any]) -> str:
-    """A tool that does several things is told which by one word, as in `command: create` or `mode: append`."""
-    modes = [value for key, value in arguments.items() if _MODE_KEY.search(key) and isinstance(value, str)]
-    modes = [{"a": "append", "w": "write"}.get(mode, mode) for mode in modes if len(mode) < 20 and mode.isidentifier()]
+def _verb(call: ToolCall, arguments: dict[str, Any]) -> Verb | None:
+    """The first in its name, unless the tool is told what to do by one word, as in `mode: append`."""
+    modes = (mode for mode in map(arguments.get, _MODE_KEYS) if isinstance(mode, str) and mode[:30].isidentifier())
     name = snake_case(call.name[:MAX_NAME].rpartition("__")[2])
-    said = snake_case("_".join(modes))
-    return said if any(kind.search(said) for kind in (_STORES, _SETS, _CREATES, _ADDS, _VIEWS)) else name
+    if _WRITTEN_BESIDE.search(name):
+        return Verb.CHANGES
+    words = [word for mode in modes for word in snake_case(mode[:30]).split("_")]
+    words += (word for word in name.split("_") if len(word) > 1)
+    return next((verbs[word] for verbs in (_VERBS, _NOUNS_TOO) for word in words if word in verbs), None)
 
 
 def _subject(call: ToolCall) -> str:
     """A tool with no argument to name its target has it in its own name, as `get_config` and `set_config` do."""
-    return f"\0{snake_case(call.name[:MAX_NAME]).rpartition('_')[2]}"
+    return _digest("", snake_case(call.name[:MAX_NAME]).rpartition("_")[2])
 
 
-def _scalars(value: Any, depth: int = 3) -> Iterator[str]:
+def _scalars(value: Any, depth: int = 2) -> Iterator[str]:
     if isinstance(value, dict | list):
         for inner in (value.values() if isinstance(value, dict) else value) if depth else ():
             yield from _scalars(inner, depth - 1)
@@ -131,6 +142,11 @@ def _scalars(value: Any, depth: int = 3) -> Iterator[str]:
         yield str(value)
 
 
-def _digest(value: str) -> str:
-    """One call may give a path in full and another from the working directory, so only its last part counts."""
-    return ids.digest(posixpath.basename(value.strip().replace("\\", "/").rstrip("/")).casefold())[:12]
+def _ends_of_path(path: str) -> list[str]:
+    """The path, and then each shorter one that it ends in."""
+    steps = [step for step in _STEP.findall(path.strip()) if step not in (".", "..", "~")][-_MAX_STEPS:]
+    return ["/".join(steps[at:]) for at in range(len(steps))] or [path]
+
+
+def _digest(kind: str, value: str) -> str:
+    return ids.digest(kind, value.casefold())[:12]

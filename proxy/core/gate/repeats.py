@@ -1,6 +1,7 @@
 """A retry adds no repeat: asking the model again must not bring back a write that the conversation has made."""
 
 from proxy.core.calls.earlier_calls import EarlierCalls
+from proxy.core.gate.overwrites import named_by
 from proxy.core.results.pages import PAGER
 from proxy.core.results.workspace import is_workspace
 from proxy.core.value import Value
@@ -12,6 +13,7 @@ class FirstReply(Value, frozen=True):
 
     sound: tuple[ToolCall, ...] = ()
     broken: frozenset[str] = frozenset()  # the tools
+    meant_to_change: frozenset[str] = frozenset()  # the targets that the model is told to edit in place
 
 
 def is_added_repeat(call: ToolCall, first: FirstReply, earlier: EarlierCalls, toolset: ToolSet) -> bool:
@@ -20,8 +22,10 @@ def is_added_repeat(call: ToolCall, first: FirstReply, earlier: EarlierCalls, to
         return False
     if own:  # the model had chosen that tool, but a sound call must not turn into an old one
         return earlier.has_equal(call) and not any(earlier.are_equal(call, one) for one in own)
-    if "" in first.broken:  # it may have meant this tool
+    if "" in first.broken or (
+        first.meant_to_change and first.meant_to_change & named_by(call)
+    ):  # this may be the call that it meant
         return earlier.has_equal(call)
-    if earlier.some_are_unseen or earlier.has_equal(call):
+    if earlier.may_hide(call.name) or earlier.has_equal(call):
         return True
     return earlier.shares_a_text(call) and not is_workspace(call.name, rules, toolset)

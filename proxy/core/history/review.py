@@ -38,8 +38,8 @@ class HistorySummary(Value, frozen=True):
     keys: Mapping[str, OpenKey] = {}
     opening: Opening | None = None  # None before the user has spoken
     succeeded: tuple[str, ...] = ()  # the keys whose calls have done so since the model last answered
-    # Each target that the model has read only in part, and the call that read it. None if no result was shortened.
-    seen_in_part: tuple[tuple[str, str], ...] | None = None
+    seen_in_part: tuple[tuple[str, ...], ...] | None = None  # each partial read; None if no result was shortened
+    called: tuple[str, ...] | None = None  # every tool that has been called; None if that is not known
 
 
 class AnsweredCall(Value, frozen=True):

@@ -66,8 +66,8 @@ def trim(
         is_own_limit = limits.max_chars < _DEFAULT_LIMIT or (
             limits.max_chars > _DEFAULT_LIMIT and not rules.results.paging
         )
-        if not is_own_limit and not (name and may_offer_pager(request)):
-            # What is cut would be lost for good, so only the window cuts it.
+        if not is_own_limit and not (name and may_offer_pager(request) and not request.stored):
+            # What is cut would be lost for good, if only from the next stored turn on, so only the window cuts it.
             limits = limits.replace(max_chars=_NO_LIMIT)
         advice, query = advice_for(name) if name else "", context.query if context else ""
         text, lossy, _ = _shortened(given, run.outcome, run.result.reading, rules.patterns, limits, advice, query)

@@ -52,7 +52,7 @@ class LoopContext(Value, frozen=True):
     sizing: Sizing = Sizing()
     tenant: str = ""  # whose locks its `once` calls take
     adaptations: frozenset[Adaptation] = frozenset()  # that the provider is known to need for this request
-    seen_in_part: Sequence[tuple[str, str]] | None = None  # as in the summary of the stored turns
+    seen_in_part: Sequence[Sequence[str]] | None = None  # as in the summary of the stored turns
 
     def may_copy_markers(self, prompt: Prompt) -> bool:
         return prompt.is_shortened or self.seen_in_part is not None
@@ -79,9 +79,7 @@ def loop_context(
     """`seed` is random, and all new ids are derived from it."""
     masked = plan.mask.tools if isinstance(plan, Forward) else frozenset()
     toolset = request.toolset if policy.repair.output else request.toolset.replace(output=None)
-    judging = JudgeContext(toolset, policy, masked, seed, request.history, request.stored)
-    if history.before.waiting:
-        judging = judging.replace(waiting=tuple(history.before.waiting.values()))
+    judging = JudgeContext(toolset, policy, masked, seed, request.history, history.before if request.stored else None)
     if policy.has_keys:
         judging = judging.replace(keys=key_context(request, history.review.summary, policy, credential))
     context = LoopContext(request, policy, history.entries, plan, judging, seen_in_part=history.before.seen_in_part)

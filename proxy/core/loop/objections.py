@@ -54,8 +54,8 @@ class Objections:
         judging = context.judging.replace(toolset=context.request.toolset)
         sight = Sight(judging, attempt.prompt.history, model.ever_shortened, context.seen_in_part, first)
         for reply, verdict in zip(attempt.replies, answer.verdicts, strict=True):
-            said = (verdict.text or reply.text) if context.judging.toolset.output else ""
-            if objection := gate(verdict.calls, said, sight):
+            said = (verdict.text or reply.text) if context.request.toolset.output else ""
+            if objection := gate(verdict.calls, said + reply.client_actions, sight):
                 return objection
         return None
 

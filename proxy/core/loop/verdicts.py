@@ -7,6 +7,7 @@ from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.output import judge_output
 from proxy.core.gate.gate import CUT_MARKER, OVERWRITE
+from proxy.core.gate.overwrites import named_by
 from proxy.core.gate.repeats import FirstReply
 from proxy.core.history.once_outcomes import arguments_of
 from proxy.core.loop import stalls
@@ -40,10 +41,10 @@ class JudgedReply(Value, frozen=True):
             unread = lifting.tools_named(self.reply.text_calls, toolset) if self.reply.text_calls else self.reply.calls
             return FirstReply(broken=frozenset(call.name for call in unread) or frozenset({""}))
         named = [call.replace(name=names.resolve(call.name, toolset.tools) or "") for call in calls]
-        sound = tuple(call for call, problem in zip(named, problems, strict=True) if not problem)
-        broken = {call.name for call, problem in zip(named, problems, strict=True) if problem}
-        # A model that is told to edit in place is sent to another tool, as one is that gave an unknown name.
-        return FirstReply(sound, frozenset(broken if self.rules.isdisjoint((CUT_MARKER, OVERWRITE)) else {*broken, ""}))
+        broken = [call for call, one in zip(named, problems, strict=True) if one and one.rule != stalls.SEVERAL]
+        targets = (named_by(call) for call in broken if not self.rules.isdisjoint((CUT_MARKER, OVERWRITE)))
+        sound = tuple(call for call in named if call not in broken)
+        return FirstReply(sound, frozenset(call.name for call in broken), frozenset().union(*targets))
 
 
 def judge_attempt(attempt: Attempt, context: LoopContext, rejected: Sequence[JudgedReply]) -> JudgedReply:

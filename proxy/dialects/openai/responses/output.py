@@ -3,11 +3,19 @@
 import time
 from collections.abc import Sequence
 
-from proxy.core import ids
+from proxy.core import exact_json, ids
 from proxy.core.values import Accept, ModelReply, StopReason, TextCalls, ToolCall, ToolSet
 from proxy.dialects import content
 from proxy.dialects.base import Json, calls_by_source, object_of, objects_in, text_of
-from proxy.dialects.openai.responses.items import CALLS, HiddenItems, already_run, own_message, read_call, write_call
+from proxy.dialects.openai.responses.items import (
+    CALLS,
+    HiddenItems,
+    already_run,
+    is_client_run,
+    own_message,
+    read_call,
+    write_call,
+)
 
 NO_USAGE = {
     "input_tokens": 0,
@@ -48,6 +56,8 @@ def reply_of(
     more = any(item.get("type") not in ("message", "reasoning") for item in items)
     source = HiddenItems(items, fields.get("store") is not False)
     reply = ModelReply(calls, stop, bool(written), text_calls, mended, said(items), reasoning, source, more)
+    if more and (actions := list(filter(is_client_run, items))):
+        reply = reply.replace(client_actions=exact_json.dumps(actions))
     commentary = toolset.output and said([item for item in items if item.get("phase") == "commentary"])
     return reply.replace(commentary=commentary) if commentary else reply
 

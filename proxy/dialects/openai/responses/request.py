@@ -104,7 +104,9 @@ class ResponsesRequest(WireRequest):
         if rewritten:
             items = [*write_items(history), *map(without_own_id, objects_in(delivered.get("output")))]
             return name, ConversationRecord(before, self._parent, tuple(map(exact_json.dumps, items)))
-        is_needed = after.waiting or after.streaks or after.keys or after.opening or after.seen_in_part is not None
+        is_needed = (
+            self.request.toolset.tools or after.replace(turns=0, answered=False, called=None) != HistorySummary()
+        )
         return (name, ConversationRecord(after)) if is_needed else None
 
     def _read(self) -> ModelRequest:
