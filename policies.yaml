@@ -3,7 +3,7 @@
 # A running proxy takes a change within two seconds.
 
 upstream:
-  base_url: https://api.openai.com/v1  # what OPENAI_BASE_URL used to be
+  # base_url: http://vllm:8000/v1      # what OPENAI_BASE_URL used to be; `serve` takes OpenAI without it
   timeout: 600s                        # of silence, not in total
   tools: auto                          # in the prompt if the server refuses them; or always native, or prompt
   constrain: auto                      # hold a re-prompt to the schema: auto, tool_choice, json_schema or never

@@ -10,6 +10,7 @@ imagePullSecrets: []
 
 # The content of policies.yaml. Running pods take a change without a restart.
 policy:
+  # upstream: {base_url: "http://vllm:8000/v1"}  # the server that your agents use; "toolmend.env" needs it
   log:
     format: json
 
@@ -33,6 +34,11 @@ token:
 
 # Whether "toolmend.env" also sets ANTHROPIC_BASE_URL, and to which of policy.upstreams; to policy.upstream if none.
 anthropic:
+  enabled: false
+  upstream: ""
+
+# The same for AZURE_OPENAI_ENDPOINT.
+azure:
   enabled: false
   upstream: ""
 

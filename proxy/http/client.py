@@ -169,11 +169,13 @@ async def _report_sending(_session: aiohttp.ClientSession, context: SimpleNamesp
 
 @lru_cache(maxsize=256)
 def egress_proxy(url: URL) -> URL | None:
-    """What HTTPS_PROXY, HTTP_PROXY and NO_PROXY say. A session's `trust_env` asks in a thread for each request."""
+    """What the environment's proxy variables say. A session's `trust_env` asks in a thread for each request."""
     return _egress_proxy_of(url.origin())
 
 
 @lru_cache(maxsize=256)
 def _egress_proxy_of(origin: URL) -> URL | None:
-    proxy = None if proxy_bypass(origin.host_port_subcomponent or "") else getproxies().get(origin.scheme)
+    named = {} if proxy_bypass(origin.host_port_subcomponent or "") else getproxies()
+    for_all = named.get("all", "")
+    proxy = named.get(origin.scheme) or ("" if for_all.startswith("socks") else for_all)  # aiohttp has no SOCKS
     return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None

@@ -5,14 +5,17 @@ import yaml
 
 from proxy.app import policy_file
 from proxy.app.cli import main
+from tests.rig import ROOT
 from tests.rig.manifests import FROM_SECRET, KINDS, container, workload
 
 HERE, VLLM = "http://127.0.0.1:18080", "http://vllm:8000/v1"
+ROUTED = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{HERE}/v1")
+HIDDEN = container() | {"envFrom": [{"secretRef": {"name": "s"}}]}
 SERVICE = "# mine\napiVersion: v1\nkind:   Service   # é\nmetadata: {name: 'a'}\n"
 POD = """# Source: agent.yaml
 apiVersion: v1
 kind: Pod
-metadata: {name: a, namespace: "n", labels: {a: "y", b: '1e3', c: 2024-01-01}}
+metadata: {name: a, namespace: "n", labels: {a: "y", b: '1e3', c: 2024-01-01, d: !!str y}}
 spec:
   containers:
   - &agent
@@ -44,7 +47,7 @@ def env_of(one):
 def parts(out):
     """The sidecar's variables, each other container's, and the policy."""
     pod, config_map = yaml.safe_load_all(out)
-    policy = policy_file.parse(config_map["data"]["policies.yaml"].encode(), "policy")
+    policy = policy_file.parse(config_map.get("data", config_map.get("stringData"))["policies.yaml"].encode(), "policy")
     return env_of(pod["spec"]["initContainers"][0]), list(map(env_of, pod["spec"]["containers"])), policy
 
 
@@ -61,8 +64,8 @@ def test_other_documents_keep_their_bytes_and_values_their_spelling(inject, star
     before, after = f"{start}{SERVICE}---\n# Source: agent.yaml\n", f"--- # next\n{SERVICE}...\n---\n"
     out = inject((before + POD + after).replace("\n", newline).encode()).decode()
     assert out.startswith(before.replace("\n", newline)) and out.endswith(after.replace("\n", newline))
-    assert out.count("\n") == out.count(newline) and out.count(f"{HERE}/v1") == 2
-    assert all(spelt in out for spelt in ('a: "y"', "b: '1e3'", "c: 2024-01-01", "defaultMode: 0o440"))
+    assert out.count("\n") == out.count(newline) and out.count(f"{HERE}/v1") == 4
+    assert all(spelt in out for spelt in ('a: "y"', "b: '1e3'", "c: 2024-01-01", 'd: "y"', "defaultMode: 0o440"))
     assert out.count('namespace: "n"') == 2 and len(list(yaml.safe_load_all(out))) == 5
 
 
@@ -74,12 +77,15 @@ def test_a_document_may_start_on_the_line_of_its_marker(inject):
 @pytest.mark.parametrize(
     ("given", "upstream", "now"),
     [
-        ({}, None, {"OPENAI_BASE_URL": f"{HERE}/v1"}),
-        ({"OPENAI_API_BASE": VLLM}, VLLM, {"OPENAI_API_BASE": f"{HERE}/v1"}),
-        ({"OPENAI_BASE_URL": FROM_SECRET}, FROM_SECRET, {"OPENAI_BASE_URL": f"{HERE}/v1"}),
+        ({}, None, ROUTED),
+        ({"OPENAI_API_BASE": VLLM}, VLLM, ROUTED),
+        ({"OPENAI_BASE_URL": FROM_SECRET}, FROM_SECRET, ROUTED),
         ({"ANTHROPIC_BASE_URL": "http://vllm:8000/"}, VLLM, {"ANTHROPIC_BASE_URL": HERE}),
         ({"ANTHROPIC_BASE_URL": VLLM}, VLLM, {"ANTHROPIC_BASE_URL": f"{HERE}/v1"}),
-        ({"ANTHROPIC_API_KEY": "k"}, "https://api.anthropic.com/v1", {"ANTHROPIC_BASE_URL": HERE}),
+        ({"ANTHROPIC_API_URL": VLLM}, VLLM, dict.fromkeys(("ANTHROPIC_API_URL", "ANTHROPIC_BASE_URL"), f"{HERE}/v1")),
+        ({"AZURE_OPENAI_ENDPOINT": "http://vllm:8000/"}, VLLM, {"AZURE_OPENAI_ENDPOINT": HERE}),
+        ({"AZURE_OPENAI_ENDPOINT": FROM_SECRET}, FROM_SECRET, {"AZURE_OPENAI_ENDPOINT": HERE}),
+        ({"ANTHROPIC_AUTH_TOKEN": "k"}, "https://api.anthropic.com/v1", {"ANTHROPIC_BASE_URL": HERE}),
     ],
 )
 def test_the_old_base_url_becomes_the_upstream(inject, given, upstream, now):
@@ -90,7 +96,7 @@ def test_the_old_base_url_becomes_the_upstream(inject, given, upstream, now):
 def test_each_container_keeps_its_own_provider(inject):
     pod = workload(container("a", OPENAI_BASE_URL=VLLM), container("b", OPENAI_BASE_URL=FROM_SECRET), container("c"))
     sidecar, agents, policy = parts(inject(pod, policy="mode: shadow\nupstreams:\n"))
-    assert agents == [{"OPENAI_BASE_URL": f"{HERE}/to/upstream-2/v1"}, {"OPENAI_BASE_URL": f"{HERE}/v1"}, {}]
+    assert agents == [dict.fromkeys(ROUTED, f"{HERE}/to/upstream-2/v1"), ROUTED, {}]
     assert (sidecar["TOOLMEND_UPSTREAM"], policy.upstreams["upstream-2"].base_url) == (FROM_SECRET, VLLM)
     assert policy.mode == "shadow"
 
@@ -102,7 +108,7 @@ def test_the_pods_own_ports_are_avoided(inject):
 
 def test_the_sidecar_gets_the_variables_that_it_needs(inject):
     policy = "mcp: {shop: {url: 'http://shop', headers: {Authorization: 'Bearer ${SHOP}'}}}"
-    needed = {"SHOP": FROM_SECRET, "HTTPS_PROXY": "http://egress"}
+    needed = {"SHOP": FROM_SECRET, "ALL_PROXY": "http://egress", "NO_PROXY": "127.0.0.1"}
     sidecar = parts(inject(workload(container(**needed, OTHER="x")), "--redis-secret=r", policy=policy))[0]
     assert needed.items() < sidecar.items() and "OTHER" not in sidecar
     assert "needs SHOP" in inject(workload(container()), "--redis-secret=r", policy=policy, status=2)
@@ -116,6 +122,39 @@ def test_a_keyed_write_needs_redis(inject, rule):
     assert parts(inject(pod, "--redis-secret=llm", policy=policy))[0]["TOOLMEND_STORE"] == FROM_SECRET
 
 
+@pytest.mark.parametrize(
+    "policy", [(ROOT / "policies.yaml").read_text(), "upstream: {base_url: 'https://api.openai.com/v1'}"]
+)
+def test_a_policy_with_the_default_upstream_says_nothing_of_a_hidden_url(inject, policy):
+    assert "from envFrom" in inject(workload(HIDDEN), policy=policy, status=2)
+
+
+def test_a_container_that_asks_no_model_can_be_skipped(inject):
+    pod = workload(HIDDEN, container("b", OPENAI_BASE_URL=VLLM))
+    pod["metadata"]["annotations"] = {"toolmend/skip": "agent, logs"}
+    assert parts(inject(pod))[1] == [{}, ROUTED]
+
+
+def test_jobs_with_one_prefix_get_a_policy_each(inject):
+    job = workload(container(), kind="Job") | {"metadata": {"generateName": "nightly-"}}
+    _, *policies = yaml.safe_load_all(inject({"apiVersion": "v1", "kind": "List", "items": [job, job]}))
+    assert len({one["metadata"]["name"] for one in policies}) == 2
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "store: redis://:hush@redis",
+        "# store: rediss://me:hush@redis",
+        "mcp: {a: {url: 'http://a', headers: {X-Key: hush}}}",
+    ],
+)
+def test_a_policy_that_may_hold_a_credential_goes_into_a_secret(inject, policy):
+    pod, holder = yaml.safe_load_all(inject(workload(container()), "--redis-secret=r", policy=policy))
+    assert holder["kind"] == "Secret" and "hush" not in str(pod)
+    assert pod["spec"]["volumes"][0]["secret"] == {"secretName": holder["metadata"]["name"]}
+
+
 def test_an_opted_out_workload_and_a_foreign_kind_are_left_alone(inject):
     opted_out = workload(container()) | {"metadata": {"name": "db", "annotations": {"toolmend/inject": "false"}}}
     for one in (opted_out, workload(container(), kind="Job") | {"apiVersion": "batch.volcano.sh/v1alpha1"}):
@@ -126,7 +165,11 @@ def test_an_opted_out_workload_and_a_foreign_kind_are_left_alone(inject):
     ("given", "cause"),
     [
         (workload(container("a"), container("b")), "Pod injected: can't tell which container"),
-        (workload(container() | {"envFrom": [{"secretRef": {"name": "s"}}]}), "from envFrom"),
+        (workload(HIDDEN), "from envFrom"),
+        (workload(HIDDEN, container("b", OPENAI_BASE_URL=VLLM)), "toolmend/skip"),
+        (workload(HIDDEN, initContainers=[container("b", OPENAI_BASE_URL=VLLM)]), "which container"),
+        (workload(container(AZURE_OPENAI_API_KEY="k")), "AZURE_OPENAI_ENDPOINT"),
+        (workload(container(ALL_PROXY="socks5://egress", NO_PROXY="127.0.0.1")), "SOCKS"),
         (workload(container(OPENAI_BASE_URL="http://$(HOST)/v1")), "refers to another variable"),
         (workload(container(OPENAI_BASE_URL="http://me:hush@llm/v1")), "no credentials"),
         (workload(container(ANTHROPIC_BASE_URL=FROM_SECRET)), "ends in /v1"),

@@ -1,5 +1,6 @@
 """The chart, against a real kube-apiserver that enforces the restricted pod security level."""
 
+import base64
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import openai
 import pytest
 import yaml
 
+from proxy.app.apis import ANTHROPIC, AZURE, OPENAI
 from proxy.app.cli import main
 from tests.rig import ROOT, program
 from tests.rig.credentials import CREDENTIALS
@@ -53,6 +55,12 @@ def ok(name, *arguments, input=None):
 @pytest.fixture(scope="module")
 def charts(tmp_path_factory):
     folder = shutil.copytree(ROOT / "helm", tmp_path_factory.mktemp("charts") / "helm")
+    values = folder / "example/values.yaml"
+    values.write_text(
+        values.read_text().replace(
+            '# upstream: {base_url: "https://api.openai.com', 'upstream: {base_url: "http://vllm'
+        )
+    )
     ok("helm", "dependency", "update", "--skip-refresh", folder / "example")
     return folder
 
@@ -144,6 +152,46 @@ def test_the_agent_can_be_given_anthropics_base_url(charts):
     assert "ANTHROPIC_BASE_URL" not in ok("helm", "template", charts / "example")
     assert "value: http://127.0.0.1:8080/to/claude\n" in ok("helm", "template", charts / "example", *named, declared)
     assert "policy.upstreams" in run("helm", "template", charts / "example", *named).stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "apis"),
+    [("mode=sidecar", [OPENAI]), ("anthropic.enabled=true", [OPENAI, ANTHROPIC]), ("azure.enabled=true", [AZURE])],
+)
+def test_the_agent_gets_the_variables_that_run_and_inject_set(charts, value, apis):
+    env = pod_of(ok("helm", "template", charts / "example", f"--set=toolmend.{value}"))["containers"][0]["env"]
+    assert {one["name"] for one in env if "value" in one} == {name for api in apis for name in api.url_variables}
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ("policy.upstream.base_url=", "set policy.upstream.base_url"),
+        ("policy.upstream.base_url=https://api.openai.com/v1,toolmend.anthropic.enabled=true", "would go to OpenAI"),
+        ("policy.upstream.base_url=https://api.anthropic.com/v1", "anthropic.enabled"),
+    ],
+)
+def test_no_key_is_sent_to_a_server_that_is_not_named_for_it(charts, values, cause):
+    assert cause in run("helm", "template", charts / "example", f"--set=toolmend.{values}").stderr
+
+
+def test_a_policy_with_a_password_goes_into_a_secret(charts, cluster):
+    rendered = ok("helm", "template", charts / "example", "--set=toolmend.policy.store=redis://:hush@redis")
+    ok("kubectl", cluster, "apply", "--dry-run=server", "--validate=strict", "-f-", input=rendered)
+    (secret,) = (one for one in yaml.safe_load_all(rendered) if one and one["kind"] == "Secret")
+    assert "hush" not in rendered and b"hush" in base64.b64decode(secret["data"]["policies.yaml"])
+    assert pod_of(rendered)["volumes"][0]["secret"] == {"secretName": secret["metadata"]["name"]}
+
+
+def test_the_examples_stand_in_ends_when_it_is_told_to():
+    command = yaml.safe_load((ROOT / "helm/example/values.yaml").read_text())["agent"]["command"]
+    # A container's first process gets no signal that it has no handler for, so the handler is what counts.
+    with subprocess.Popen(
+        [*command[:-1], command[-1].replace("infinity &", "1 & echo;")], stdout=subprocess.PIPE
+    ) as waiting:
+        waiting.stdout.readline()
+        waiting.terminate()
+        assert waiting.wait() >= 0
 
 
 @pytest.mark.parametrize(("value", "name"), [("secretName=mine", "mine"), ("value=sesame", "demo-toolmend-token")])

@@ -10,6 +10,7 @@ from proxy.exchange.recording import capture
 from proxy.exchange.recording.folder import Folder
 from proxy.exchange.recording.redaction import Redactor
 from tests.rig import ROOT, wire
+from tests.rig.offline import payloads
 from tests.rig.servers import Proxy, answering, until
 from tests.rig.talk import CUT_OFF, DONE, DOWN, FORMS, GOOD, PARIS, SLOPPY, WEATHER, Talk
 
@@ -93,10 +94,42 @@ async def test_no_credential_is_kept_even_where_the_provider_quotes_it(proxy, pr
     assert "hush" not in text and "are wrong" in text and "mcp.test" in text
 
 
+@pytest.mark.parametrize(
+    "held",
+    [
+        {"token": "hush"},
+        {"data_sources": [{"authentication": {"type": "api_key", "key": "hush"}}]},
+        {"content": '{"user": {"api_key": "hush", "pin_password": 9090}}'},
+        {"content": json.dumps({"body": json.dumps({"accessToken": "hush"})})},
+        {"content": "Logged in. {'token': 'hush'} at /next?api_key=hush\nPASSWORD=hush"},
+        {"arguments": "{'password': 'hush&hush;hush hush',}"},
+        {"arguments": '{"password": "hush, \\"hush'},
+        {"content": "<function=login><parameter=password>\nhush\n</parameter>"},
+    ],
+)
+def test_a_credential_is_found_wherever_its_key_stands(held):
+    kept = Redactor().body(json.dumps(held))
+    assert "hush" not in kept and "9090" not in kept and json.loads(kept).keys() == held.keys()
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_a_credential_is_found_across_a_streams_events(api):
+    say = wire.call("login", {"user": "ada", "password": "Q7&Q7;Q7Q7Q7Q7Q7", "city": "Rome"})
+    events = {
+        "chat": wire.chat_events(wire.chat_steps(wire.chat_message(say, 1), "tool_calls")),
+        "responses": wire.response_events(wire.response(say)),
+        "messages": wire.messages_events(say),
+    }[api]
+    kept = Redactor().body(b"".join(events).decode())
+    assert "Q7" not in kept and len(payloads(kept.encode())) == len(payloads(b"".join(events)))
+
+
 def test_events_are_redacted_and_schemas_are_not():
     event = 'event: a\r\ndata: {"mcp_servers": [{"url": "https://a/hush", "authorization_token": "hush"}]}\r\n\r\n'
     assert "hush" not in Redactor().body(event)
-    harmless = '{"max_tokens": 5,  "properties": {"password": {"type": "string"}}, "logprobs": [{"token": "a"}]}'
+    harmless = (
+        '{"max_tokens": 5,  "properties": {"password": {"type": "string"}}, "logprobs": [{"token": "a", "logprob": 0}]}'
+    )
     assert Redactor().body(harmless) == harmless
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import os
 
 import pytest
 from multidict import CIMultiDict
 from yarl import URL
 
-from proxy.http.client import ConnectionLost, HttpClient, NotConnected, NotHttp
+from proxy.http.client import ConnectionLost, HttpClient, NotConnected, NotHttp, egress_proxy
 from tests.rig.raw import DROP, RESET, raw_server
 from tests.rig.servers import free_port, until
 
@@ -112,3 +113,11 @@ async def test_a_request_whose_connection_ends_is_not_sent_again(ask, method, en
 async def test_a_closed_port_is_told_apart(ask):
     with pytest.raises(NotConnected):
         await ask(f"http://127.0.0.1:{free_port()}")
+
+
+@pytest.mark.parametrize(("named", "used"), [("http://egress:1", URL("http://egress:1")), ("socks5://egress:1", None)])
+def test_all_proxy_serves_where_no_other_is_named(monkeypatch, named, used):
+    for name in [one for one in os.environ if one.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ALL_PROXY", named)
+    assert egress_proxy(URL(f"https://{named[:4]}.test")) == used

@@ -1,4 +1,4 @@
-{{/* The values that the chart refuses. The ConfigMap includes this, since both modes render it. */}}
+{{/* The values that the chart refuses. policy.yaml includes this, since both modes render it. */}}
 {{- define "toolmend.checks" -}}
 {{- $sidecar := eq .Values.mode "sidecar" }}
 {{- $persistent := include "toolmend.persistent" . }}
@@ -62,6 +62,11 @@
 {{- if or (include "toolmend.hasPrivateQuery" .) (regexMatch "[0-9]" $longWords) }}{{ printf "%s.url\n" $key }}{{ end }}
 {{- end }}
 {{- end }}{{ end }}
+{{- end }}
+
+{{- define "toolmend.policyIsSecret" -}}
+{{- $login := regexMatch "@|password=" (toString .Values.policy.store) }}
+{{- if or $login (include "toolmend.keysWithCredentials" .Values.policy | trim) }}true{{ end }}
 {{- end }}
 
 {{- define "toolmend.hasPrivateQuery" -}}

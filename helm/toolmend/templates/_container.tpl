@@ -119,32 +119,43 @@ volumeMounts:
   {{- include "toolmend.container" . | nindent 2 }}
 {{- end }}
 
+{{/* The variables are those of proxy/app/apis.py. Each leads only to a server that the values name for it. */}}
 {{- define "toolmend.env" -}}
-{{- $origin := printf "http://%s:%v" (eq .Values.mode "sidecar" | ternary "127.0.0.1" (include "toolmend.name" .)) .Values.ports.data -}}
-- name: OPENAI_BASE_URL
-  value: {{ $origin }}/v1
-{{- with include "toolmend.tokenRef" . }}
-- name: TOOLMEND_TOKEN
-  valueFrom:
-    secretKeyRef: {{ . }}
-- name: OPENAI_CUSTOM_HEADERS
-  value: "x-toolmend-token: $(TOOLMEND_TOKEN)"
-{{- end }}
-{{- with .Values.anthropic }}{{ if .enabled }}
-{{- if and .upstream (not (hasKey ($.Values.policy.upstreams | default dict) .upstream)) }}{{ fail "anthropic.upstream must be one of policy.upstreams" }}{{ end }}
-- name: ANTHROPIC_BASE_URL
-  value: {{ $origin }}{{ with .upstream }}/to/{{ . }}{{ end }}
-{{- /* Only beside the base URL: without it, the SDK would send the token to Anthropic. */}}
-{{- if include "toolmend.tokenRef" $ }}
-- name: ANTHROPIC_CUSTOM_HEADERS
-  value: "x-toolmend-token: $(TOOLMEND_TOKEN)"
-{{- end }}
+{{- $origin := printf "http://%s:%v" (eq .Values.mode "sidecar" | ternary "127.0.0.1" (include "toolmend.name" .)) .Values.ports.data }}
+{{- $main := dig "upstream" "base_url" "" .Values.policy }}
+{{- range .Values.extraEnv }}{{ if eq .name "TOOLMEND_UPSTREAM" }}{{ $main = .value | default "from elsewhere" }}{{ end }}{{ end }}
+{{- if not $main }}{{ fail "toolmend.env sends your agent's key to the proxy's upstream: set policy.upstream.base_url to the server that the agent uses" }}{{ end }}
+{{- $urls := dict }}
+{{- $forOpenAI := not (contains "//api.anthropic.com" $main) }}
+{{- range $api, $variable := dict "anthropic" "ANTHROPIC_BASE_URL" "azure" "AZURE_OPENAI_ENDPOINT" }}
+{{- with get $.Values $api }}{{ if .enabled }}
+{{- if and .upstream (not (hasKey ($.Values.policy.upstreams | default dict) .upstream)) }}{{ fail (printf "%s.upstream must be one of policy.upstreams" $api) }}{{ end }}
+{{- if and (not .upstream) (contains "//api.openai.com" $main) }}{{ fail (printf "that key would go to OpenAI: set %s.upstream to one of policy.upstreams" $api) }}{{ end }}
+{{- if and (not .upstream) (eq $api "azure") }}{{ $forOpenAI = false }}{{ end }}
+{{- $_ := set $urls $variable (print $origin (.upstream | empty | ternary "" (print "/to/" .upstream))) }}
 {{- end }}{{ end }}
+{{- end }}
+{{- if $forOpenAI }}{{ $_ := merge $urls (dict "OPENAI_BASE_URL" (print $origin "/v1") "OPENAI_API_BASE" (print $origin "/v1")) }}{{ end }}
+{{- if not $urls }}{{ fail "the upstream is Anthropic's: set anthropic.enabled" }}{{ end }}
+{{- $entries := list }}
+{{- range $name, $url := $urls }}{{ $entries = append $entries (dict "name" $name "value" $url) }}{{ end }}
+{{- with include "toolmend.tokenRef" . }}
+{{- $entries = append $entries (dict "name" "TOOLMEND_TOKEN" "valueFrom" (dict "secretKeyRef" (fromJson .))) }}
+{{- /* Only beside its base URL: without one, an SDK would send the token to its vendor. */}}
+{{- range $name, $used := dict "OPENAI_CUSTOM_HEADERS" (or $forOpenAI $urls.AZURE_OPENAI_ENDPOINT) "ANTHROPIC_CUSTOM_HEADERS" $urls.ANTHROPIC_BASE_URL }}
+{{- if $used }}{{ $entries = append $entries (dict "name" $name "value" "x-toolmend-token: $(TOOLMEND_TOKEN)") }}{{ end }}
+{{- end }}
+{{- end }}
+{{- toYaml $entries }}
 {{- end }}
 
 {{- define "toolmend.volumes" -}}
 - name: toolmend-policy
+  {{- if include "toolmend.policyIsSecret" . }}
+  secret: {secretName: {{ include "toolmend.name" . }}-policy}
+  {{- else }}
   configMap: {name: {{ include "toolmend.name" . }}}
+  {{- end }}
 - name: toolmend-state
   {{- if include "toolmend.persistent" . }}
   persistentVolumeClaim: {claimName: {{ include "toolmend.name" . }}}

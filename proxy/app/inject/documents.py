@@ -3,6 +3,7 @@
 Kubernetes and PyYAML disagree on what `y`, `1e3` or `0o644` is, so no value is interpreted here.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import yaml
 from proxy.core.errors import CommandError
 
 MAX_VALUES = 1_000_000
+_TAGGED = re.compile(r"(?:&\S++\s++)?!")
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -33,7 +35,7 @@ class Document:
 def read(text: str) -> Iterator[Document]:
     try:
         for root in yaml.compose_all(text, yaml.SafeLoader):
-            value = _value(root, iter(range(MAX_VALUES)))
+            value = _value(root, iter(range(MAX_VALUES)), text)
             yield Document(value, root.start_mark.index, root.end_mark.index, root.start_mark.column)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -44,24 +46,26 @@ def read(text: str) -> Iterator[Document]:
         raise CommandError("nested too deeply, or an alias refers to itself") from None
 
 
-def _value(node: yaml.Node, budget: Iterator[int]) -> Any:
+def _value(node: yaml.Node, budget: Iterator[int], text: str) -> Any:
     """Aliases become copies, so that an edit changes only one place."""
     if next(budget, None) is None:
         raise CommandError(f"a document has more than {MAX_VALUES} values")
     if isinstance(node, yaml.ScalarNode):
         scalar = Scalar(node.value)
         scalar.node = node
+        if node.tag == f"{_TAG}str" and not node.style and _TAGGED.match(text, node.start_mark.index):
+            node.style = '"'  # PyYAML would drop a tag that it has no need of, as in `!!str y`
         return None if node.tag == f"{_TAG}null" else scalar
     if isinstance(node, yaml.SequenceNode):
-        return [_value(one, budget) for one in node.value]
+        return [_value(one, budget, text) for one in node.value]
     members: dict[Any, Any] = {}
     for key, inner in node.value:
-        value = _value(inner, budget)
+        value = _value(inner, budget, text)
         merged = value if isinstance(value, list) else [value]
         if key.tag == f"{_TAG}merge" and all(isinstance(one, dict) for one in merged):
             members |= {name: one[name] for one in merged[::-1] for name in one if name not in members}
         elif isinstance(key, yaml.ScalarNode):
-            members[_value(key, budget)] = value
+            members[_value(key, budget, text)] = value
         else:
             raise CommandError(f"line {key.start_mark.line + 1} has a key that is not text; is it a template?")
     return members

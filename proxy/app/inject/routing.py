@@ -1,20 +1,22 @@
 """Pointing a pod's agents at the sidecar, and the sidecar at the providers that they used."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import count
 from string import Template
 from typing import Any
 
 from pydantic import ValidationError
 
+from proxy.app.apis import APIS, AZURE, OPENAI, Api
 from proxy.app.inject.documents import named_entries
-from proxy.app.run.apis import APIS, OPENAI, Api
 from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy, UpstreamSettings
 
 Entry = dict[str, Any]
-_EGRESS = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
+_CONTAINERS = ("containers", "initContainers")
+SKIP = "toolmend/skip"  # an annotation that names the containers which ask no model
+_EGRESS = tuple(spell(f"{kind}_proxy") for spell in (str.upper, str.lower) for kind in ("https", "http", "all", "no"))
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,15 @@ class _Use:
 
 
 @dataclass
-class Routing:
+class PodRouting:
     env: list[Entry] = field(default_factory=list)  # for the sidecar
     upstreams: dict[str, Entry] = field(default_factory=dict)  # to add to the policy
     notes: list[str] = field(default_factory=list)
 
 
-def point_at_sidecar(pod: Entry, policy: Policy, origin: str) -> Routing:
+def point_at_sidecar(pod: Entry, policy: Policy, origin: str, skipped: Collection[str]) -> PodRouting:
     """Edits the pod's containers."""
-    uses, routing = _uses(pod, policy), Routing()
+    uses, routing = _uses(pod, policy, skipped), PodRouting()
     # Only a URL can go into the policy as a further upstream, so anything else must be the main one.
     main = next((use for use in uses if not isinstance(use.upstream, str)), uses[0]).upstream
     if main:
@@ -55,43 +57,54 @@ def point_at_sidecar(pod: Entry, policy: Policy, origin: str) -> Routing:
         _set(use.container, use.variable, origin + prefix + use.suffix)
         goal = "the URL from its valueFrom" if isinstance(use.upstream, dict) else use.upstream
         routing.notes.append(f"{where} now leads to {(goal or policy.upstream.base_url).partition('?')[0]}")
+    routed = [use.container for use in uses]
+    for container in (*named_entries(pod, "containers"), *named_entries(pod, "initContainers")):
+        if container.get("envFrom") and container["name"] not in skipped:
+            which = "any other base URL" if container in routed else "a base URL"
+            routing.notes.append(f"{which} that the container {container['name']} gets from envFrom is not routed")
     return routing
 
 
-def _uses(pod: Entry, policy: Policy) -> list[_Use]:
-    containers = named_entries(pod, "containers")
-    every = containers + named_entries(pod, "initContainers")
-    if uses := [use for one in every for api in APIS for use in _uses_of(one, api, policy)]:
-        return uses
-    if len(containers) != 1:
+def _uses(pod: Entry, policy: Policy, skipped: Collection[str]) -> list[_Use]:
+    main, first = ([one for one in named_entries(pod, key) if one["name"] not in skipped] for key in _CONTAINERS)
+    own = {one["name"]: [use for api in APIS for use in _uses_of(one, api, policy)] for one in (*main, *first)}
+    uses, silent = [use for each in own.values() for use in each], [one for one in main if not own[one["name"]]]
+    if not uses and len(main) == 1:
+        return _default_uses(main[0], OPENAI, policy)
+    if len(silent) == len(main):
         raise CommandError("can't tell which container is the agent; set OPENAI_BASE_URL or ANTHROPIC_BASE_URL in it")
-    return [_default_use(containers[0], OPENAI, policy)]
+    if hidden := next((one["name"] for one in silent if one.get("envFrom")), None):
+        raise CommandError(
+            f"the container {hidden} may get a base URL from envFrom; state it under env,"
+            f" or name the container in the annotation {SKIP} if it asks no model"
+        )
+    return uses
 
 
 def _uses_of(container: Entry, api: Api, policy: Policy) -> list[_Use]:
     env = _env(container)
     if stated := [_stated_use(container, api, env[name]) for name in api.variables if name in env]:
-        return stated
-    return [_default_use(container, api, policy)] if api.key_variables[0] in env else []
+        return stated + [replace(stated[0], variable=name) for name in api.url_variables if name not in env]
+    return _default_uses(container, api, policy) if api.has_key(env) else []
 
 
-def _default_use(container: Entry, api: Api, policy: Policy) -> _Use:
+def _default_uses(container: Entry, api: Api, policy: Policy) -> list[_Use]:
     """A wrong guess would send the agent's key and prompts to another provider."""
-    variable = api.variables[0]
-    default = None if api is OPENAI else api.vendor_url.removesuffix("/v1")  # None stands for the policy's upstream
-    if container.get("envFrom") and (default or "base_url" not in policy.upstream.model_fields_set):
-        other_way = "" if default else ", or set upstream.base_url in the policy"
-        raise CommandError(
-            f"the container {container['name']} may get {variable} from envFrom; state it under env{other_way}"
-        )
-    if default:
-        return _stated_use(container, api, {"name": variable, "value": default})
-    return _Use(container, variable, None)
+    variable, where = api.url_variables[0], f"the container {container['name']}"
+    if not api.vendor_url:
+        raise CommandError(f"{where} has a key for {variable}, but not that variable; state it under env")
+    if container.get("envFrom") and not (api is OPENAI and policy.upstream.stated_url):
+        raise CommandError(f"{where} may get {variable} from envFrom; state it under env, as a value or valueFrom")
+    if api is OPENAI:
+        return [_Use(container, name, None) for name in api.url_variables]
+    return [_stated_use(container, api, {"name": variable, "value": api.vendor_url.removesuffix("/v1")})]
 
 
 def _stated_use(container: Entry, api: Api, entry: Entry) -> _Use:
     variable, url = entry["name"], entry.get("value")
     where = f"{variable} of the container {container['name']}"
+    if not url and api is AZURE:  # the proxy finds its /openai/ routes from the endpoint in any form
+        return _Use(container, variable, entry["valueFrom"], suffix="")
     if not url and api.client_adds_v1:
         raise CommandError(f"can't tell whether {where} ends in /v1; write it as a plain value")
     if not url:
@@ -112,8 +125,13 @@ def _inherited(agents: list[Entry], policy: Policy) -> Iterator[Entry]:
     env: dict[str, Entry] = {}
     for agent in agents:
         own = {name.upper(): entry for name, entry in _env(agent).items()}
-        if "HTTP_PROXY" in own and "127.0.0.1" not in (own.get("NO_PROXY", {}).get("value") or ""):
-            raise CommandError(f"the container {agent['name']} has HTTP_PROXY, so add 127.0.0.1 to its NO_PROXY")
+        for name in own.keys() & {"HTTP_PROXY", "ALL_PROXY"}:
+            if "127.0.0.1" not in (own.get("NO_PROXY", {}).get("value") or ""):
+                raise CommandError(f"the container {agent['name']} has {name}, so add 127.0.0.1 to its NO_PROXY")
+        if (own.get("ALL_PROXY", {}).get("value") or "").startswith("socks") and "HTTPS_PROXY" not in own:
+            raise CommandError(
+                f"the sidecar can't use the SOCKS proxy of the container {agent['name']}; set HTTPS_PROXY"
+            )
         env = _env(agent) | env
     headers = [value for server in policy.mcp.values() for value in server.headers.values()]
     needed = [name for value in headers for name in Template(value).get_identifiers()]

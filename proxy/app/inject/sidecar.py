@@ -48,5 +48,6 @@ def container(image: str, port: int, ops_port: int, env: list[dict[str, Any]]) -
     }
 
 
-def volumes(config_map: str) -> list[dict[str, Any]]:
-    return [{"name": "toolmend-policy", "configMap": {"name": config_map}}, {"name": "toolmend-state", "emptyDir": {}}]
+def volumes(policy: str, is_secret: bool) -> list[dict[str, Any]]:
+    source = {"secret": {"secretName": policy}} if is_secret else {"configMap": {"name": policy}}
+    return [{"name": "toolmend-policy"} | source, {"name": "toolmend-state", "emptyDir": {}}]

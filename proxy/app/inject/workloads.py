@@ -1,4 +1,4 @@
-"""Finding the workloads in manifests, and giving each the sidecar and a ConfigMap."""
+"""Finding the workloads in manifests, and giving each the sidecar and a ConfigMap or a Secret with its policy."""
 
 import math
 import re
@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from proxy.app import policy_file
 from proxy.app.inject import documents, sidecar
 from proxy.app.inject.documents import mapping_at, named_entries
-from proxy.app.inject.routing import Entry, point_at_sidecar
+from proxy.app.inject.routing import SKIP, Entry, point_at_sidecar
+from proxy.core import ids
 from proxy.core.errors import CommandError
+from proxy.core.policy.credentials import may_hold_secrets
 from proxy.core.policy.settings import Policy
 
 OPT_OUT = "toolmend/inject"
@@ -38,8 +41,8 @@ def inject(text: str, settings: Settings) -> tuple[str, list[str]]:
     """The manifests with the sidecar, and what was done to each workload."""
     injector, parts, done = _Injector(settings, text), [], 0
     for document in documents.read(text):
-        if config_maps := injector.add_to(document.value):
-            written = "\n" * bool(document.column) + documents.write(document.value, *config_maps)
+        if policies := injector.add_to(document.value):
+            written = "\n" * bool(document.column) + documents.write(document.value, *policies)
             newline = "\r\n" if "\r\n" in text[document.start : document.end + 2] else "\n"
             parts += [text[done : document.start], written.replace("\n", newline)]
             done = document.end
@@ -55,7 +58,7 @@ class _Injector:
         self.notes: list[str] = []
 
     def add_to(self, manifest: Any) -> list[Entry]:
-        """Edits the manifest, and returns the ConfigMaps that it now needs."""
+        """Edits the manifest, and returns the objects that hold its policies."""
         if not isinstance(manifest, dict):
             return []
         group, kind = str(manifest.get("apiVersion")).rpartition("/")[0], str(manifest.get("kind"))
@@ -72,30 +75,45 @@ class _Injector:
                 return []
             if not name:
                 raise CommandError("it has no metadata.name")
-            config_map = f"{name}-{kind.lower()}-toolmend"
-            policy_text, notes = self._add_to_pod(mapping_at(template, "spec"), config_map)
+            policy_name = f"{name}-{kind.lower()}-toolmend"
+            if not metadata.get("name"):  # many workloads may have this prefix, each with a policy of its own
+                policy_name += f"-{ids.derived(self._settings.policy_text, str(manifest), str(len(self.notes)))}"
+            annotated = (mapping_at(one, "metadata", "annotations").get(SKIP) or "" for one in (manifest, template))
+            skipped = ",".join(map(str, annotated)).replace(",", " ").split()
+            holder, notes = self._add_to_pod(mapping_at(template, "spec"), policy_name, skipped)
         except CommandError as error:
             raise CommandError(f"{kind} {name}: {error}") from None
         self.notes += [f"{kind} {name}: {note}" for note in notes]
-        own = {"name": config_map} | ({"namespace": metadata["namespace"]} if metadata.get("namespace") else {})
-        return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": own, "data": {sidecar.POLICY_FILE: policy_text}}]
+        holder["metadata"] |= {"namespace": metadata["namespace"]} if metadata.get("namespace") else {}
+        return [holder]
 
-    def _add_to_pod(self, pod: Entry, config_map: str) -> tuple[str, list[str]]:
-        settings, own_volumes, volumes = self._settings, named_entries(pod, "volumes"), sidecar.volumes(config_map)
+    def _add_to_pod(self, pod: Entry, policy_name: str, skipped: list[str]) -> tuple[Entry, list[str]]:
+        """Gives the object that holds the pod's policy, and what was done."""
+        settings, own_volumes = self._settings, named_entries(pod, "volumes")
         if not pod.get("containers"):
             raise CommandError("its pod has no containers")
         if str(pod.get("hostNetwork")).lower() in ("true", "yes", "on", "y"):
             raise CommandError("with hostNetwork the whole node could use the sidecar; use the chart's Deployment")
+        routing = point_at_sidecar(pod, settings.policy, f"http://127.0.0.1:{self._port}", skipped)
+        text = _with_upstreams(settings.policy_text, routing.upstreams)
+        is_secret = may_hold_secrets(policy_file.parse(text.encode(), "the policy"), text)
+        volumes = sidecar.volumes(policy_name, is_secret)
         if clash := {one["name"] for one in own_volumes} & {one["name"] for one in volumes}:
             raise CommandError(f"the sidecar needs the volume name {min(clash)}; rename yours")
-        routing = point_at_sidecar(pod, settings.policy, f"http://127.0.0.1:{self._port}")
         secret = {"secretKeyRef": {"name": settings.redis_secret, "key": "url"}}
         store = [{"name": "TOOLMEND_STORE", "valueFrom": secret}] if settings.redis_secret else []
         container = sidecar.container(settings.image, self._port, self._ops_port, store + routing.env)
         pod["initContainers"] = [container, *named_entries(pod, "initContainers")]
         pod["volumes"] = own_volumes + volumes
         pod.setdefault("terminationGracePeriodSeconds", math.ceil(settings.policy.limits.drain) + 10)
-        return _with_upstreams(settings.policy_text, routing.upstreams), routing.notes
+        kind, field = ("Secret", "stringData") if is_secret else ("ConfigMap", "data")
+        holder = {
+            "apiVersion": "v1",
+            "kind": kind,
+            "metadata": {"name": policy_name},
+            field: {sidecar.POLICY_FILE: text},
+        }
+        return holder, routing.notes
 
 
 def _reason_to_leave(manifest: Entry, template: Entry) -> str | None:

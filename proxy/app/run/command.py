@@ -12,14 +12,16 @@ from proxy.app import policy_file
 from proxy.app.options import Options
 from proxy.app.own_proxy import own_proxy
 from proxy.app.run.agents import agent_for
+from proxy.app.run.env_files import variables_in_files
 from proxy.app.run.launch import Launch, Target, point_libraries
 from proxy.app.run.process import end_like, run_to_end
-from proxy.app.run.routing import Routing, route
+from proxy.app.run.routing import Routing, Variables, route
 from proxy.app.run.summary import summary
 from proxy.core.errors import CommandError
 
 # The statuses that env(1) has for the same cases, so that they can be told from the command's own.
 NOT_STARTED, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
+_MAIN = ("upstream", "base_url")
 
 
 def run(options: Options, command: list[str]) -> int:
@@ -35,16 +37,17 @@ def run(options: Options, command: list[str]) -> int:
 
 def _run_behind_proxy(options: Options, launch: Launch) -> int:
     upstream, agent = policy_file.load(options.config, options.overrides).upstream, agent_for(launch)
-    stated = upstream.base_url if "base_url" in upstream.model_fields_set else ""
-    routing = route(stated, launch.environment, agent.read(launch, stated))
-    options = _with_upstreams(options, routing, launch, keep_main=bool(stated))
-    doubts = list(policy_file.doubts(policy_file.load(options.config, options.overrides)))
+    flag = upstream.base_url if _MAIN in options.overrides else ""
+    settings = agent.read(launch, flag or upstream.stated_url)
+    variables = Variables(launch.environment, variables_in_files(launch.command) if agent.may_load_env else {})
+    routing = route(flag, upstream.stated_url, variables, settings)
+    options = _with_upstreams(options, routing, launch)
+    doubts = [*routing.warnings, *policy_file.doubts(policy_file.load(options.config, options.overrides))]
     descriptor, log = tempfile.mkstemp(prefix="toolmend-run-", suffix=".log")
     os.close(descriptor)
     with own_proxy(options, os.environ, Path(log)) as addresses, tempfile.TemporaryDirectory() as folder:
         target = Target(addresses.data, routing, options.token, upstream.context_window, Path(folder))
-        # The agent reads its settings again, and must find the variables in them as the user set them.
-        launch = point_libraries(agent.point(launch, target), target)
+        launch = point_libraries(agent.point(launch, settings, target), target)
         shown = " and ".join(one.partition("?")[0] for one in routing.base_urls(addresses.data))
         _say(f"in front of {shown}; status page: {addresses.ops}/", *(f"warning: {doubt}" for doubt in doubts))
         try:
@@ -56,13 +59,13 @@ def _run_behind_proxy(options: Options, launch: Launch) -> int:
     return status
 
 
-def _with_upstreams(options: Options, routing: Routing, launch: Launch, keep_main: bool) -> Options:
+def _with_upstreams(options: Options, routing: Routing, launch: Launch) -> Options:
     """They go in as overrides, so that they also hold after a reload."""
     sources = {
         upstream: name for name, upstream in reversed([*routing.variables.items()]) if name in launch.environment
     }
     places: dict[policy_file.Where, str] = {("upstreams", name, "base_url"): url for name, url in routing.named.items()}
-    places |= {} if keep_main else {("upstream", "base_url"): routing.main}
+    places |= {} if routing.is_stated else {_MAIN: routing.main}
     added = {where: (url, sources.get(url, "a base URL in the agent's settings")) for where, url in places.items()}
     return replace(options, overrides={**options.overrides, **added})
 

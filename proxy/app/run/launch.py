@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
+from proxy.app.apis import APIS
 from proxy.app.options import TOKEN_HEADER, TOKEN_VARIABLE
-from proxy.app.run.apis import APIS
 from proxy.app.run.routing import OUTER_ROUTES, Routing
 from proxy.http.hosts import host_of
 
@@ -16,13 +17,28 @@ class Launch:
     command: tuple[str, ...]
     environment: Mapping[str, str]
 
+    @property
+    def home(self) -> Path:
+        return Path(self.environment.get("HOME") or Path.home())
+
     def with_variables(self, variables: Mapping[str, str]) -> "Launch":
         return Launch(self.command, {**self.environment, **variables})
 
+    def values_of(self, *flags: str) -> list[str]:
+        """The values that the command line gives to these flags, in any spelling."""
+        found, words = [], iter(takewhile("--".__ne__, self.command[1:]))
+        for word in words:
+            flag, value = word.partition("=")[::2] if word.startswith("--") else (word[:2], word[2:].removeprefix("="))
+            if flag in flags:
+                found.append(value or next(words, ""))
+        return found
+
     def value_of(self, *flags: str) -> str:
-        """The value that the command line gives to one of these flags, in either spelling."""
-        words = [part for word in self.command for part in (word.split("=", 1) if word.startswith("--") else [word])]
-        return next((words[at + 1] for at, word in enumerate(words[:-1]) if word in flags), "")
+        return next(reversed(self.values_of(*flags)), "")
+
+    def has_flag(self, *flags: str) -> str:
+        """The first of these that the command line has."""
+        return next((flag for word in self.command[1:] if (flag := word.partition("=")[0]) in flags), "")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from proxy.core.policy.settings import Policy
 
 _PUBLIC_QUERY = re.compile(r"(api-version=[^&]*)?")
+_REDIS_LOGIN = re.compile(r"redis[a-z+]{0,12}://\S{0,2000}(?:@|password=)")
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-fA-F-]{36}")
 
 
@@ -19,6 +20,11 @@ def keys_with_credentials(policy: Policy) -> Iterator[str]:
     urls = {f"mcp.{name}": server.url for name, server in policy.mcp.items()} | {"defaults": policy.defaults.url}
     urls |= {f"tools.{name}": rules.url for name, rules in policy.tools.items() if rules.url != policy.defaults.url}
     yield from (f"{key}.url" for key, url in urls.items() if url and (_has_private_query(url) or _has_secret_path(url)))
+
+
+def may_hold_secrets(policy: Policy, text: str) -> bool:
+    """Whether the policy's file must be kept as a secret. Its text counts, since a comment may hold a Redis URL."""
+    return any(keys_with_credentials(policy)) or bool(_REDIS_LOGIN.search(f"{policy.store}\n{text}"))
 
 
 def _has_private_query(url: str) -> bool:

@@ -153,6 +153,11 @@ class UpstreamSettings(Section):
     mask: Literal["remove", "allowed_tools", "reject"] = "remove"
     constrain: Literal["auto", "tool_choice", "json_schema", "never"] = "auto"
 
+    @property
+    def stated_url(self) -> str:
+        """Empty if it is the default, which a copied policy may state without meaning it."""
+        return "" if self.base_url.rstrip("/") == UpstreamSettings().base_url else self.base_url
+
 
 class NamedUpstream(UpstreamSettings):
     base_url: Url = Field()

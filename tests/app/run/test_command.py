@@ -72,12 +72,13 @@ openai.OpenAI().chat.completions.create(**asked), anthropic.Anthropic().messages
         assert request.path == path and {value.removeprefix("Bearer ") for value in sent if value} == {key}
 
 
-async def test_the_flag_beats_the_policy_which_beats_the_environment(provider, environment, tmp_path):
+async def test_the_flag_beats_the_environment_which_beats_the_policy(provider, environment, tmp_path):
     provider.play(SLOPPY)
     (policy := tmp_path / "policy.yaml").write_text(f"upstream: {{base_url: '{provider.url}/policy/v1'}}")
     for flags in ((), ("--upstream", f"{provider.url}/flag/v1")):
         await run(environment, "--config", policy, *flags, *python(ASK + "ask()"))
-    assert [one.path.split("/")[1] for one in provider.requests] == ["policy", "flag"]
+    await run(environment | {"OPENAI_BASE_URL": ""}, "--config", policy, *python(ASK + "ask()"))
+    assert [one.path.split("/")[1] for one in provider.requests] == ["v1", "flag", "policy"]
 
 
 async def test_the_command_reaches_a_proxy_that_listens_on_every_ipv6_address(provider, environment):

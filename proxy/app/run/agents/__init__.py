@@ -1,6 +1,7 @@
 """The coding agents that need more than the libraries' variables. Another agent is a row here.
 
-Their own files are only read. What changes goes into arguments, variables or a file that lasts for one run.
+Each is asked for its resolved settings where it can give them, and its files are never edited. What changes goes into
+arguments, variables or a file that lasts for one run.
 """
 
 from collections.abc import Callable
@@ -8,27 +9,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from proxy.app.run.agents import claude_code, codex, opencode, qwen_code
-from proxy.app.run.apis import ANTHROPIC, OPENAI
 from proxy.app.run.launch import Launch, Target
-from proxy.app.run.routing import Configured
+from proxy.app.run.routing import AgentSettings
 
 
 @dataclass(frozen=True)
 class Agent:
-    read: Callable[[Launch, str], Configured]  # it also gets the upstream that a flag or the policy states
-    point: Callable[[Launch, Target], Launch]
+    read: Callable[[Launch, str], AgentSettings]  # it also gets the upstream that a flag or the policy states
+    point: Callable[[Launch, AgentSettings, Target], Launch]
+    may_load_env: bool = True  # a `.env` file can give it a base URL
 
 
 AGENTS = {
-    "claude": Agent(lambda *_: Configured(ANTHROPIC), claude_code.point),
-    "codex": Agent(codex.read, codex.point),
+    "claude": Agent(claude_code.read, claude_code.point, may_load_env=False),
+    "codex": Agent(codex.read, codex.point, may_load_env=False),
     "opencode": Agent(opencode.read, opencode.point),
-    "qwen": Agent(
-        lambda launch, _: Configured(ANTHROPIC if launch.value_of("--auth-type") == "anthropic" else OPENAI),
-        qwen_code.point,
-    ),
+    "qwen": Agent(qwen_code.read, qwen_code.point),
 }
-_ANY_PROGRAM = Agent(lambda *_: Configured(), lambda launch, _: launch)
+_ANY_PROGRAM = Agent(lambda *_: AgentSettings(), lambda launch, *_: launch)
 
 
 def agent_for(launch: Launch) -> Agent:

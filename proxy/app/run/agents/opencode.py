@@ -1,16 +1,21 @@
-"""opencode merges OPENCODE_CONFIG_CONTENT over its files, so that variable carries each provider's new base URL."""
+"""opencode merges OPENCODE_CONFIG_CONTENT over its files, so that variable carries each provider's new base URL.
+
+`opencode debug config` gives the settings that it resolves.
+"""
 
 import json
+import os
 import re
+from collections.abc import Mapping
 from functools import reduce
-from pathlib import Path
+from typing import Any
 
 import json_repair
 
-from proxy.app.run.agents.settings_files import read_settings
-from proxy.app.run.apis import ANTHROPIC, OPENAI
+from proxy.app.apis import ANTHROPIC, OPENAI
+from proxy.app.run.agents.settings_files import asking
 from proxy.app.run.launch import Launch, Target
-from proxy.app.run.routing import Configured
+from proxy.app.run.routing import AgentSettings
 from proxy.core.errors import CommandError
 from proxy.core.policy.settings import merged
 from proxy.dialects.base import Json, object_of
@@ -21,21 +26,27 @@ _APIS = {"openai": OPENAI, "anthropic": ANTHROPIC, _NEW_PROVIDER: OPENAI}
 _MAX_OUTPUT = 8192
 
 
-def read(launch: Launch, stated: str) -> Configured:
-    settings = _settings(launch)
-    name, urls = _chosen(launch, settings)[0], _base_urls(launch, settings)
-    if stated and name not in urls and name not in _APIS:
+def read(launch: Launch, stated: str) -> AgentSettings:
+    settings = _resolved(launch)
+    name, urls = _chosen(launch, settings)[0], _base_urls(settings)
+    is_routed = name in urls or (name in _APIS and not _names_a_server(settings, name))
+    if stated and not is_routed:
         raise CommandError(f"opencode would not use {stated.partition('?')[0]}; give it --model {_NEW_PROVIDER}/NAME")
-    return Configured(_APIS.get(name), urls.get(name, ""), tuple(urls.values()))
+    bypass = f"toolmend can't stand in for opencode's provider {name!r}" if name and not is_routed else ""
+    bypass = (
+        "opencode attaches to a server that is already running" if launch.has_flag("--attach", "attach") else bypass
+    )
+    api, others = _APIS.get(name, OPENAI if name not in urls else None), tuple(urls.values())
+    return AgentSettings(api, urls.get(name, ""), others, name == _NEW_PROVIDER, bypass=bypass, resolved=settings)
 
 
-def point(launch: Launch, target: Target) -> Launch:
-    settings, routed = _settings(launch), target.routing.variables
+def point(launch: Launch, agent: AgentSettings, target: Target) -> Launch:
+    settings, routed = agent.resolved, target.routing.variables
     chosen, model = _chosen(launch, settings)
-    own = {name: target.routing.configured[url] for name, url in _base_urls(launch, settings).items()}
+    own = {name: target.routing.configured[url] for name, url in _base_urls(settings).items()}
     upstreams = {name: routed[api.url_variables[0]] for name, api in _APIS.items() if api.url_variables[0] in routed}
-    # A provider with a base URL that could not be read keeps it.
-    upstreams = {name: url for name, url in upstreams.items() if not _written_url(settings, name)}
+    upstreams = {name: url for name, url in upstreams.items() if not _names_a_server(settings, name)}
+    upstreams[_NEW_PROVIDER] = target.routing.main
     if chosen != _NEW_PROVIDER:
         upstreams.pop(_NEW_PROVIDER, None)
     providers: Json = {
@@ -56,41 +67,36 @@ def _content(launch: Launch) -> Json:
     return object_of(json_repair.loads(launch.environment.get(_CONTENT, "")))
 
 
-def _settings(launch: Launch) -> Json:
-    """In opencode's own order: the user's files, the project's from its root down, and the variable."""
-    environment, here = launch.environment, Path.cwd()
-    folders = [here, *here.parents]
-    project = folders[: next((at + 1 for at, one in enumerate(folders) if (one / ".git").exists()), None)][::-1]
-
-    def files(*folders: Path) -> list[Path]:
-        return [folder / name for folder in folders for name in ("opencode.json", "opencode.jsonc")]
-
-    paths = files(Path(environment.get("XDG_CONFIG_HOME") or Path.home() / ".config", "opencode"))
-    paths += [Path(named)] if (named := environment.get("OPENCODE_CONFIG")) else []
-    paths += files(*project, *(folder / ".opencode" for folder in project))
-    # The files may have comments and trailing commas.
-    return reduce(merged, [*(read_settings(path, json_repair.loads) for path in paths), _content(launch)])
+def _resolved(launch: Launch) -> Json:
+    """Its folder is the one in `--dir`, or the one that is named in place of a subcommand."""
+    named = () if launch.has_flag("run") else filter(os.path.isdir, launch.command[1:])
+    folder = launch.value_of("--dir") or next(iter(named), ".")
+    with asking(launch, ["debug", "config", *filter(None, [launch.has_flag("--pure")])], folder) as process:
+        said = process.communicate()[0]
+        return object_of(json.loads(said[said.index("{") :]))
 
 
-def _chosen(launch: Launch, settings: Json) -> tuple[str, str]:
+def _chosen(launch: Launch, settings: Mapping[str, Any]) -> tuple[str, str]:
     provider, _, model = (launch.value_of("-m", "--model") or str(settings.get("model", ""))).partition("/")
     return provider, model
 
 
-def _written_url(settings: Json, name: str) -> str:
-    return str(_section(settings, "provider", name, "options").get("baseURL", ""))
+def _names_a_server(settings: Mapping[str, Any], name: str) -> bool:
+    """Whether anything in a provider's settings may, as the URL of one of its models does."""
+    provider = _section(settings, "provider", name)
+    return "://" in json.dumps(provider) or bool(_section(provider, "options").get("baseURL"))
 
 
-def _section(settings: Json, *path: str) -> Json:
-    return reduce(lambda holder, key: object_of(holder.get(key)), path, settings)
+def _section(settings: Mapping[str, Any], *path: str) -> Json:
+    return reduce(lambda holder, key: object_of(holder.get(key)), path, dict(settings))
 
 
-def _base_urls(launch: Launch, settings: Json) -> dict[str, str]:
-    """Only of the providers whose API the proxy speaks."""
+def _base_urls(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Only of the providers whose API the proxy speaks, and whose models all share one URL that is shown whole."""
     found = {}
-    for name, provider in object_of(settings.get("provider")).items():
-        written = _written_url(settings, name)
-        url = re.sub(r"\{env:(\w+)\}", lambda variable: launch.environment.get(variable[1], ""), written)
-        if url.startswith("http") and re.search("openai|anthropic", str(provider.get("npm", "openai"))):
+    for name, provider in _section(settings, "provider").items():
+        shared = "" if "://" in json.dumps(provider.get("models")) else provider.get("api")
+        url = str(_section(provider, "options").get("baseURL") or shared)
+        if re.fullmatch(r"https?://[^*{]+", url) and re.search("openai|anthropic", str(provider.get("npm", "openai"))):
             found[name] = url
     return found

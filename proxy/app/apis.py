@@ -1,4 +1,7 @@
-"""The variables that client libraries read. Another variable is an entry here."""
+"""The variables that client libraries read, for `run` and `inject`. A test holds the chart to the same ones.
+
+Another variable is an entry here.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,8 +9,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Api:
-    vendor_url: str  # where a client goes when nothing names an upstream
-    url_variables: tuple[str, ...]  # the command always gets these
+    vendor_url: str  # where a client goes when nothing names an upstream; empty if it can't go anywhere
+    url_variables: tuple[str, ...]  # the agent always gets these; the first is the vendor's own
     stronger_variables: tuple[str, ...]  # these beat the others in some library, so they are replaced where set
     key_variables: tuple[str, ...]
     header_variable: str
@@ -17,7 +20,7 @@ class Api:
     def variables(self) -> tuple[str, ...]:
         return *self.url_variables, *self.stronger_variables
 
-    def has_key(self, environment: Mapping[str, str]) -> bool:
+    def has_key(self, environment: Mapping[str, object]) -> bool:
         return any(environment.get(name) for name in self.key_variables)
 
     def upstream_of(self, value: str) -> str:
@@ -46,4 +49,12 @@ ANTHROPIC = Api(
     header_variable="ANTHROPIC_CUSTOM_HEADERS",
     client_adds_v1=True,
 )
-APIS = (OPENAI, ANTHROPIC)
+AZURE = Api(
+    vendor_url="",
+    url_variables=("AZURE_OPENAI_ENDPOINT",),
+    stronger_variables=("AZURE_API_BASE",),  # LiteLLM's
+    key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN", "AZURE_API_KEY"),
+    header_variable=OPENAI.header_variable,
+    client_adds_v1=True,  # it adds /openai/, before which the proxy takes /v1 off again
+)
+APIS = (OPENAI, ANTHROPIC, AZURE)
