@@ -3,8 +3,11 @@
 Another variable is an entry here.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+from proxy.http.hosts import host_of
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ ANTHROPIC = Api(
     vendor_url="https://api.anthropic.com/v1",
     url_variables=("ANTHROPIC_BASE_URL",),
     stronger_variables=("ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),  # LangChain's, and LiteLLM's
-    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
     header_variable="ANTHROPIC_CUSTOM_HEADERS",
     client_adds_v1=True,
 )
@@ -58,3 +61,15 @@ AZURE = Api(
     client_adds_v1=True,  # it adds /openai/, before which the proxy takes /v1 off again
 )
 APIS = (OPENAI, ANTHROPIC, AZURE)
+# With one of these, Claude Code goes to a cloud whose API the proxy doesn't speak.
+_OTHER_CLOUD = re.compile(r"CLAUDE_CODE_USE_\w*(?:BEDROCK|VERTEX|FOUNDRY|MANTLE|AWS|GOOGLE|AZURE|GATEWAY)\w*")
+
+
+def vendor_at(url: str) -> Api | None:
+    return next((api for api in APIS if api.vendor_url and url and host_of(url) == host_of(api.vendor_url)), None)
+
+
+def other_cloud_in(environment: Mapping[str, object]) -> str:
+    """The variable that chooses one, if any."""
+    chosen = (name for name, value in environment.items() if str(value).lower() in ("1", "true", "yes", "on"))
+    return next(filter(_OTHER_CLOUD.fullmatch, chosen), "")

@@ -129,6 +129,13 @@ def test_a_policy_with_the_default_upstream_says_nothing_of_a_hidden_url(inject,
     assert "from envFrom" in inject(workload(HIDDEN), policy=policy, status=2)
 
 
+def test_openais_key_does_not_go_to_the_policys_anthropic(inject):
+    pod = workload(container(OPENAI_API_KEY="o", ANTHROPIC_API_KEY="a"))
+    _, (agent,), policy = parts(inject(pod, policy="upstream: {base_url: 'https://api.anthropic.com/v1'}"))
+    assert (agent["ANTHROPIC_BASE_URL"], agent["OPENAI_BASE_URL"]) == (HERE, f"{HERE}/to/upstream-2/v1")
+    assert policy.upstreams["upstream-2"].base_url == "https://api.openai.com/v1"
+
+
 def test_a_container_that_asks_no_model_can_be_skipped(inject):
     pod = workload(HIDDEN, container("b", OPENAI_BASE_URL=VLLM))
     pod["metadata"]["annotations"] = {"toolmend/skip": "agent, logs"}
@@ -168,6 +175,7 @@ def test_an_opted_out_workload_and_a_foreign_kind_are_left_alone(inject):
         (workload(HIDDEN), "from envFrom"),
         (workload(HIDDEN, container("b", OPENAI_BASE_URL=VLLM)), "toolmend/skip"),
         (workload(HIDDEN, initContainers=[container("b", OPENAI_BASE_URL=VLLM)]), "which container"),
+        (workload(container(CLAUDE_CODE_USE_BEDROCK="1")), "would bypass"),
         (workload(container(AZURE_OPENAI_API_KEY="k")), "AZURE_OPENAI_ENDPOINT"),
         (workload(container(ALL_PROXY="socks5://egress", NO_PROXY="127.0.0.1")), "SOCKS"),
         (workload(container(OPENAI_BASE_URL="http://$(HOST)/v1")), "refers to another variable"),

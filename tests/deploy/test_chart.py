@@ -167,7 +167,8 @@ def test_the_agent_gets_the_variables_that_run_and_inject_set(charts, value, api
     ("values", "cause"),
     [
         ("policy.upstream.base_url=", "set policy.upstream.base_url"),
-        ("policy.upstream.base_url=https://api.openai.com/v1,toolmend.anthropic.enabled=true", "would go to OpenAI"),
+        ("policy.upstream.base_url=https://api.openai.com/v1,toolmend.anthropic.enabled=true", "another provider"),
+        ("anthropic.enabled=true,toolmend.azure.enabled=true", "another provider"),
         ("policy.upstream.base_url=https://api.anthropic.com/v1", "anthropic.enabled"),
     ],
 )

@@ -102,6 +102,9 @@ async def test_no_credential_is_kept_even_where_the_provider_quotes_it(proxy, pr
         {"content": '{"user": {"api_key": "hush", "pin_password": 9090}}'},
         {"content": json.dumps({"body": json.dumps({"accessToken": "hush"})})},
         {"content": "Logged in. {'token': 'hush'} at /next?api_key=hush\nPASSWORD=hush"},
+        {"content": "Authorization: Token hush\nCookie: a=b; session=hush\napi_key: str = 'hush'\npassword=ab,hush"},
+        {"api_keys": ["hush"], "env": [{"name": "DB_PASSWORD", "value": "hush"}], "properties": {"password": "hush"}},
+        {"arguments": '{"authentication": {"key": "hush"}'},
         {"arguments": "{'password': 'hush&hush;hush hush',}"},
         {"arguments": '{"password": "hush, \\"hush'},
         {"content": "<function=login><parameter=password>\nhush\n</parameter>"},
@@ -122,6 +125,12 @@ def test_a_credential_is_found_across_a_streams_events(api):
     }[api]
     kept = Redactor().body(b"".join(events).decode())
     assert "Q7" not in kept and len(payloads(kept.encode())) == len(payloads(b"".join(events)))
+
+
+def test_a_secret_that_is_also_a_word_of_the_json_leaves_it_readable():
+    redactor, body = Redactor(), '{"type": "function", "function": {}, "created": 1767225600}'
+    redactor.body('{"token": "function", "next_token": 1767225600}')
+    assert redactor.without_known(body) == body
 
 
 def test_events_are_redacted_and_schemas_are_not():

@@ -130,7 +130,8 @@ volumeMounts:
 {{- range $api, $variable := dict "anthropic" "ANTHROPIC_BASE_URL" "azure" "AZURE_OPENAI_ENDPOINT" }}
 {{- with get $.Values $api }}{{ if .enabled }}
 {{- if and .upstream (not (hasKey ($.Values.policy.upstreams | default dict) .upstream)) }}{{ fail (printf "%s.upstream must be one of policy.upstreams" $api) }}{{ end }}
-{{- if and (not .upstream) (contains "//api.openai.com" $main) }}{{ fail (printf "that key would go to OpenAI: set %s.upstream to one of policy.upstreams" $api) }}{{ end }}
+{{- $isOthers := or (contains "//api.openai.com" $main) (and (eq $api "azure") (or (contains "//api.anthropic.com" $main) (eq ($urls.ANTHROPIC_BASE_URL | default "") $origin))) }}
+{{- if and (not .upstream) $isOthers }}{{ fail (printf "that key would go to another provider: set %s.upstream to one of policy.upstreams" $api) }}{{ end }}
 {{- if and (not .upstream) (eq $api "azure") }}{{ $forOpenAI = false }}{{ end }}
 {{- $_ := set $urls $variable (print $origin (.upstream | empty | ternary "" (print "/to/" .upstream))) }}
 {{- end }}{{ end }}

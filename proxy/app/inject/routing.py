@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from proxy.app.apis import APIS, AZURE, OPENAI, Api
+from proxy.app.apis import APIS, AZURE, OPENAI, Api, other_cloud_in, vendor_at
 from proxy.app.inject.documents import named_entries
 from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy, UpstreamSettings
@@ -67,10 +67,13 @@ def point_at_sidecar(pod: Entry, policy: Policy, origin: str, skipped: Collectio
 
 def _uses(pod: Entry, policy: Policy, skipped: Collection[str]) -> list[_Use]:
     main, first = ([one for one in named_entries(pod, key) if one["name"] not in skipped] for key in _CONTAINERS)
+    for one in main:
+        if cloud := other_cloud_in({name: entry.get("value") for name, entry in _env(one).items()}):
+            raise CommandError(f"with {cloud}, the container {one['name']} would bypass the sidecar; list it in {SKIP}")
     own = {one["name"]: [use for api in APIS for use in _uses_of(one, api, policy)] for one in (*main, *first)}
     uses, silent = [use for each in own.values() for use in each], [one for one in main if not own[one["name"]]]
     if not uses and len(main) == 1:
-        return _default_uses(main[0], OPENAI, policy)
+        return _default_uses(main[0], vendor_at(policy.upstream.base_url) or OPENAI, policy)
     if len(silent) == len(main):
         raise CommandError("can't tell which container is the agent; set OPENAI_BASE_URL or ANTHROPIC_BASE_URL in it")
     if hidden := next((one["name"] for one in silent if one.get("envFrom")), None):
@@ -93,11 +96,13 @@ def _default_uses(container: Entry, api: Api, policy: Policy) -> list[_Use]:
     variable, where = api.url_variables[0], f"the container {container['name']}"
     if not api.vendor_url:
         raise CommandError(f"{where} has a key for {variable}, but not that variable; state it under env")
-    if container.get("envFrom") and not (api is OPENAI and policy.upstream.stated_url):
+    is_the_policys = api is (vendor_at(policy.upstream.base_url) or OPENAI)
+    if container.get("envFrom") and not (is_the_policys and policy.upstream.stated_url):
         raise CommandError(f"{where} may get {variable} from envFrom; state it under env, as a value or valueFrom")
-    if api is OPENAI:
-        return [_Use(container, name, None) for name in api.url_variables]
-    return [_stated_use(container, api, {"name": variable, "value": api.vendor_url.removesuffix("/v1")})]
+    if is_the_policys:
+        return [_Use(container, name, None, "" if api.client_adds_v1 else "/v1") for name in api.url_variables]
+    vendor = api.value_for(api.vendor_url, "")
+    return [_stated_use(container, api, {"name": name, "value": vendor}) for name in api.url_variables]
 
 
 def _stated_use(container: Entry, api: Api, entry: Entry) -> _Use:

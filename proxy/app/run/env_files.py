@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,9 @@ class FileValue(NamedTuple):
 def variables_in_files(command: Sequence[str]) -> dict[str, list[FileValue]]:
     """From the files that the command names, and those beside or above it and its working directory."""
     logging.getLogger("dotenv").setLevel(logging.ERROR)  # a line that it can't read is the command's own business
-    named = [path for word in command[1:] if (path := _existing(word.rpartition("=")[2]))]
+    words = [word.rpartition("=")[2] for word in (*filter(os.path.dirname, command[:1]), *command[1:])]
+    packages = (word.partition(":")[0].rpartition(".")[0].replace(".", "/") for word in words)  # as in `-m bot.main`
+    named = [path for word in (*words, *packages) if (path := _existing(word))]
     starts = [Path.cwd(), *(path if path.is_dir() else path.parent for path in named)]
     folders = dict.fromkeys(folder for start in starts for folder in (start, *start.parents))
     files = [path for path in named if "env" in path.name.split(".")]

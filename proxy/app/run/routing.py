@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from proxy.app.apis import APIS, OPENAI, Api
+from proxy.app.apis import APIS, OPENAI, Api, vendor_at
 from proxy.app.run.env_files import FileValue
 from proxy.core.errors import CommandError
 from proxy.http.hosts import host_of
@@ -27,7 +27,7 @@ class AgentSettings:
     in_use: str = ""  # the base URL of the provider that it will use
     others: tuple[str, ...] = ()
     has_own_provider: bool = False  # it gets its upstream by its settings, so no variable needs to change
-    needs_upstream: str = ""  # why its server can't be told unless one is stated
+    needs_upstream: str = ""  # why its server can't be told without the flag
     bypass: str = ""  # why its requests will not pass through the proxy
     resolved: Mapping[str, Any] = field(default_factory=dict)  # all of them, for pointing it at the proxy
 
@@ -80,25 +80,26 @@ def route(flag: str, in_policy: str, variables: Variables, agent: AgentSettings)
     """The flag names a server for this command. The policy's is only for a command that has none of its own."""
     flag, in_policy = flag.rstrip("/"), in_policy.rstrip("/")
     main_api = _main_api(flag or in_policy, variables, agent)
+    if flag and main_api.upstream_of(flag) in variables.servers(main_api):  # it may be spelt as in the variable
+        flag = main_api.upstream_of(flag)
     stated = flag or ("" if agent.in_use or variables.servers(main_api) else in_policy)
-    vendor = next((api for api in APIS if stated and host_of(stated) == host_of(api.vendor_url)), None)
-    if agent.api and vendor not in (None, agent.api):
+    if agent.api and vendor_at(stated) not in (None, agent.api):
         raise CommandError(
             f"the upstream is {host_of(stated)}, and this agent would send it another provider's key; "
             "name the agent's own provider with --upstream"
         )
-    if agent.needs_upstream and not stated:
+    if agent.needs_upstream and not flag:
         raise CommandError(agent.needs_upstream)
     routed: dict[str, str] = {}
     for api in APIS:
         is_main = api is main_api and not agent.in_use
         # Beside a stated server, a key alone doesn't say that its client wants the vendor.
-        default = api.vendor_url if not stated and (is_main or variables.has_key(api)) else ""
+        default = api.vendor_url if not stated and (variables.has_key(api) or (is_main and agent.api)) else ""
         named_for_it = stated if is_main and not agent.has_own_provider else ""
         routed |= _upstreams(api, variables, named_for_it, default, reads_all=not agent.api)
     main = stated or variables.real(agent.in_use) or next((routed[n] for n in main_api.variables if n in routed), "")
     if not main:
-        raise CommandError(f"{_why_unknown(main_api, variables)}; export it, or give --upstream")
+        raise CommandError(f"{_why_unknown(main_api, variables)}; export the URL, or give --upstream")
     configured = {url: variables.real(url) for url in agent.others} | ({agent.in_use: main} if agent.in_use else {})
     warnings = [f"{agent.bypass}, so its requests will bypass the proxy"] if agent.bypass else []
     warnings += [] if agent.api or agent.in_use else _left_alone(variables, routed)
@@ -111,8 +112,8 @@ def _main_api(stated: str, variables: Variables, agent: AgentSettings) -> Api:
     if agent.api:
         return agent.api
     if stated:
-        known = (api for api in APIS if host_of(stated) == host_of(api.vendor_url) or stated in variables.servers(api))
-        return next(known, OPENAI)
+        known = (api for api in APIS if api.upstream_of(stated) in variables.servers(api))
+        return vendor_at(stated) or next(known, OPENAI)
     with_key = (api for api in APIS if api.vendor_url and variables.has_key(api))
     return next(chain(filter(variables.exported, APIS), filter(variables.servers, APIS), with_key), OPENAI)
 
@@ -141,4 +142,6 @@ def _left_alone(variables: Variables, routed: Mapping[str, str]) -> list[str]:
 def _why_unknown(api: Api, variables: Variables) -> str:
     if name := next(iter(variables.unexported(api)), None):
         return f"{name} is set in {variables.in_files[name][0].path}, which the command may or may not load"
+    if not variables.has_key(api):
+        return f"the command has neither an API key nor {api.url_variables[0]}, so its server can't be told"
     return f"there is a key for {api.url_variables[0]}, which is not set"

@@ -22,16 +22,20 @@ _PUBLIC_HEADER = re.compile(
 )
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password|credential", re.IGNORECASE)
 _NAMES = (
-    r"(?:authorization|authentication|(?<![a-z])auth|headers|(?:api|access|private|secret|subscription)[-_]?key|token"
-    r"|secret|password|passwd|passphrase|cookie|credentials?|connection_?string)"
+    r"(?:authorization|authentication|(?<![a-z])auth|headers|(?:api|access|private|secret|subscription)[-_]?keys?|token"
+    r"|secrets?|passwords?|passwd|passphrase|cookies?|credentials?|connection_?string)"
 )
 _SECRET_KEY = re.compile(f"{_NAMES}$", re.IGNORECASE)
-# A value in JSON, Python, YAML, a query or a call's markup. Its closing quote may be missing.
+_ASSIGNED = r"""\\*+["']?(?:: ?\w{1,20}(?= =))?[ \t]{0,80}+(?::=|=>|[:=])\s{0,80}+"""
+_IN_MARKUP = r"""(?:["']?>|</arg_key>\s{0,9}<arg_value>)\s{0,9}"""
+# A value in JSON, code, YAML, a header, a query or a call's markup. Its closing quote or bracket may be missing.
 _KEY_AND_VALUE = re.compile(
-    rf"""{_NAMES}(?:\\*+["']?\s{{0,9}}[:=]\s{{0,9}}|["']?>\s{{0,9}}(?=[^<\s])|</arg_key>\s{{0,9}}<arg_value>)"""
-    r"""(?:\\++"([^\n]*?)(?:\\"|$)|"((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+)|(?:bearer |basic )?([^\s<,{}\[\]]++))""",
+    rf"""{_NAMES}(?:{_IN_MARKUP}([^<\n]++)|{_ASSIGNED}"""
+    r"""(?:\\++"([^\n]*?)(?:\\"|$)|"((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+)|[{\[]([^}\]]*+)|([^\r\n]++)))""",
     re.IGNORECASE | re.MULTILINE,
 )
+# A secret may equal a word of the JSON around it, which must stay readable.
+_AS_DATA = r"""(?<!":)(?<!": )(?<!"type":")(?<!"type": ")(?<!"role":")(?<!"role": ")%s(?!"\s?:)"""
 _STREAMED = ("arguments", "partial_json", "delta", "content", "text", "thinking", "reasoning", "reasoning_content")
 _SERVER_URL = re.compile(r"(?P<scheme>https?://)(?:[^/?#]*@)?(?P<host>[^/?#]*)(?P<rest>.*)", re.DOTALL)
 _URL_PARTS = re.compile(r"(?<=://)[^/?#@\s]+(?=@)|(?<=\?).+")
@@ -64,7 +68,8 @@ class Redactor:
 
     def without_known(self, text: str) -> str:
         for secret in sorted(self._known, key=len, reverse=True):
-            text = text.replace(secret, REDACTED).replace(secret.replace("/", "\\/"), REDACTED)
+            for spelling in filter(text.__contains__, {secret, secret.replace("/", "\\/")}):
+                text = re.sub(_AS_DATA % re.escape(spelling), REDACTED, text)
         return text
 
     def _json(self, text: str) -> str:
@@ -118,10 +123,15 @@ class Redactor:
             return [self._value(one, key, is_secret) for one in value]
         if isinstance(value, dict):
             # A schema's parameter that is called `password` is no password, and a model's token is none either.
-            named = key != "properties" and "logprob" not in value
+            named = "logprob" not in value
+            is_schema = key == "properties" and all(isinstance(one, dict | bool) for one in value.values())
+            names_value = _is_secret(str(value.get("name", "")))  # as in a list of variables or headers
+            secret = {name for name in value if named and not is_schema and _is_secret(name)} | (
+                {"value"} if names_value else set()
+            )
             as_server = {"url": "server_url"} if key == "mcp_servers" else {}
             return {
-                name: self._value(one, as_server.get(name) or name, is_secret or (named and _is_secret(name)))
+                name: self._value(one, as_server.get(name) or name, is_secret or name in secret)
                 for name, one in value.items()
             }
         if is_secret and type(value) is int:  # such as a PIN

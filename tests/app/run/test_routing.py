@@ -36,7 +36,8 @@ def point(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "environment", "stated", "openai", "anthropic"),
     [
-        ("app", {}, "", OPENAI, None),
+        ("app", {"OPENAI_API_KEY": "o"}, "", OPENAI, None),
+        ("app", {"OPENAI_BASE_URL": A, "ANTHROPIC_BASE_URL": "https://b.test"}, "https://b.test", A, B),
         ("app", KEYS, "", OPENAI, ANTHROPIC),
         ("app", {"OPENAI_API_BASE": A}, "", A, None),
         ("app", {"ANTHROPIC_BASE_URL": "https://b.test/"}, "", None, B),
@@ -72,7 +73,7 @@ def test_variables_that_disagree_keep_their_upstreams_and_their_form(point):
 
 @pytest.mark.parametrize(("old", "new"), [("", "127.0.0.1"), ("corp", "corp,127.0.0.1"), ("*", "*")])
 def test_an_http_proxy_is_bypassed_in_both_spellings(point, old, new):
-    got = point("app", {"HTTP_PROXY": A, "NO_PROXY": old})[0].environment
+    got = point("app", KEYS | {"HTTP_PROXY": A, "NO_PROXY": old})[0].environment
     assert got["no_proxy"] == got["NO_PROXY"] == new
 
 
@@ -138,7 +139,16 @@ def test_an_agent_that_will_bypass_the_proxy_is_known_at_the_start(
 
 def test_qwen_codes_server_is_not_guessed(point):
     with pytest.raises(CommandError, match="export OPENAI_BASE_URL"):
-        point("qwen", KEYS)
+        point("qwen", KEYS, in_policy=A)
+
+
+@pytest.mark.parametrize("command", ["./bot/main.py", "python -m bot.main", "uvicorn bot.main:app", "app"])
+def test_openai_is_not_guessed_for_a_command_that_may_have_its_own_server(point, tmp_path, command):
+    (tmp_path / "bot").mkdir()
+    (tmp_path / "bot/main.py").touch()
+    (tmp_path / "bot/.env").write_text(f"OPENAI_BASE_URL={A}")
+    with pytest.raises(CommandError, match="--upstream"):
+        point(command, KEYS if "bot" in command else {})
 
 
 def test_an_agent_that_does_not_give_its_settings_is_not_run(point, tmp_path):

@@ -21,7 +21,7 @@ _OWN_PROVIDER = "toolmend"
 _ELSEWHERE = ("--oss", "--local-provider", "--cloud", "--remote")  # flags under which no provider's URL counts
 
 
-def read(launch: Launch, _stated: str) -> AgentSettings:
+def read(launch: Launch, stated: str) -> AgentSettings:
     if flag := launch.has_flag(*_ELSEWHERE):
         return AgentSettings(OPENAI, bypass=f"Codex has {flag}")
     settings = _resolved(launch)
@@ -36,7 +36,7 @@ def read(launch: Launch, _stated: str) -> AgentSettings:
         )
     elif not provider and settings["login"] not in ("apiKey", None):
         why = "Codex's ChatGPT login can't be used behind the proxy; give --upstream, and set OPENAI_API_KEY"
-    elif not (base_url or settings["login"] or OPENAI.has_key(launch.environment)):
+    elif not (base_url or stated or settings["login"] or OPENAI.has_key(launch.environment)):
         why = "Codex has no provider or key; set OPENAI_API_KEY, or give --upstream"
     return AgentSettings(OPENAI, base_url, has_own_provider=True, needs_upstream=why, resolved=settings)
 

@@ -6,6 +6,7 @@
 import json
 import os
 import re
+import tempfile
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
@@ -71,8 +72,12 @@ def _resolved(launch: Launch) -> Json:
     """Its folder is the one in `--dir`, or the one that is named in place of a subcommand."""
     named = () if launch.has_flag("run") else filter(os.path.isdir, launch.command[1:])
     folder = launch.value_of("--dir") or next(iter(named), ".")
-    with asking(launch, ["debug", "config", *filter(None, [launch.has_flag("--pure")])], folder) as process:
-        said = process.communicate()[0]
+    arguments = ["debug", "config", *filter(None, [launch.has_flag("--pure")])]
+    # It exits before a pipe has taken all that it prints, so it gets a file.
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as output, asking(launch, arguments, folder, output) as process:
+        process.communicate()
+        output.seek(0)
+        said = output.read()
         return object_of(json.loads(said[said.index("{") :]))
 
 

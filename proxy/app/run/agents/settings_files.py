@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import json_repair
 
@@ -27,7 +28,9 @@ def read_settings(path: Path, parse: Callable[[str], object] = json_repair.loads
 
 
 @contextlib.contextmanager
-def asking(launch: Launch, arguments: Sequence[str], folder: str) -> Iterator["subprocess.Popen[str]"]:
+def asking(
+    launch: Launch, arguments: Sequence[str], folder: str, output: IO[str] | None = None
+) -> Iterator["subprocess.Popen[str]"]:
     """The agent's own program, run with these arguments. A ValueError inside says that it gave no answer."""
     command, pipe = [launch.command[0], *arguments], subprocess.PIPE
     with tempfile.TemporaryFile("w+", errors="replace") as complaints:
@@ -35,7 +38,7 @@ def asking(launch: Launch, arguments: Sequence[str], folder: str) -> Iterator["s
             with subprocess.Popen(
                 command,
                 stdin=pipe,
-                stdout=pipe,
+                stdout=output or pipe,
                 stderr=complaints,
                 env=launch.environment,
                 cwd=folder,
