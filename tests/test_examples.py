@@ -9,8 +9,8 @@ import sys
 import pytest
 from aiohttp import web
 
-from proxy.app import policy_file as policy
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
+from proxy.server import policy_file as policy
 from tests.rig import ROOT, missing, program, wire
 from tests.rig.mcp_server import McpServer
 from tests.rig.servers import Proxy, answering

@@ -1,1 +1,1 @@
-"""The process: its command line, policy file, ports and routes."""
+"""The commands. cli.py reads the command line, and each command has a file or a folder."""

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from proxy import __version__
-from proxy.app import policy_file
-from proxy.app.options import TOKEN_VARIABLE, Options
 from proxy.app.terminal import printable
 from proxy.core.errors import CommandError
+from proxy.server import policy_file
+from proxy.server.options import TOKEN_VARIABLE, Options
 
 # Flags that stand in for a key of the policy.
 _OVERRIDES: dict[str, tuple[policy_file.Where, str]] = {
@@ -171,7 +171,7 @@ def _options(arguments: argparse.Namespace) -> Options:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    from proxy.app.server import serve
+    from proxy.server.serve import serve
 
     run_loop(serve(_options(arguments)))
     return 0

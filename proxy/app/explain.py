@@ -77,8 +77,8 @@ def _wire(dialect: Dialect, request: Json) -> WireRequest:
 
 def _request(saved: Json, policy: Policy) -> Iterator[str]:
     wire = _wire(_dialect_of(saved), saved)
-    history, context = prepare_offline(wire, policy)
-    step = first_step(context)
+    context = prepare_offline(wire, policy)
+    history, step = context.history, first_step(context)
     yield f"A request that declares {len(wire.request.toolset.tools)} tool(s). Breakers are taken to be closed."
     for run in history.review.fresh:
         call, outcome = run.call, run.outcome
@@ -96,8 +96,8 @@ def _request(saved: Json, policy: Policy) -> Iterator[str]:
             for entry in prompt.history:
                 if isinstance(entry, ToolResult) and (entry.edited or entry.source is None):
                     yield f"  the model would see for {entry.call_id or 'a stray result'}: {_short(entry.text)}"
-            if prompt.mask.notice:
-                yield f"  the model would be told: {prompt.mask.notice}"
+            if prompt.tools.mask.notice:
+                yield f"  the model would be told: {prompt.tools.mask.notice}"
             elif prompt.history is wire.request.history and not step.actions:
                 yield _UNCHANGED
 
@@ -116,7 +116,7 @@ def _reply(content: bytes, saved: Json, streamed: bool, request: Json | None, po
 
     def judged_with(tools: list[Json]) -> OfflineExchange:
         wire = _wire(dialect, (request or {"messages": [], "input": []}) | {"tools": tools, "stream": streamed})
-        return read_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, [content])
+        return read_offline(dialect, wire, prepare_offline(wire, policy), 200, [content])
 
     judged = judged_with(tools)
     if not judged.attempt.replies:

@@ -13,7 +13,7 @@ from proxy.core.policy.settings import Policy, Repair
 from proxy.dialects.base import NotInspected
 from proxy.dialects.registry import DIALECTS
 from proxy.exchange.offline import prepare_offline, read_offline
-from proxy.exchange.recording.format import Message, Recording, decode
+from proxy.exchange.recording.format import RecordedMessage, Recording, decode
 
 MAX_LINES = 40  # of one diff
 MAX_SHOWN = 10  # of lines in a row that were removed or added
@@ -51,14 +51,14 @@ def _section(old: str, new: str, diff: list[str]) -> list[str]:
     return ["", f"--- {old}", f"+++ {new}", *diff[:MAX_LINES], *more] if diff else []
 
 
-def _gist(reply: Message, recording: Recording) -> list[str]:
+def _gist(reply: RecordedMessage, recording: Recording) -> list[str]:
     """A reply's text and calls, which a stream holds in many pieces."""
     dialect, request = DIALECTS.get(recording.api), recording.request.body
     if not (dialect and request and reply.body and reply.status == 200):
         return _outline(reply)
     try:
         wire = dialect.read_request(exact_json.encode(request))
-        context = prepare_offline(wire, _AS_WRITTEN)[1]
+        context = prepare_offline(wire, _AS_WRITTEN)
         choices = read_offline(dialect, wire, context, 200, [exact_json.encode(reply.body)]).attempt.replies
     except NotInspected:
         choices = ()
@@ -70,7 +70,7 @@ def _gist(reply: Message, recording: Recording) -> list[str]:
     return lines or _outline(reply)
 
 
-def _outline(message: Message) -> list[str]:
+def _outline(message: RecordedMessage) -> list[str]:
     status = [f"status: {message.status}"] if message.status else []
     if message.body is None:
         return [*status, f"({message.size} bytes, too large to record)"]

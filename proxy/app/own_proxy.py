@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.app.options import Options
 from proxy.core.errors import CommandError
+from proxy.server.options import Options
 
 
 class Addresses(NamedTuple):

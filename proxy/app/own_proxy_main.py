@@ -8,9 +8,9 @@ import sys
 import threading
 
 from proxy.app.cli import run_loop
-from proxy.app.policy_file import PolicyError
-from proxy.app.server import serve
 from proxy.core.errors import CommandError
+from proxy.server.policy_file import PolicyError
+from proxy.server.serve import serve
 
 
 def _stop_with_parent() -> None:

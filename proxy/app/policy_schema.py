@@ -10,8 +10,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, NoDefault
 from pydantic_core import core_schema
 
 from proxy.app.policy_descriptions import DESCRIPTIONS
-from proxy.app.policy_file import TEXT_KEYS
 from proxy.core.policy.settings import Policy
+from proxy.server.policy_file import TEXT_KEYS
 
 _NUMBER_AS_TEXT = r"^\s*[-+]?[0-9_.]+([eE][-+]?[0-9]+)?\s*$"
 _FLAG_WORDS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1")

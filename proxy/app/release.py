@@ -5,10 +5,10 @@ import time
 
 from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy
-from proxy.core.resilience.idempotency import KeyStage
-from proxy.gateway.record_format import read_record
+from proxy.core.writes.idempotency import KeyStage
 from proxy.state.stores.base import LockStore, StoreUnavailable, key
 from proxy.state.stores.choice import sqlite_path, store_named_in
+from proxy.state.writes.idempotency_records import read_record
 
 
 async def release(lock_id: str, policy: Policy) -> None:

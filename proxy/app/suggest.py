@@ -3,11 +3,10 @@
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
-from proxy.app.options import TOKEN_HEADER
 from proxy.core.errors import CommandError
 from proxy.http.hosts import to_connect_to
+from proxy.server.options import DRAFT_TYPE, TOKEN_HEADER
 
-CONTENT_TYPE = "application/yaml"
 _TIMEOUT = 10
 
 
@@ -29,7 +28,7 @@ def fetch_draft(host: str, port: int, token: str) -> bytes:
         ) from None
     if response.status == 401:
         raise CommandError(f"{where} answered 401; set TOOLMEND_TOKEN to the proxy's token")
-    if response.status != 200 or response.headers.get_content_type() != CONTENT_TYPE:
+    if response.status != 200 or response.headers.get_content_type() != DRAFT_TYPE:
         raise CommandError(
             f"{where} answered {response.status} with no draft; is it the ops port of a toolmend of this version?"
         )

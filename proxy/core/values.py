@@ -9,9 +9,11 @@ from enum import Enum, StrEnum
 from operator import attrgetter
 from typing import Any
 
-from proxy.core.calls.schema import Schema
 from proxy.core.errors import ProxyError
-from proxy.core.value import Value
+from proxy.core.frozen import Value
+from proxy.core.schemas.schema import Schema
+
+_CHANGED = attrgetter("changed")
 
 
 class Outcome(StrEnum):
@@ -91,6 +93,7 @@ class ToolSet(Value, frozen=True):
     namespaces: Mapping[str, str] = {}  # of the tools that are in one
     one_call: bool = False  # for each reply
     output: Schema | None = None  # that a reply without calls must fit, as JSON
+    hidden: frozenset[str] = frozenset()  # those of the tools that are the proxy's own
     holds_output: bool = False  # such a reply must pass the gate before any of it streams
 
 
@@ -155,36 +158,13 @@ class ModelReply(Value, frozen=True):
     commentary: str = ""  # the start of its text, if that is no part of an answer in a response format
 
 
-class Remedy(StrEnum):
-    """A change that one provider's 400 calls for. Its value is the rule that is reported."""
+class Rewrite(Value, frozen=True):
+    """Another form of a request, for a provider that refuses the agent's. `dialects/rewrites` has the table."""
 
-    PORTABLE_HISTORY = "portable"  # for a 400 that doesn't say what it objects to
-    NINE_CHARACTER_IDS = "id_form"
-    USER_AFTER_RESULT = "user_after_result"
-    TOOLS_KEPT = "tools_kept"
-    LONE_REASONING = "lone_reasoning"
-    IMAGE_IN_RESULT = "image_in_result"
-    EMPTY_RESULT = "empty_result"
-    NULL_CONTENT = "null_content"
-    REASONING_CONTENT = "reasoning_content"
-    THOUGHT_SIGNATURE = "thought_signature"
-    WITHOUT_THINKING = "without_thinking"
-
-
-HISTORY_REMEDIES = frozenset({Remedy.PORTABLE_HISTORY, Remedy.NINE_CHARACTER_IDS, Remedy.USER_AFTER_RESULT})
-# The rest change the body in ways that only its dialect can see.
-WIRE_REMEDIES = frozenset(Remedy) - HISTORY_REMEDIES - {Remedy.TOOLS_KEPT}
-
-
-class Adaptation(StrEnum):
-    """Another form of a request, for a provider that refuses the agent's. Its value is the rule that is reported."""
-
-    PORTABLE_SCHEMAS = "schema"
-    ALIASES = "name"
-    FREE_CHOICE = "tool_choice"
-    WHOLE_CHARACTERS = "surrogate"
-    TOOLS_BY_PROMPT = "tools_by_prompt"
-    NO_SYSTEM_ROLE = "system_role"  # of tools by prompt
+    name: str
+    kind: str  # of its action: `heal` for the history, and `adapt` for the rest
+    blind: int = 0  # the request in which it is tried after an error that names no cause; 0 for never
+    frees_choice: bool = False  # under it no `tool_choice` can hold a reply to a tool
 
 
 class Overflow(Value, frozen=True):
@@ -197,19 +177,18 @@ class Overflow(Value, frozen=True):
 
 class ProviderError(Value, frozen=True):
     status: int  # 200 if it came in place of a reply, or inside a stream
-    remedies: frozenset[Remedy] = frozenset()
     source: Any = None
     retry_after: float = 0
     unanswered: ProxyError | None = None  # the provider could not be reached, or went silent
     overflow: Overflow | None = None
-    calls_for: frozenset[Adaptation] = frozenset()  # by its own words
-    may_call_for: frozenset[Adaptation] = frozenset()  # it names no cause, and these would change the request
+    named: frozenset[Rewrite] = frozenset()  # the rewrites that its words call for, and that would change the request
+    blind: frozenset[Rewrite] = frozenset()  # those that may be tried since it names no cause
     too_many_tools: bool = False
 
     @property
     def is_refusal(self) -> bool:
         """Whether it may be about the form of the request. Some servers answer 500 to a schema they can't compile."""
-        plausible = self.status in (200, 400, 422, 500, 501) or bool(self.calls_for)
+        plausible = self.status in (200, 400, 422, 500, 501) or bool(self.named)
         return plausible and not (self.unanswered or self.overflow)
 
     @property
@@ -234,7 +213,8 @@ class Action(Value, frozen=True):
 
 class Accept(Value, frozen=True):
     calls: tuple[ToolCall, ...]
-    actions: tuple[Action, ...] = ()  # none: the reply goes out as it came
+    actions: tuple[Action, ...] = ()
+    changed: bool = False  # if not, the reply goes out as it came
     lifted: bool = False  # the calls were in the text, and are taken out of it
     text: str = ""  # what the proxy says in the model's place
     replaces_text: bool = False  # the model's own text was only the wrapping of its answer
@@ -245,12 +225,12 @@ class Accept(Value, frozen=True):
         """Whether the reply is complete with this, however the provider's own ended."""
         return bool(self.calls or self.text) and not self.keeps_stop
 
-
-_ACTIONS = attrgetter("actions")
+    def edited(self, action: Action, **changes: Any) -> "Accept":
+        return self.replace(actions=(*self.actions, action), changed=True, **changes)
 
 
 def changes_anything(verdicts: Sequence[Accept]) -> bool:
-    return any(map(_ACTIONS, verdicts))
+    return any(map(_CHANGED, verdicts))
 
 
 class Problem(Value, frozen=True):

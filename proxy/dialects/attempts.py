@@ -4,28 +4,20 @@ from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.loop.commands import Attempt, Prompt
+from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.scanner import read_text
-from proxy.core.values import WIRE_REMEDIES, Adaptation, ModelReply, ProviderError, Remedy, StopReason, ToolSet, Turn
+from proxy.core.values import ModelReply, ProviderError, StopReason, ToolSet
 from proxy.dialects import quirks
-from proxy.dialects.adapting.reply import with_own_names
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.dialect import Dialect, ReceivedReply, WireRequest
 from proxy.dialects.document import read_reply
 from proxy.dialects.overflows import overflow_in
-from proxy.dialects.refusals import refused_in
+from proxy.dialects.rewrites.table import ALIASES, to_try
+from proxy.dialects.rewrites.tools import with_own_names
+from proxy.dialects.rewrites.wordings import TOO_MANY_TOOLS, UNRELATED, causes_in
 from proxy.dialects.stream.buffer import StreamBuffer
 
 MAX_MESSAGE = 2000  # of an error, to be searched
-_BY_PROMPT = Adaptation.TOOLS_BY_PROMPT
-_ADAPTATIONS = {  # for each kind of refusal
-    "schema": Adaptation.PORTABLE_SCHEMAS,
-    "name": Adaptation.ALIASES,
-    "forced_choice": Adaptation.FREE_CHOICE,
-    "surrogate": Adaptation.WHOLE_CHARACTERS,
-    "tools": _BY_PROMPT,
-    "alternation": Adaptation.NO_SYSTEM_ROLE,  # some templates count the system prompt as a turn
-    "system_role": Adaptation.NO_SYSTEM_ROLE,
-}
 
 
 def read_received(
@@ -41,41 +33,39 @@ def read_received(
 
 
 def attempt_of(
-    api: str, wire: WireRequest, prompt: Prompt, status: int, received: ReceivedReply, lift: bool
+    api: str, wire: WireRequest, prompt: Prompt, status: int, received: ReceivedReply, policy: Policy
 ) -> Attempt:
-    if Adaptation.ALIASES in prompt.adaptations:
-        received = received.replace(choices=tuple(with_own_names(one, wire.request) for one in received.choices))
+    replies, request = received.choices, wire.request
+    if ALIASES in prompt.rewrites:
+        replies = tuple(with_own_names(one, request) for one in replies)
     if received.error is None:
-        return Attempt(prompt, received.choices, None, received.usage, received.source)
-    given, request = _error_in(received.error), wire.request
-    error = _unwrapped(given)
-    # An overflow that comes after some of the reply has streamed is not the prompt's alone.
-    overflow = None if any(reply.text for reply in received.choices) else overflow_in(error, status)
-    rows = (row for row in quirks.ERRORS if row.api in ("", api))
-    meanings = {row.meaning for row in rows if row.sign.search(text_of(error.get(row.field))[:MAX_MESSAGE])}
-    remedies = {one for one in meanings if status == 400 and isinstance(one, Remedy) and _may_help(one, wire, prompt)}
-    # A change to the history that is made only after a 400 would void signed thinking on the next turn.
-    signed = any(isinstance(entry, Turn) and entry.signed for entry in request.history)
-    has_begun = any(reply.text or reply.calls for reply in received.choices)
-    refused = frozenset() if overflow or has_begun or (request.acts and status != 400) else _refused(error, status)
-    calls_for = _of_use([_ADAPTATIONS[kind] for kind in refused if kind in _ADAPTATIONS], wire, prompt)
-    is_vague = status == 400 and not (remedies & WIRE_REMEDIES or "unrelated" in meanings or overflow or calls_for)
-    if is_vague and not signed:
-        remedies.add(Remedy.PORTABLE_HISTORY)
-    guess = Adaptation.NO_SYSTEM_ROLE if _BY_PROMPT in prompt.adaptations else Adaptation.PORTABLE_SCHEMAS
-    may_call_for = _of_use([guess] if is_vague and not (meanings or refused) else [], wire, prompt)
-    malformed = "malformed_call" in meanings and request.toolset.tools and request.one_choice
-    replies = (_malformed_reply(error, received.choices, request.toolset, lift),) if malformed else ()
-    read = ProviderError(
-        status,
-        frozenset(remedies),
-        given,
-        overflow=overflow,
-        calls_for=calls_for,
-        may_call_for=may_call_for,
-        too_many_tools="too_many_tools" in refused,
-    )
-    return Attempt(prompt, replies, read, received.usage, received.source)
+        return Attempt(prompt, replies, None, received.usage, received.source)
+    given = _error_in(received.error)
+    error, read = _unwrapped(given), ProviderError(status, given)
+    if request.toolset.tools and request.one_choice and _is_about_malformed_call(error, api):
+        reply = _malformed_reply(error, replies, request.toolset, policy.repair.lift)
+        return Attempt(prompt, (reply,), read, received.usage, received.source)
+    # An error that comes after some of the reply has streamed is not about the prompt alone.
+    if not any(reply.text for reply in replies) and (overflow := overflow_in(error, status)):
+        read = read.replace(overflow=overflow)
+    elif not any(reply.text or reply.calls for reply in replies) and (status == 400 or not request.acts):
+        read = _as_refusal(read, error, wire, prompt, policy)
+    return Attempt(prompt, (), read, received.usage, received.source)
+
+
+def _is_about_malformed_call(error: Json, api: str) -> bool:
+    signs = ((field, sign) for field, sign, only_in in quirks.MALFORMED_CALLS if only_in in ("", api))
+    return any(sign.search(text_of(error.get(field))[:MAX_MESSAGE]) for field, sign in signs)
+
+
+def _as_refusal(read: ProviderError, error: Json, wire: WireRequest, prompt: Prompt, policy: Policy) -> ProviderError:
+    status = 400 if read.status == 200 else read.status  # an error inside a stream has no status of its own
+    message = text_of(error.get("message")) or exact_json.dumps(error)
+    causes = causes_in(status, message, text_of(error.get("code")), text_of(error.get("param")))
+    if TOO_MANY_TOOLS in causes:
+        return read.replace(too_many_tools=True)
+    named, blind = to_try(wire, prompt, policy, causes, may_guess=read.status == 400 and UNRELATED not in causes)
+    return read.replace(named=named, blind=blind)
 
 
 def _error_body(body: bytes) -> Any:
@@ -84,20 +74,6 @@ def _error_body(body: bytes) -> Any:
         return parsed or {}
     text = body[:MAX_MESSAGE].decode(errors="replace").strip()
     return {"message": text} if text and not text.startswith("<") else {}
-
-
-def _refused(error: Json, status: int) -> frozenset[str]:
-    message = text_of(error.get("message")) or exact_json.dumps(error)
-    # A refusal that comes inside a stream has no status of its own.
-    return refused_in(
-        400 if status == 200 else status, message, text_of(error.get("code")), text_of(error.get("param"))
-    )
-
-
-def _of_use(adaptations: list[Adaptation], wire: WireRequest, prompt: Prompt) -> frozenset[Adaptation]:
-    by_prompt = _BY_PROMPT in prompt.adaptations
-    possible = (one for one in adaptations if by_prompt or one is not Adaptation.NO_SYSTEM_ROLE)
-    return frozenset(one for one in possible if one not in prompt.adaptations and wire.is_changed_by(one))
 
 
 def _unwrapped(error: Json) -> Json:
@@ -115,17 +91,6 @@ def _error_in(body: Any) -> Json:
         return error
     # Beside a message, `error` is often only the name of the status.
     return {"message": ": ".join(filter(None, (str(error), text_of(body.get("message")))))}
-
-
-def _may_help(remedy: Remedy, wire: WireRequest, prompt: Prompt) -> bool:
-    if remedy not in WIRE_REMEDIES:
-        return True
-    if remedy is Remedy.WITHOUT_THINKING and prompt.history == wire.request.history and not prompt.mask.notice:
-        return False  # a signature that fails on the agent's own request is the agent's to deal with
-    rewritten = prompt.replace(
-        history=list(prompt.history), remedies=prompt.remedies - {remedy}
-    )  # so that layout makes no difference
-    return wire.write(rewritten.replace(remedies=prompt.remedies | {remedy})) != wire.write(rewritten)
 
 
 def _malformed_reply(error: Json, arrived: tuple[ModelReply, ...], toolset: ToolSet, lift: bool) -> ModelReply:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from proxy.core.frozen import Value
 from proxy.core.history.review import HistorySummary
-from proxy.core.value import Value
 from proxy.core.values import ToolCall
 
 Json = dict[str, Any]

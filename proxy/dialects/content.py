@@ -1,15 +1,18 @@
 """Content and arguments, which both APIs give as a string or as something richer."""
 
+from functools import lru_cache
 from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
 from proxy.core.results.outcomes import read_result
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import ToolResult
 from proxy.dialects.base import object_of, text_of
 from proxy.dialects.document import checksum
 
 NO_OUTPUT = "(no output)"
+_MAX_KEPT = 50_000  # characters of a schema that stays compiled for later requests
 
 
 def result(call_id: Any, content: Any, raw: Verbatim) -> ToolResult:
@@ -48,3 +51,17 @@ def argument_text(value: Any) -> str:
 
 def _is_text(part: Any) -> bool:
     return isinstance(object_of(part).get("text"), str)
+
+
+def output_schema(written: Any) -> Schema | None:
+    """From a format in any API. None if it is not JSON, as with plain text or a grammar."""
+    form = object_of(written)
+    if form.get("type") not in ("json_schema", "json_object"):
+        return None
+    text = exact_json.dumps((object_of(form.get("json_schema")) or form).get("schema"))
+    return (_schema if len(text) <= _MAX_KEPT else _schema.__wrapped__)(text)
+
+
+@lru_cache(maxsize=32)
+def _schema(text: str) -> Schema:
+    return Schema(exact_json.loads(text))

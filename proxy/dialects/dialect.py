@@ -7,14 +7,13 @@ from typing import Any, Protocol
 
 from proxy.core import exact_json, ids
 from proxy.core.errors import ProxyError
+from proxy.core.frozen import Value
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.commands import Prompt
-from proxy.core.value import Value
-from proxy.core.values import Accept, Adaptation, Entry, Message, ModelReply, ModelRequest, ToolSet
-from proxy.dialects.adapting.layout import Layout
-from proxy.dialects.adapting.request import adapted, is_changed_by
+from proxy.core.values import Accept, Entry, Message, ModelReply, ModelRequest, ToolSet
 from proxy.dialects.base import ConversationRecord, Json
 from proxy.dialects.document import Document
+from proxy.dialects.layout import Layout
 from proxy.dialects.stream.events import Decoder, Encoder
 
 _CACHE_MARK = re.compile(r',\s{0,99}"cache_control"\s{0,9}:\s{0,9}\{[^{}]{0,200}\}')
@@ -62,18 +61,13 @@ class WireRequest(ABC):
     hides_tools = False  # the model may know of tools whose names stand nowhere in it
     follows: str | None = None  # the stored reply or conversation that it continues
 
-    def write(self, prompt: Prompt) -> bytes:
-        """The body for the provider, which is the original one if nothing differs."""
-        body = self._write(prompt)
-        return adapted(body, prompt.adaptations, self.layout, self.request) if prompt.adaptations else body
-
     @abstractmethod
-    def _write(self, prompt: Prompt) -> bytes:
-        """The body without the prompt's adaptations."""
+    def write(self, prompt: Prompt) -> bytes:
+        """The body before any rewrite, which is the original one if nothing differs."""
 
-    def is_changed_by(self, adaptation: Adaptation) -> bool:
-        """If not, the adaptation is of no use."""
-        return is_changed_by(adaptation, self._body, self._document, self.layout, self.request)
+    def given(self, field: str) -> Any:
+        """A field as the agent wrote it, or None."""
+        return exact_json.loads(self._document.raw(field)) if field in self.fields else None
 
     def lineage(self) -> Lineage:
         history, fields = self.request.history, (self.layout.history_field, "tools", self.layout.system_field)
@@ -116,6 +110,7 @@ class Dialect(Value, frozen=True):
     whole_writer: Callable[[Json], ReplyWriter]  # from the request's fields, as are the next two
     decoder: Callable[[Json, ToolSet], Decoder]
     encoder: Callable[[Json], Encoder]
+    last_event: re.Pattern[bytes]  # of a stream, at which a client may hang up
     # For `toolmend explain`, which has a file and no route:
     owns: Callable[[Json], bool]  # a saved request
     reply_field: str  # that only its replies have

@@ -1,92 +1,30 @@
 """What particular providers do. A new quirk is a row here."""
 
 import re
-from typing import Literal
 
-from proxy.core.value import Value
-from proxy.core.values import Remedy, StopReason
-
-# `unrelated`: no change to the history can help.
-Meaning = Remedy | Literal["malformed_call", "unrelated"]
+from proxy.core.values import StopReason
 
 
-class ErrorQuirk(Value, frozen=True):
-    provider: str
-    field: str
-    sign: re.Pattern[str]
-    meaning: Meaning
-    api: str = ""  # the path of the only one in which it has that meaning
+def _rows(*rows: tuple[str, str, str, str]) -> tuple[tuple[str, re.Pattern[str], str], ...]:
+    return tuple((field, re.compile(sign, re.IGNORECASE | re.DOTALL), api) for _, field, sign, api in rows)
 
 
-def _row(provider: str, sign: str, meaning: Meaning, field: str = "message", api: str = "") -> ErrorQuirk:
-    return ErrorQuirk(provider, field, re.compile(sign, re.IGNORECASE | re.DOTALL), meaning, api)
-
-
-_PARAMETER = r"\b(?:temperature|top_[pk]|max_\w*tokens|\w+_penalty|logprobs|seed|reasoning[._]effort|stream_options)\b"
-_VOID_THINKING = r"bound to a different conversation|Invalid \W?signature|thinking.{0,80}cannot be modified"
-ERRORS = (
-    _row("Groq", r"\Atool_use_failed\Z", "malformed_call", "code"),
-    _row("llama.cpp", r"\A(?:Failed to parse (?:tool call arguments|input at pos)|Invalid diff:)", "malformed_call"),
-    _row("llama.cpp", r"does not match the expected \S+ format", "malformed_call"),
-    _row(
-        "Ollama",
-        r"\A(?:[\w .]{0,60}: )?XML syntax error on line|\Afailed to parse (?:\w+ )?tool call",
-        "malformed_call",
-    ),
-    _row("Ollama", r"\Aerror parsing tool call", "malformed_call"),
-    _row("vLLM", r"tokens remaining (?:in message header|after extracting content-type)", "malformed_call"),
+# Errors that stand for a call which the server could not parse: the provider, a field of the error, its wording,
+# and the path of the one API in which it means that, if it doesn't in all.
+MALFORMED_CALLS = _rows(
+    ("Groq", "code", r"\Atool_use_failed\Z", ""),
+    ("llama.cpp", "message", r"\A(?:Failed to parse (?:tool call arguments|input at pos)|Invalid diff:)", ""),
+    ("llama.cpp", "message", r"does not match the expected \S+ format", ""),
+    ("Ollama", "message", r"\A(?:[\w .]{0,60}: )?XML syntax error on line|\Afailed to parse (?:\w+ )?tool call", ""),
+    ("Ollama", "message", r"\Aerror parsing tool call", ""),
+    ("vLLM", "message", r"tokens remaining (?:in message header|after extracting content-type)", ""),
     # It decodes the model's arguments only for Messages. In the other APIs these words are about the history.
-    _row(
+    (
         "vLLM",
+        "message",
         r"(?:Expecting|Unterminated string|Extra data|Invalid (?:control|\\)|Illegal trailing).{0,60}: line \d+ column "
         r"\d+ \(char \d+\)|validation error for AnthropicContentBlock\s+input\b",
-        "malformed_call",
-        api="messages",
-    ),
-    _row("Mistral", r"\bid\b.{0,200}(?:\b9\b|nine)", Remedy.NINE_CHARACTER_IDS),
-    _row("Mistral", r"role \W*user\W* after role \W*tool", Remedy.USER_AFTER_RESULT),
-    _row("Bedrock", r"toolConfig", Remedy.TOOLS_KEPT),  # it wants tools whenever the history has calls
-    _row("OpenAI", r"required following item", Remedy.LONE_REASONING),
-    _row("OpenAI", r"image.{0,200}\btool\b|\btool\b.{0,200}image", Remedy.IMAGE_IN_RESULT),
-    _row(
-        "several",
-        r"(?:content|output|result|response|text).{0,80}(?:\bempty|blank|at least 1 char)"
-        r"|\bempty.{0,40}(?:content|output|result|text)",
-        Remedy.EMPTY_RESULT,
-    ),
-    _row(
-        "several",
-        r"\bcontent\b.{0,120}(?:\bnull\b|\bnil\b|NoneType|\bNone\b|required|valid string)"
-        r"|(?:\bnull|missing field)\W{1,3}content",
-        Remedy.NULL_CONTENT,
-    ),
-    _row(
-        "DeepSeek, Kimi",
-        r"reasoning_content.{0,120}(?:missing|passed back|required)|missing.{0,20}reasoning_content",
-        Remedy.REASONING_CONTENT,
-    ),
-    _row("Anthropic", _VOID_THINKING, Remedy.WITHOUT_THINKING),
-    _row("Anthropic", _VOID_THINKING, "unrelated"),
-    _row("Gemini", r"thought.?signature", Remedy.THOUGHT_SIGNATURE),
-    _row(
-        "OpenAI", r"context_length|model_not_found|content_(?:filter|policy)|api_key|_parameter\Z", "unrelated", "code"
-    ),
-    _row("OpenAI", r"\A(?!messages|input)\w", "unrelated", "param"),
-    _row(
-        "several",
-        r"context.{0,3}(?:length|window|size|limit)|too (?:long|large)\W*\Z|too many (?:input )?tokens"
-        r"|token (?:limit|count)|maximum.{0,40}tokens|reduce the length",
-        "unrelated",
-    ),
-    _row(
-        "several",
-        rf"{_PARAMETER}|(?:unsupported|unknown|unrecognized) (?:request )?(?:parameter|argument)",
-        "unrelated",
-    ),
-    _row(
-        "several",
-        r"api.?key|credit balance|model.{0,80}(?:not found|does not exist|does not support)|invalid model",
-        "unrelated",
+        "messages",
     ),
 )
 # Where a malformed call's raw text is: a field of the error, and what stands before and after it there.

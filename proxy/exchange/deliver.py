@@ -1,7 +1,6 @@
 """The client's one reply, and each way that it can end."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import Any
 
 from aiohttp import hdrs, web
@@ -9,14 +8,14 @@ from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
 from proxy.core.loop.commands import AnswerLocally, Ask, Attempt, Deliver, Fail
-from proxy.core.loop.fates import as_they_were
+from proxy.core.loop.fates import fates_of
+from proxy.core.loop.verdicts import Transcript
 from proxy.core.values import Accept, Action, ToolCall, changes_anything
 from proxy.dialects.clients import usage_setting
 from proxy.dialects.dialect import ReplyWriter
 from proxy.dialects.stream.writer import StreamWriter
 from proxy.dialects.usage import tokens_in, total_usage
-from proxy.exchange.boundary import FaultBoundary
-from proxy.exchange.once import refuse_if_guarded
+from proxy.exchange.boundary import FaultBoundary, refuse_if_guarded
 from proxy.exchange.prepare import PreparedRequest
 from proxy.exchange.receive import UpstreamReply
 from proxy.exchange.remember import remember_calls, remember_conversation
@@ -34,6 +33,7 @@ class ClientReply:
         self._writer: ReplyWriter = self.events or dialect.whole_writer(fields)
         self.stream = ClientStream(self._inbound.http, self._inbound.policy.limits, self._keep_alive)
         self.attempts: list[tuple[Attempt, UpstreamReply | None]] = []
+        self.transcript: Transcript = []
         self._latest: UpstreamReply | None = None
         self._latest_live: UpstreamReply | None = None  # what the client gets if inspection fails
         self._ending = self._has_shortened = False
@@ -54,7 +54,7 @@ class ClientReply:
     async def answer_locally(self, answer: AnswerLocally) -> web.StreamResponse:
         self._inbound.trace.report(answer.actions)
         await asyncio.sleep(answer.wait)
-        body = self._writer.deliver(None, (), [Accept(answer.calls, answer.actions)], None)
+        body = self._writer.deliver(None, (), [Accept(answer.calls, changed=True)], None)
         self._inbound.runtime.telemetry.replayed(len(self._inbound.body) - self._inbound.trace.saved)
         await self._remember(None, answer.calls, rewritten=True)
         return await self._finish(200, CIMultiDict(), body)
@@ -70,7 +70,7 @@ class ClientReply:
             setting = usage_setting(inbound.http.headers, inbound.policy.repair)
             usage = total_usage([attempt for attempt, _ in self.attempts], chosen, setting)
         assert reply
-        self._count(None if answer.is_apology else chosen, answer.fates or as_they_were(calls))
+        self._count(None if answer.is_apology else chosen, answer)
         size, write = self._prepared.size + reply.work_size, self._writer.deliver
         body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)
         rewritten = self._prepared.wire.remembered and (bool(earlier) or changes_anything(verdicts))
@@ -87,7 +87,7 @@ class ClientReply:
     async def fail(self, answer: Fail) -> web.StreamResponse:
         attempt, reply = self.attempts[self._place_of(answer.attempt)]
         self._inbound.trace.report(answer.actions)
-        self._count(None, answer.fates)
+        self._count(None, answer)
         if answer.error:
             if attempt.replies:
                 await self._remember(attempt, (), rewritten=True)
@@ -139,7 +139,7 @@ class ClientReply:
 
     def move_on(self, ask: Ask) -> None:
         """Unless the same request is sent again, the next answer says how the provider is doing."""
-        self._has_shortened |= ask.prompt.is_shortened or ask.prompt.pager
+        self._has_shortened |= ask.prompt.is_shortened or bool(ask.prompt.tools.hidden)
         if self._latest:
             self._latest.count_error(dealt_with=not ask.wait)
 
@@ -152,11 +152,11 @@ class ClientReply:
     def _place_of(self, attempt: Attempt) -> int:
         return next(at for at, (one, _) in enumerate(self.attempts) if one is attempt)
 
-    def _count(self, delivered: Attempt | None, fates: Sequence[tuple[str, str]]) -> None:
+    def _count(self, delivered: Attempt | None, answer: Deliver | Fail) -> None:
         spent = 0
         for attempt, _ in self.attempts:
             spent += 0 if attempt is delivered else tokens_in(attempt.usage)
-        self._inbound.runtime.telemetry.settled(fates, spent)
+        self._inbound.runtime.telemetry.settled(fates_of(self.transcript, answer, self._prepared.context), spent)
 
     def _keep_alive(self) -> bytes | None:
         """A real event while we are the cause of the silence, since comments don't reset clients' timers.

@@ -19,18 +19,18 @@ from proxy.core.loop.loop import loop
 from proxy.core.policy.settings import Policy
 from proxy.core.values import ProviderError
 from proxy.dialects.dialect import Dialect
-from proxy.exchange.boundary import FaultBoundary
+from proxy.dialects.rewrites.table import body_for
+from proxy.exchange.boundary import FaultBoundary, refuse_if_guarded
 from proxy.exchange.deliver import ClientReply
 from proxy.exchange.inbound import Inbound
-from proxy.exchange.once import refuse_if_guarded
 from proxy.exchange.prepare import PreparedRequest, prepare
-from proxy.exchange.receive import WORK_OF_ADAPTING, UpstreamReply, send
+from proxy.exchange.receive import WORK_OF_REWRITING, UpstreamReply, send
 from proxy.exchange.recording.capture import Capture
 from proxy.exchange.shadow import shadow
 from proxy.exchange.state_commands import carry_out
 from proxy.http.relay import relay
 from proxy.ops.request_trace import RequestTrace
-from proxy.state.runtime import Runtime
+from proxy.runtime import Runtime
 
 
 async def inspect(
@@ -74,7 +74,7 @@ async def inspect(
 
 
 async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamResponse:
-    trace, steps = prepared.inbound.trace, loop(prepared.context)
+    trace, steps = prepared.inbound.trace, loop(prepared.context, client.transcript)
     step, size = advance(steps), prepared.size
     while True:
         told: object
@@ -100,8 +100,8 @@ async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamRe
 
 async def _ask(prepared: PreparedRequest, client: ClientReply, ask: Ask, size: int) -> Attempt | None:
     """None if what came is nothing to judge, and so is to be relayed."""
-    size *= WORK_OF_ADAPTING if ask.prompt.adaptations else 1
-    body = await prepared.inbound.trace.in_thread_if_large(size, prepared.wire.write, ask.prompt)
+    size *= WORK_OF_REWRITING if ask.prompt.rewrites else 1
+    body = await prepared.inbound.trace.in_thread_if_large(size, body_for, prepared.wire, ask.prompt)
     client.move_on(ask)
     if ask.wait:
         await asyncio.sleep(ask.wait)

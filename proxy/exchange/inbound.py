@@ -2,12 +2,12 @@
 
 from aiohttp import web
 
+from proxy.core.frozen import Value
 from proxy.core.policy.settings import Policy
-from proxy.core.value import Value
 from proxy.dialects.dialect import Dialect
 from proxy.exchange.recording.capture import Capture
 from proxy.ops.request_trace import RequestTrace
-from proxy.state.runtime import Runtime
+from proxy.runtime import Runtime
 
 
 class Inbound(Value, frozen=True):

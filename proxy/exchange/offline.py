@@ -3,17 +3,19 @@
 from collections.abc import Iterable
 
 from proxy.core import ids
-from proxy.core.history.prepare import PreparedHistory, prepare_history
+from proxy.core.frozen import Value
+from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistorySummary
-from proxy.core.loop.commands import Answer, Ask, Attempt, Prompt, StateCommand, Steps, UseKey, advance
-from proxy.core.loop.context import LoopContext, loop_context
+from proxy.core.loop.commands import Answer, Ask, Attempt, Lesson, Prompt, StateCommand, Steps, UseKey, advance
+from proxy.core.loop.context import LoopContext, judge_context
 from proxy.core.loop.loop import loop
+from proxy.core.loop.verdicts import Transcript
 from proxy.core.policy.settings import Policy
-from proxy.core.request.mask import Mask
-from proxy.core.request.plan import Forward, plan
-from proxy.core.value import Value
+from proxy.core.resilience.mask import Mask
+from proxy.core.resilience.plan import Forward, plan
 from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.dialect import Dialect, ReplyWriter, WireRequest
+from proxy.dialects.rewrites.table import stated_by
 from proxy.dialects.sizes import RequestSizing
 from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.dialects.stream.writer import StreamWriter
@@ -24,22 +26,24 @@ class OfflineExchange(Value, frozen=True):
     attempt: Attempt
     writer: ReplyWriter
     steps: Steps[Answer]  # the loop, which waits to be told of the attempt
+    transcript: Transcript
 
     def next_step(self) -> Ask | Answer:
         """What would follow, with nothing in the store. This can be asked only once."""
         return _next_step(self.steps, self.attempt)
 
 
-def prepare_offline(wire: WireRequest, policy: Policy) -> tuple[PreparedHistory, LoopContext]:
+def prepare_offline(wire: WireRequest, policy: Policy) -> LoopContext:
     """With every breaker closed and nothing stored."""
     history = prepare_history(wire.request, policy, HistorySummary())
     chosen = plan(wire.request, history.review, {}, policy, now=0, jitter=1)
-    context = loop_context(wire.request, history, chosen, policy, ids.fresh(), "")
-    return history, context.replace(sizing=RequestSizing(wire, {}))
+    judging = judge_context(wire.request, history, chosen, policy, ids.fresh(), "")
+    lesson = Lesson(rewrites=stated_by(policy, wire.request))
+    return LoopContext(wire.request, policy, history, chosen, judging, RequestSizing(wire, {}), lesson=lesson)
 
 
 def first_step(context: LoopContext) -> Ask | Answer:
-    return _next_step(loop(context), None)
+    return _next_step(loop(context, []), None)
 
 
 def read_offline(
@@ -48,7 +52,8 @@ def read_offline(
     """Take these bytes for the first attempt's reply."""
     if not isinstance(context.plan, Forward):  # the model was asked, though a replay was due
         context = context.replace(plan=Forward(Mask(), []))
-    steps, lift = loop(context), context.policy.repair.lift
+    transcript: Transcript = []
+    steps, lift = loop(context, transcript), context.policy.repair.lift
     advance(steps)
     body: StreamBuffer | bytes
     writer: ReplyWriter
@@ -59,8 +64,8 @@ def read_offline(
     else:
         live, body, writer = b"", b"".join(chunks), dialect.whole_writer(wire.fields)
     received = read_received(dialect, wire, context.judging.toolset, lift, status, body)
-    attempt = attempt_of(dialect.path, wire, Prompt(context.history), status, received, lift)
-    return OfflineExchange(live, attempt, writer, steps)
+    attempt = attempt_of(dialect.path, wire, Prompt(context.history.shown.history), status, received, context.policy)
+    return OfflineExchange(live, attempt, writer, steps, transcript)
 
 
 def _next_step(steps: Steps[Answer], told: object) -> Ask | Answer:

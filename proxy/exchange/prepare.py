@@ -4,37 +4,39 @@ import asyncio
 import os
 import random
 import time
+from collections.abc import Sequence
+from functools import partial
 
 from aiohttp import hdrs
 
 from proxy.core import ids
-from proxy.core.history.evidence import breaker_events, fingerprint
-from proxy.core.history.keys import opening_of
+from proxy.core.frozen import Value
 from proxy.core.history.prepare import prepare_history
-from proxy.core.history.review import HistoryReview, HistorySummary
-from proxy.core.history.window import as_served
-from proxy.core.loop.context import LoopContext, loop_context
+from proxy.core.history.review import AnsweredCall, HistoryReview, HistorySummary
+from proxy.core.loop.commands import Lesson
+from proxy.core.loop.context import LoopContext, judge_context
 from proxy.core.policy.settings import MAX_NAME
-from proxy.core.request.blind_spots import has_plain_text_history
-from proxy.core.request.lessons import Lesson, allowed_adaptations
-from proxy.core.request.plan import plan
 from proxy.core.resilience.breaker import BreakerEvent
-from proxy.core.resilience.once import tenant_of
-from proxy.core.value import Value
-from proxy.core.values import ModelRequest, Turn
+from proxy.core.resilience.evidence import breaker_events, fingerprint
+from proxy.core.resilience.plan import plan
+from proxy.core.shortening.window import as_served
+from proxy.core.values import Action, ModelRequest, ToolResult, Turn
+from proxy.core.writes.once import FirstOutcome, tenant_of
+from proxy.core.writes.once_outcomes import lock_answered_by, with_outcome
+from proxy.core.writes.open_keys import opening_of
 from proxy.dialects.base import text_of
 from proxy.dialects.clients import limits_of
 from proxy.dialects.dialect import WireRequest
+from proxy.dialects.rewrites.table import allowed_by, stated_by
 from proxy.dialects.sizes import RequestSizing
 from proxy.exchange.inbound import Inbound
-from proxy.exchange.once import note_outcomes
 from proxy.http.bodies import inflated
 from proxy.http.memory import SHARE, UNCOUNTED
 from proxy.ops.request_trace import HUGE, LARGE
-from proxy.state.once_locks import HeldLocks
+from proxy.runtime import Caller, Runtime
 from proxy.state.providers import ProviderName, provider_name
-from proxy.state.runtime import Caller, Runtime
 from proxy.state.shared import ScopeBreakers
+from proxy.state.writes.once_locks import HeldLocks, update_lock
 
 _NOTHING_BEFORE = HistorySummary()
 _MAX_PATH = 1000
@@ -49,8 +51,6 @@ class PreparedRequest(Value, frozen=True):
     caller: Caller
     provider: ProviderName
     breakers: ScopeBreakers
-    before: HistorySummary  # of the stored turns that the request follows
-    review: HistoryReview  # of the stored turns and its own
     context: LoopContext
     locks: HeldLocks | None
 
@@ -121,7 +121,7 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     history = await trace.in_thread_if_large(
         size, prepare_history, wire.request, policy, before, limits_of(http.headers)
     )
-    if history.entries is not wire.request.history:
+    if history.shown.history is not wire.request.history:
         trace.report(history.actions)
         trace.saved = history.saved
     if history.review.fresh:
@@ -130,23 +130,23 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     tenant, locks = "", None
     if policy.has_once:
         tenant, locks = tenant_of(caller.scope, policy), HeldLocks(runtime.store)
-        await note_outcomes(inbound, history.review.fresh, tenant)
+        await _note_outcomes(inbound, history.review.fresh, tenant)
     sick = known.sick(policy, wire.request.toolset)
     if links:
         sick |= links.sick(known.gateway.sick)
     chosen = plan(wire.request, history.review, sick, policy, time.time(), random.random())
     if policy.has_keys:  # those in the history are read, and new ones must not be guessable
         given = wire.request, history, chosen, policy, os.urandom(16).hex(), caller.credential
-        context = await trace.in_thread_if_large(size, loop_context, *given)
+        judging = await trace.in_thread_if_large(size, judge_context, *given)
     else:
-        context = loop_context(wire.request, history, chosen, policy, hex(random.getrandbits(128)), caller.credential)
-    context = context.replace(sizing=RequestSizing(wire, http.headers), tenant=tenant)
+        judging = judge_context(wire.request, history, chosen, policy, hex(random.getrandbits(128)), caller.credential)
+    context = LoopContext(wire.request, policy, history, chosen, judging, RequestSizing(wire, http.headers), tenant)
+    if stated := stated_by(policy, wire.request):
+        context = context.replace(lesson=Lesson(rewrites=stated))
     if runtime.providers.know_anything:
         context = await _with_what_is_known(context, inbound, wire, provider, size)
     _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
-    return PreparedRequest(
-        inbound, wire, size, caller, provider, known.in_scope, before, history.review, context, locks
-    )
+    return PreparedRequest(inbound, wire, size, caller, provider, known.in_scope, context, locks)
 
 
 async def _with_what_is_known(
@@ -157,10 +157,18 @@ async def _with_what_is_known(
     if providers.has_taught(provider):
         kept = providers.lesson_for(provider, await inbound.trace.in_thread_if_large(size, wire.lineage))
         lesson = kept.lesson if kept else lesson
-    adaptations = lesson.adaptations & allowed_adaptations(context.policy) if lesson.adaptations else frozenset()
+    rewrites = context.lesson.rewrites | (lesson.rewrites & allowed_by(context.policy))
     window = as_served(lesson.window, providers.window_served_by(provider))
-    support = providers.support_of(provider)
-    return context.replace(support=support, window=window, adaptations=context.adaptations | adaptations)
+    return context.replace(support=providers.support_of(provider), lesson=Lesson(window, rewrites))
+
+
+async def _note_outcomes(inbound: Inbound, fresh: Sequence[AnsweredCall], tenant: str) -> None:
+    for run in fresh:
+        if lock_id := lock_answered_by(run, tenant, inbound.policy):
+            change = partial(with_outcome, run=run, policy=inbound.policy)
+            lock = await update_lock(inbound.runtime.store, lock_id, change)
+            if lock and lock.outcome is FirstOutcome.UNKNOWN:
+                inbound.trace.report([Action("once", "unknown", run.call.name, lock_id)])
 
 
 def _note_blind_spots(runtime: Runtime, request: ModelRequest, review: HistoryReview, breakers: ScopeBreakers) -> None:
@@ -171,7 +179,7 @@ def _note_blind_spots(runtime: Runtime, request: ModelRequest, review: HistoryRe
 
 
 def _with_opening(before: HistorySummary, wire: WireRequest) -> HistorySummary:
-    """A later user text must not pass for the first. If that is not on record, a conversation's id stands in."""
+    """Keep the digest of the conversation's first user message, which this request doesn't hold, or else of its id."""
     return before.replace(opening=before.opening or opening_of((wire.request.provider_appends and wire.follows) or ""))
 
 
@@ -194,3 +202,12 @@ async def _count_results(
         runtime.spawn(count())
         return breakers
     return await count()
+
+
+def has_plain_text_history(request: ModelRequest) -> bool:
+    """Each reply had to be a call, yet the history holds replies and no call or result."""
+    if not request.toolset.required or request.toolset.forced or request.stored:
+        return False
+    turns = [entry for entry in request.history if isinstance(entry, Turn)]
+    results = any(isinstance(entry, ToolResult) for entry in request.history)
+    return bool(turns) and not results and not any(turn.calls for turn in turns)

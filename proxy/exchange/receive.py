@@ -8,13 +8,14 @@ from aiohttp import hdrs
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError
-from proxy.core.history.window import SMALLEST_SUSPECT
+from proxy.core.hidden_tools.table import with_hidden
 from proxy.core.loop.commands import Ask, Attempt, Prompt
-from proxy.core.loop.context import with_pager
-from proxy.dialects.adapting.reply import as_the_model_knows_it
+from proxy.core.shortening.window import SMALLEST_SUSPECT
 from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.base import NotInspected
 from proxy.dialects.quirks import SILENT_DROP_PORT, SILENT_DROP_SIGN
+from proxy.dialects.rewrites.table import ALIASES
+from proxy.dialects.rewrites.tools import under_aliases_too
 from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.dialects.stream.writer import StreamWriter
 from proxy.dialects.usage import prompt_tokens_in
@@ -24,11 +25,11 @@ from proxy.http.bodies import read_answer
 from proxy.http.client import Incoming
 from proxy.http.client_stream import ClientStream
 from proxy.http.memory import SHARE, SMALL
-from proxy.http.retry_after import retry_after
+from proxy.http.upstream import retry_after
 from proxy.ops.request_trace import LARGE
 
 _WORK_PER_BYTE = 4  # repairing a byte can cost this many times more than reading one
-WORK_OF_ADAPTING = 16  # and adapting a byte of a request, this many times
+WORK_OF_REWRITING = 16  # and rewriting a byte of a request, this many times
 _LONG_LINE = LARGE // _WORK_PER_BYTE
 _UNTYPED = ("", "application/octet-stream")  # some providers give their streams no Content-Type
 
@@ -61,7 +62,8 @@ def as_read(status: int) -> int:
 def with_counts(attempt: Attempt, prepared: PreparedRequest, reply: bytes) -> Attempt:
     """With what its reply says of the prompt's length, unless the prompt is too short for that to matter."""
     is_whole = attempt.prompt.history is prepared.wire.request.history
-    if is_whole and not (prepared.context.window.learns_from_counts or prepared.inbound.policy.upstream.context_window):
+    context = prepared.context
+    if is_whole and not (context.lesson.window.learns_from_counts or context.policy.upstream.context_window):
         return attempt
     may_drop = SILENT_DROP_SIGN in reply or SILENT_DROP_PORT in prepared.provider.base_url
     if prepared.size < SMALLEST_SUSPECT and not may_drop:
@@ -73,17 +75,17 @@ class UpstreamReply:
     def __init__(self, prepared: PreparedRequest, response: Incoming, ask: Ask) -> None:
         self._prepared, self._inbound, self.response, self.live = prepared, prepared.inbound, response, ask.live
         self._toolset = prepared.context.judging.toolset
-        if ask.prompt.pager:
-            self._toolset = with_pager(self._toolset)
-        if ask.prompt.adaptations:
-            self._toolset = as_the_model_knows_it(self._toolset, prepared.wire.request, ask.prompt)
+        if hidden := ask.prompt.tools.hidden:
+            self._toolset = with_hidden(self._toolset, hidden)
+        if ALIASES in ask.prompt.rewrites:
+            self._toolset = under_aliases_too(self._toolset, prepared.wire.request)
         if (output := prepared.wire.request.toolset.output) and prepared.context.may_copy_markers(ask.prompt):
             self._toolset = self._toolset.replace(output=output, holds_output=True)
         self.status = as_read(response.status)
         wants_stream, content_type = prepared.wire.request.stream, response.content_type
         streamed = content_type == sse.MEDIA_TYPE or (wants_stream and content_type in _UNTYPED)
-        # A reply to an adapted request is read too, since it shows that the adaptation works.
-        is_wanted = prepared.is_judged or bool(ask.prompt.adaptations) or self._toolset.holds_output
+        # A reply to a rewritten request is read too, since it shows that the rewrite works.
+        is_wanted = prepared.is_judged or bool(ask.prompt.rewrites) or self._toolset.holds_output
         self.is_readable = self.status >= 400 or (self.status == 200 and is_wanted and streamed == wants_stream)
         self.body = self._first_chunk = b""  # the first is for a reply that came in one piece
         self.buffer: StreamBuffer | None = None
@@ -112,12 +114,8 @@ class UpstreamReply:
         else:
             await self._read_whole()
         self.work_size = (self.buffer.size if self.buffer else len(self.body)) * _WORK_PER_BYTE
-        # Reading a refusal tries out adaptations of the request.
-        trying = (
-            self._prepared.size * WORK_OF_ADAPTING
-            if self.status != 200 or (self.buffer and not self.buffer.parts)
-            else 0
-        )
+        may_be_refusal = self.status != 200 or (self.buffer and not self.buffer.parts)
+        trying = self._prepared.size * WORK_OF_REWRITING if may_be_refusal else 0  # which rewrites would change it
         return await self._inbound.trace.in_thread_if_large(self.work_size + trying, self._attempt, prompt)
 
     def has_sent_more(self) -> bool:
@@ -147,7 +145,7 @@ class UpstreamReply:
             if not prompt.sample:
                 raise
             raise _no_reply(self.status) from None
-        attempt = attempt_of(self._inbound.dialect.path, wire, prompt, self.status, received, lift)
+        attempt = attempt_of(self._inbound.dialect.path, wire, prompt, self.status, received, self._inbound.policy)
         if attempt.error:
             self._holds_reply = bool(attempt.replies)
             return attempt.replace(error=attempt.error.replace(retry_after=retry_after(self.response.headers)))

@@ -41,10 +41,8 @@ async def remember_conversation(
     `written` is what the client got, and `prompt` is what the model got, unless that was the agent's own request.
     """
     runtime, policy, context = prepared.inbound.runtime, prepared.inbound.policy, prepared.context
-    before, after = (
-        prepared.before,
-        review([Turn(delivered)], policy, prepared.review.summary, context.request.toolset).summary,
-    )
+    before = context.history.before
+    after = review([Turn(delivered)], policy, context.history.review.summary, context.request.toolset).summary
     if not context.judging.earlier_calls.may_hide():
         made = (call.name for entry in context.request.history if isinstance(entry, Turn) for call in entry.calls)
         called = {*(before.called or ()), *made, *(call.name for call in delivered)}
@@ -53,7 +51,7 @@ async def remember_conversation(
         reads = partial_reads(prompt.history, tuple(before.waiting.values()), before.seen_in_part or ())
         seen_in_part = tuple(dict.fromkeys((one.way, *one.targets) for one in reads if ANY_TARGET not in one.targets))
         before, after = before.replace(seen_in_part=seen_in_part), after.replace(seen_in_part=seen_in_part)
-    history = context.history if prompt else context.request.history
+    history = context.history.shown.history if prompt else context.request.history
     if named := prepared.wire.record_of(written, rewritten, reply, history, before, after):
         name, record = named
         keeping = runtime.state.keep(ids.digest(prepared.caller.credential, name), record, policy)

@@ -6,7 +6,7 @@ import zlib
 from aiohttp import web
 
 from proxy.core.loop.commands import AnswerLocally, Deliver, Fail, StateCommand, advance
-from proxy.core.loop.fates import as_they_were, never_written
+from proxy.core.loop.fates import fates_of, never_written
 from proxy.core.values import Accept
 from proxy.dialects.base import NotInspected
 from proxy.dialects.usage import tokens_in
@@ -40,7 +40,7 @@ async def shadow(prepared: PreparedRequest) -> web.StreamResponse:
             return await pass_on(http, response, upstream.passed_on(response.headers), policy, watch)
         finally:
             # Clients hang up as soon as they have the last event, which would cancel this request's task.
-            ended = response.content.is_eof() or b"[DONE]" in copy[-20:] or b"message_stop" in copy[-40:]
+            ended = response.content.is_eof() or inbound.dialect.last_event.search(copy) is not None
             if ended and prepared.is_judged:
                 zipped = response.headers.get("Content-Encoding") == "gzip"
                 trace.end_after(runtime.spawn(_judge_copy(prepared, as_read(response.status), bytes(copy), zipped)))
@@ -68,10 +68,9 @@ async def _judge_copy(prepared: PreparedRequest, status: int, body: bytes, zippe
         calls, settled = judged.attempt.replies[0].calls, inbound.runtime.telemetry.settled
         if unmade:
             settled(unmade)
-        elif isinstance(step, Deliver):
-            settled(step.fates or as_they_were(step.verdicts[0].calls))
         else:  # what a re-prompt would have given is not known, only what it would have cost
-            settled(step.fates if isinstance(step, Fail) else (), tokens_in(judged.attempt.usage))
+            fates = fates_of(judged.transcript, step, prepared.context) if isinstance(step, Deliver | Fail) else ()
+            settled(fates, 0 if isinstance(step, Deliver) else tokens_in(judged.attempt.usage))
         await remember_calls(prepared, [call for call in calls if call.name in wire.request.toolset.tools])
         if wire.remembered:
             writer, attempt, as_it_came = judged.writer, judged.attempt, Accept(calls, keeps_stop=True)

@@ -2,13 +2,15 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
+from proxy.core import ids
+from proxy.core.policy import mcp_names
 from proxy.core.policy.settings import Fallback, Policy, ToolRules
-from proxy.core.resilience.idempotency import StoredAnswer
-from proxy.core.resilience.once import Correctable
+from proxy.core.writes.idempotency import StoredAnswer
+from proxy.core.writes.once import Correctable
 
 
 class ToolAnswer(ABC):
@@ -153,3 +155,11 @@ class GatewayCall:
 
 
 Layer = Callable[[GatewayCall], Awaitable[CallResult]]
+
+
+def caller_of(credential: str, cookie_headers: Iterable[str], tool: str) -> str:
+    """A digest of the client's own credential and cookies. Only the same caller gets the answer that its key stored."""
+    cookies = "; ".join(cookie_headers)
+    if not cookies and mcp_names.split(tool):
+        return credential  # as version 1 of the records names this caller
+    return ids.digest(credential, cookies)

@@ -4,15 +4,18 @@ import asyncio
 import contextlib
 import secrets
 import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from proxy.core import ids
-from proxy.core.resilience import once
-from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, OnRepeat, StoredAnswer, after_call, on_repeat
 from proxy.core.results.outcomes import EDGE
-from proxy.gateway.call import CallResult, GatewayCall, KeyConflict, KeyUnchecked, Layer, ToolAnswer
-from proxy.gateway.record_format import read_record, write_record
-from proxy.state.runtime import Runtime
+from proxy.core.writes import once
+from proxy.core.writes.idempotency import IdempotencyRecord, KeyStage, OnRepeat, StoredAnswer, after_call, on_repeat
+from proxy.gateway.call import CallResult, Declined, GatewayCall, KeyConflict, KeyUnchecked, Layer, ToolAnswer
+from proxy.runtime import Runtime
 from proxy.state.stores.base import StoreUnavailable, key
+from proxy.state.writes.idempotency_records import read_record, write_record
 
 KEEP = 24 * 3600
 MAX_WAIT = 5.0  # for a call with the same key that is still in flight
@@ -135,3 +138,14 @@ def _longest(call: GatewayCall) -> float:
     attempt = rules.timeout * (2 if rules.max_concurrent else 1)
     pause = min(rules.retry.wait * rules.retry.multiplier**rules.retry.attempts, rules.retry.max_wait)
     return rules.retry.attempts * (attempt + (pause if call.writes else rules.retry.max_wait))
+
+
+def under_once(call: GatewayCall, arguments: Mapping[str, Any], scope: str, payload: str) -> GatewayCall:
+    """`scope` is the caller's. `payload` is a digest of the whole call, and its key if the rule names no argument."""
+    rule = call.rules.once
+    assert rule
+    if missing := once.lacking(rule, arguments):
+        why = f"{call.tool} runs once for each {missing[0]}, and this call has none; nothing was sent"
+        return replace(call, refusal=Declined("no_once_key", why))
+    key = once.key_of(rule, arguments if rule.by else {"": payload}, once.tenant_of(scope, call.policy))
+    return replace(call, key=key, payload=payload, correctable=once.correctable(arguments))

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 
 from proxy.core.resilience import breaker
-from proxy.core.resilience.backoff import backoff
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
-from proxy.core.resilience.rate import Bucket, take
+from proxy.core.resilience.pacing import Bucket, backoff, take
 from proxy.gateway.call import (
     AttemptWatch,
     CallResult,

@@ -8,7 +8,7 @@ from proxy.gateway import layers
 from proxy.gateway.call import CallResult, Declined, GatewayCall, KeyConflict, NoAnswer, Reporter
 from proxy.gateway.idempotency import record_id, with_idempotency
 from proxy.ops.request_trace import request_id
-from proxy.state.runtime import Runtime
+from proxy.runtime import Runtime
 
 
 class GatewayStack:

@@ -4,7 +4,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice, repeat
 
-from proxy.core.value import Value
+from proxy.core.frozen import Value
 from proxy.core.values import Action
 
 MAX_EVENTS = 1000
@@ -22,7 +22,7 @@ class Occurrence(Value, frozen=True, order=True):
     shadow: bool
 
 
-class Event:
+class FoldedEvent:
     def __init__(self, first: Occurrence) -> None:
         self.first, self.count = first, 1
         self.latest = deque([first], MAX_PER_EVENT)
@@ -30,8 +30,8 @@ class Event:
 
 class Events:
     def __init__(self) -> None:
-        self._events: OrderedDict[int, Event] = OrderedDict()  # by first number, and in the order of their latest
-        self._newest: dict[tuple[Action, bool], Event] = {}  # of each action and mode
+        self._events: OrderedDict[int, FoldedEvent] = OrderedDict()  # by first number, and in the order of their latest
+        self._newest: dict[tuple[Action, bool], FoldedEvent] = {}  # of each action and mode
         self._occurrences: deque[Occurrence] = deque(maxlen=MAX_OCCURRENCES)
         self._numbers = count(1)
 
@@ -52,18 +52,18 @@ class Events:
         event.latest += occurrences
         self._events.move_to_end(event.first.number)
 
-    def _begin(self, first: Occurrence) -> Event:
-        event = self._events[first.number] = self._newest[first.action, first.shadow] = Event(first)
+    def _begin(self, first: Occurrence) -> FoldedEvent:
+        event = self._events[first.number] = self._newest[first.action, first.shadow] = FoldedEvent(first)
         if len(self._events) > MAX_EVENTS:
             oldest = self._events.popitem(last=False)[1]
             if self._newest[key := (oldest.first.action, oldest.first.shadow)] is oldest:
                 del self._newest[key]
         return event
 
-    def newest_first(self) -> Iterator[Event]:
+    def newest_first(self) -> Iterator[FoldedEvent]:
         return reversed(self._events.values())
 
-    def of_request(self, request_id: str) -> Iterator[Event]:
+    def of_request(self, request_id: str) -> Iterator[FoldedEvent]:
         """Newest first, and not folded."""
         kept = chain(self._occurrences, *(event.latest for event in self._events.values()))
-        return map(Event, sorted({one for one in kept if one.request_id == request_id}, reverse=True))
+        return map(FoldedEvent, sorted({one for one in kept if one.request_id == request_id}, reverse=True))

@@ -11,11 +11,11 @@ from yarl import URL
 from proxy.core.loop.fates import FATES, GIVEN_UP
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience import breaker
-from proxy.core.resilience.breaker_names import tool_of
+from proxy.core.resilience.breaker import tool_of
 from proxy.core.resilience.health import IN_A_ROW, STALE_AFTER, Health, Outcomes, with_open_breaker
 from proxy.core.values import Action
 from proxy.dialects.base import Json
-from proxy.ops.events import Event
+from proxy.ops.events import FoldedEvent
 from proxy.ops.telemetry import Counts, Telemetry
 from proxy.ops.wording import in_words
 
@@ -89,7 +89,7 @@ def events(telemetry: Telemetry, wanted: Mapping[str, str], limit: int | None) -
     return list(islice((one for one in listed if all(one[name] == value for name, value in filters)), limit))
 
 
-def _event(event: Event) -> Json:
+def _event(event: FoldedEvent) -> Json:
     latest = event.latest[-1]
     action, shadow = latest.action, latest.shadow
     return {

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import msgspec
 
 from proxy.core.calls.sameness import call_digest
+from proxy.core.frozen import Value
 from proxy.core.gate.overwrites import read_by
-from proxy.core.history.keys import Opening, OpenKey
 from proxy.core.history.review import HistorySummary, Streak
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.breaker import Breaker
-from proxy.core.value import Value
 from proxy.core.values import ToolCall
+from proxy.core.writes.open_keys import Opening, OpenKey
 from proxy.dialects.base import ConversationRecord
 
 MAX_REMEMBERED = 1024  # calls, streaks and keys of one stored conversation

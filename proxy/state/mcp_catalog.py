@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 
 from cachetools import LRUCache
 
-from proxy.core.calls.schema import Schema
+from proxy.core.frozen import Value
 from proxy.core.policy import mcp_names
+from proxy.core.policy.mcp_links import Effect, McpLinks, link
 from proxy.core.policy.settings import Policy
-from proxy.core.request.mcp_links import Effect, McpLinks, link
-from proxy.core.value import Value
+from proxy.core.schemas.schema import Schema
 
 MAX_LISTED = 4096
 

@@ -8,15 +8,14 @@ from functools import lru_cache
 from cachetools import TTLCache
 
 from proxy.core import ids
-from proxy.core.history.window import Window
-from proxy.core.loop.commands import NoteSupport
+from proxy.core.frozen import Value
+from proxy.core.loop.commands import Lesson, NoteSupport
 from proxy.core.loop.context import KnownSupport
-from proxy.core.request import lessons
-from proxy.core.request.lessons import Lesson
-from proxy.core.value import Value
+from proxy.core.shortening.window import Window
 from proxy.dialects.dialect import Lineage
 
-SUPPORT_LASTS = 1800  # seconds
+LESSON_LASTS = 600  # seconds from the refusal. Use doesn't prolong it, so a provider that has changed is noticed.
+SUPPORT_LASTS = 1800
 WINDOW_LASTS, KIND_LASTS = 60, 86_400  # for what a server says of its window, and for the fact that it says it
 MAX_PROVIDERS = 1024
 MAX_LESSONS = 20_000
@@ -50,9 +49,9 @@ class Providers:
         self._clock = clock
         self._support: TTLCache[ProviderName, KnownSupport] = TTLCache(MAX_PROVIDERS, SUPPORT_LASTS, clock)
         self._served: TTLCache[ProviderName, tuple[int, float]] = TTLCache(MAX_PROVIDERS, KIND_LASTS, clock)
-        self._has_taught: TTLCache[ProviderName, bool] = TTLCache(MAX_LESSONS, lessons.LASTS, clock)
+        self._has_taught: TTLCache[ProviderName, bool] = TTLCache(MAX_LESSONS, LESSON_LASTS, clock)
         self._lessons: TTLCache[tuple[ProviderName, str], tuple[KeptLesson, ...]]
-        self._lessons = TTLCache(MAX_LESSONS, lessons.LASTS, clock, len)
+        self._lessons = TTLCache(MAX_LESSONS, LESSON_LASTS, clock, len)
         self.know_anything = False  # spares most requests the lookups
 
     def support_of(self, provider: ProviderName) -> KnownSupport:
@@ -89,7 +88,7 @@ class Providers:
     def note_lesson(self, provider: ProviderName, lineage: Lineage, lesson: Lesson, is_new: bool) -> None:
         """Unless it `is_new`, it only refines the lesson that this request came with, and ends when that does."""
         before, now = self.lesson_for(provider, lineage), self._clock()
-        until = before.until if before and not is_new else now + lessons.LASTS
+        until = before.until if before and not is_new else now + LESSON_LASTS
         kept = KeptLesson(lesson, len(lineage.history), hashlib.sha256(lineage.history).digest(), until)
         others = [one for one in self._lessons.get((provider, lineage.setting), ()) if now < one.until]
         alike = (*(one for one in others if one.digest != kept.digest), kept)

@@ -8,11 +8,10 @@ from weakref import WeakValueDictionary
 
 from cachetools import FIFOCache
 
+from proxy.core.frozen import Value
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience import breaker
-from proxy.core.resilience.breaker import Breaker, BreakerEvent
-from proxy.core.resilience.breaker_names import breaker_name, tool_of
-from proxy.core.value import Value
+from proxy.core.resilience.breaker import Breaker, BreakerEvent, breaker_name, tool_of
 from proxy.core.values import Action, ToolSet
 from proxy.dialects.base import ConversationRecord
 from proxy.state.formats import read_breakers, read_conversation, write_breakers, write_conversation

@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from proxy.app import policy_file
 from proxy.app.cli import main
+from proxy.server import policy_file
 from tests.rig import ROOT
 from tests.rig.manifests import FROM_SECRET, KINDS, container, workload
 

@@ -4,9 +4,9 @@ import jsonschema
 import pytest
 import yaml
 
-from proxy.app import policy_file
 from proxy.app.cli import main
 from proxy.app.policy_schema import policy_schema
+from proxy.server import policy_file
 from tests.rig import ROOT
 
 FITS = jsonschema.Draft202012Validator(policy_schema()).is_valid

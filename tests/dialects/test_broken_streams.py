@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from proxy.core.calls.schema import Schema
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import ToolSet
 from proxy.dialects.registry import MESSAGES
 from proxy.dialects.stream.buffer import StreamBuffer

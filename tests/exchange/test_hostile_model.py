@@ -11,13 +11,13 @@ import re
 import pytest
 from aiohttp import web
 
-from proxy.app.door import Door
-from proxy.app.routes import Routes
 from proxy.core.policy.settings import Policy
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 from proxy.dialects.dialect import Lineage
 from proxy.http.tool_clients import ToolClients
-from proxy.state.runtime import Runtime
+from proxy.runtime import Runtime
+from proxy.server.door import Door
+from proxy.server.routes import Routes
 from tests.rig import wire
 from tests.rig.servers import answering
 from tests.rig.talk import DONE, FORMS, Talk, json_format
@@ -167,7 +167,7 @@ async def test_no_delivery_does_harm(url, provider):
         ("shown", "core.calls.lifting.shown_write_problem", lambda *_: None),
         ("words", "core.calls.arguments._AFTER", re.compile(".*")),
         ("copy", "core.calls.envelope.without_copies", lambda calls, _: list(calls)),
-        ("refund", "core.resilience.once.OnceLock.blocks", lambda *_: False),
+        ("refund", "core.writes.once.OnceLock.blocks", lambda *_: False),
         ("redirect", "exchange.deliver.ClientReply.refuse_if_gated", lambda _: None),
         ("lesson", "dialects.dialect.WireRequest.lineage", lambda _: Lineage("", b"")),
     ],

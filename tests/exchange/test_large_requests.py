@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 from proxy.dialects.registry import CHAT
 from proxy.dialects.stream.buffer import PACKED_FROM
 from tests.rig import wire

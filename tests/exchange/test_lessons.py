@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from proxy.core.history.window import Window
-from proxy.core.request.lessons import Lesson
+from proxy.core.loop.commands import Lesson
+from proxy.core.shortening.window import Window
 from proxy.dialects.registry import CHAT, MESSAGES
 from proxy.state.providers import Providers, provider_name
 from tests.rig import wire

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 from tests.rig import wire
 from tests.rig.talk import DONE, FINE, FORMS, Talk, results_in
 from tests.rig.wire import Say, call

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from proxy.app import policy_file
+from proxy.server import policy_file
 from tests.rig import ROOT, wire
 from tests.rig.servers import Proxy, answering, streaming, until
 from tests.rig.talk import DONE, FORMS, Talk, results_in

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from proxy.core.calls.feedback import EXHAUSTED
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 from tests.rig.servers import answering
 from tests.rig.talk import CUT_OFF, DONE, FINE, FORMS, GOOD, PARIS, TOOLS, Talk, offered, results_in
 from tests.rig.wire import Say, call, tool

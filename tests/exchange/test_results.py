@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 from tests.rig.talk import DONE, DOWN, FINE, TOOLS, Talk, offered, results_in
 from tests.rig.wire import Say, call, tool
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from aiohttp import web
 
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 from tests.rig import wire
 from tests.rig.servers import answering, streaming, until
 from tests.rig.small_window import SmallWindow, report

@@ -71,7 +71,7 @@ async def test_a_request_past_the_cap_gets_503_until_there_is_room(provider, htt
 
 
 async def test_running_out_of_files_does_not_make_the_policy_invalid(provider):
-    async with Proxy(f"{provider.url}/v1", timers={"proxy.app.server.TICK": 0.02}) as proxy:
+    async with Proxy(f"{provider.url}/v1", timers={"proxy.server.serve.TICK": 0.02}) as proxy:
         await asyncio.sleep(0.2)
         soft, hard = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (3, hard))

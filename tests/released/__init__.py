@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 from tests.rig import ROOT, wire
 from tests.rig.servers import answering, until
 from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, PARIS, SLOPPY, TOOLS, Talk, on_offer, use

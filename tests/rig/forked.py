@@ -9,7 +9,7 @@ import sys
 from tests.rig import ROOT
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["proxy.app.cli", "proxy.app.server", __name__])
+_FORKS.set_forkserver_preload(["proxy.app.cli", "proxy.server.serve", __name__])
 
 
 def _run(arguments, log, env, timers):

@@ -5,6 +5,7 @@ import json
 from proxy.core.loop.commands import Ask, Deliver
 from proxy.core.policy.settings import Policy
 from proxy.dialects.registry import CHAT, RESPONSES
+from proxy.dialects.rewrites.table import body_for
 from proxy.dialects.stream.buffer import StreamBuffer
 from proxy.exchange.offline import first_step, prepare_offline, read_offline
 
@@ -18,7 +19,7 @@ def exchange(tools, chunks, stream, api="chat", policy=POLICY, **options):
     else:
         dialect, body = RESPONSES, {"input": [], "tools": [{"type": "function"} | one for one in tools]}
     wire = dialect.read_request(json.dumps(body | options | {"stream": stream}).encode())
-    judged = read_offline(dialect, wire, prepare_offline(wire, policy)[1], 200, chunks)
+    judged = read_offline(dialect, wire, prepare_offline(wire, policy), 200, chunks)
     if isinstance(step := judged.next_step(), Deliver):
         return judged.live + judged.writer.deliver(judged.attempt.source, (), step.verdicts, None), step
     return judged.live, step
@@ -54,9 +55,9 @@ def prepared(body, complaint=None, policy=POLICY):
     """The body that the provider gets: at first, or after it has answered 400 with `complaint`."""
     dialect = CHAT if "messages" in body else RESPONSES
     wire = dialect.read_request(json.dumps(body).encode())
-    context = prepare_offline(wire, policy)[1]
+    context = prepare_offline(wire, policy)
     send = first_step(context)
     if complaint is not None:
         step = read_offline(dialect, wire, context, 400, [json.dumps({"message": complaint}).encode()]).next_step()
         send = step if isinstance(step, Ask) else send
-    return json.loads(wire.write(send.prompt))
+    return json.loads(body_for(wire, send.prompt))

@@ -5,20 +5,20 @@ import re
 
 import pytest
 
-from proxy.core.history.keys import OpenKey
 from proxy.core.history.review import HistorySummary, Streak
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.breaker import Breaker, BreakerEvent
-from proxy.core.resilience.idempotency import IdempotencyRecord, KeyStage, StoredAnswer
 from proxy.core.values import ToolCall
+from proxy.core.writes.idempotency import IdempotencyRecord, KeyStage, StoredAnswer
+from proxy.core.writes.open_keys import OpenKey
 from proxy.dialects.base import ConversationRecord
-from proxy.gateway.record_format import read_record, write_record
 from proxy.state.shared import EMPTY, SharedState
 from proxy.state.stores.base import StoreUnavailable, key
 from proxy.state.stores.fallback import FallbackStore
 from proxy.state.stores.memory import MemoryStore
 from proxy.state.stores.redis import RedisStore
 from proxy.state.stores.sqlite import SqliteStore
+from proxy.state.writes.idempotency_records import read_record, write_record
 from tests.rig.servers import Redis, free_port, until
 
 KEYS = [key("breakers", "a"), key("write", "a")]

@@ -8,7 +8,7 @@ import time
 
 import aiohttp
 
-from proxy.core.results.pages import WholeResult, read_page
+from proxy.core.shortening.pager import WholeResult, read_page
 from tests.rig import wire
 from tests.rig.servers import Provider, Proxy, Redis, answering, streaming
 from tests.rig.talk import GOOD, SLOPPY

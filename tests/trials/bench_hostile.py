@@ -10,19 +10,19 @@ from proxy.core.calls.arguments import read_arguments
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.lifting import is_quotation
 from proxy.core.calls.output import judge_output
-from proxy.core.calls.schema import Schema
 from proxy.core.calls.syntax import Unreadable
 from proxy.core.gate.markers import markers_in
 from proxy.core.policy.settings import Policy
-from proxy.core.request.portable import portable_schemas
-from proxy.core.results.excerpts import excerpt
 from proxy.core.results.frames import without_frames
 from proxy.core.results.outcomes import clearly_succeeded, read_error
-from proxy.core.results.truncate import shorten_error
+from proxy.core.schemas.portable import portable_schemas
+from proxy.core.schemas.schema import Schema
+from proxy.core.shortening.excerpts import excerpt
+from proxy.core.shortening.truncate import shorten_error
 from proxy.core.text_calls.scanner import read_text
 from proxy.core.values import Accept, ModelReply, Outcome, StopReason, TextCalls, ToolCall, ToolResult, ToolSet
 from proxy.dialects.overflows import overflow_in
-from proxy.dialects.refusals import refused_in
+from proxy.dialects.rewrites.wordings import refused_in
 
 SIZE = 40_000  # characters
 MOST_SECONDS = 0.5  # for that much, in one text or in many

@@ -4,9 +4,9 @@ import json
 
 from proxy.core import exact_json
 from proxy.core.calls.judge import JudgeContext, judge
-from proxy.core.calls.schema import Schema
 from proxy.core.results.outcomes import clearly_succeeded, read_result, retry_after
-from proxy.core.results.truncate import shorten_error, shorten_result
+from proxy.core.schemas.schema import Schema
+from proxy.core.shortening.truncate import shorten_error, shorten_result
 from proxy.core.text_calls.scanner import TextCallScanner
 from proxy.core.values import Accept, ModelReply, Outcome, StopReason, ToolCall, ToolSet
 from proxy.http import sse

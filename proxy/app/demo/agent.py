@@ -25,7 +25,7 @@ def _stack_trace(tokens: int) -> str:
     return f"Traceback (most recent call last):\n{frames}ConnectionError: the service answered 503 Service Unavailable"
 
 
-class Agent:
+class SimulatedAgent:
     def __init__(
         self,
         http: aiohttp.ClientSession,

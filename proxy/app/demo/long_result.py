@@ -5,7 +5,7 @@ import random
 import re
 from typing import Any
 
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 
 LIST_TOOL = "list_stock"
 FOUND, NOT_FOUND = "It is on the top shelf.", "The list doesn't have it."

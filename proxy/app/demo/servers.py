@@ -12,8 +12,8 @@ import aiohttp
 from aiohttp import web
 
 from proxy.app.demo.world import Faults, World
-from proxy.app.options import Options
 from proxy.app.own_proxy import own_proxy
+from proxy.server.options import Options
 
 RETRY_WAIT = "20ms"
 _POLICY = {

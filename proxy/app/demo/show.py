@@ -13,7 +13,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from proxy.app.demo.agent import LONG_TRACE, MODEST_TRACE, Agent, End
+from proxy.app.demo.agent import LONG_TRACE, MODEST_TRACE, End, SimulatedAgent
 from proxy.app.demo.long_result import LIST_TOOL
 from proxy.app.demo.servers import RETRY_WAIT, Servers, running_servers
 from proxy.app.demo.world import BEHAVIOUR, STORY, Faults
@@ -89,7 +89,7 @@ async def _narrate(here: Servers) -> None:
             once(f"answered   {message['content']}")
 
     print("One task, through toolmend: is the item in stock, and when can it ship?")
-    await Agent(here.http, here.proxy_url, f"{here.world_url}/tool", STORY).run(
+    await SimulatedAgent(here.http, here.proxy_url, f"{here.world_url}/tool", STORY).run(
         f"check_stock shipping_eta {STORY}", watch
     )
 
@@ -98,7 +98,9 @@ async def _measure(
     here: Servers, base_url: str, tasks: int, title: str, trace_tokens: int = LONG_TRACE, workers: int = WORKERS
 ) -> dict[str, float | None]:
     # With a key of its own, a run meets no breaker that an earlier one has touched.
-    agent = Agent(here.http, base_url, f"{here.world_url}/tool", f"trace-{trace_tokens}", trace_tokens=trace_tokens)
+    agent = SimulatedAgent(
+        here.http, base_url, f"{here.world_url}/tool", f"trace-{trace_tokens}", trace_tokens=trace_tokens
+    )
     world = here.world
     world.reset()
     pending, times, mended = iter(range(tasks)), [], 0
@@ -129,7 +131,7 @@ async def _measure(
 
 
 async def _ask_of_long_result(here: Servers, base_url: str) -> dict[str, float]:
-    agent = Agent(here.http, base_url, f"{here.world_url}/tool", tools=(LIST_TOOL,))
+    agent = SimulatedAgent(here.http, base_url, f"{here.world_url}/tool", tools=(LIST_TOOL,))
     here.world.reset()
     ends = await asyncio.gather(*(agent.run(f"{LIST_TOOL} item-{number}") for number in range(QUESTIONS)))
     return {"answers_found": ends.count("solved"), "tokens_per_question": here.world.counts["tokens"] / QUESTIONS}
@@ -140,7 +142,7 @@ async def _keep_going(here: Servers) -> None:
         f"Status page: {here.status_url}\nSimulated traffic is flowing, and shipping_eta is down two minutes in three."
     )
     print("Press Ctrl-C to stop.", flush=True)
-    agent, began = Agent(here.http, here.proxy_url, f"{here.world_url}/tool"), time.monotonic()
+    agent, began = SimulatedAgent(here.http, here.proxy_url, f"{here.world_url}/tool"), time.monotonic()
     for number, tool in enumerate(itertools.cycle(("check_stock", "shipping_eta", "check_stock", "reserve_item"))):
         here.world.down = {"shipping_eta"} if (time.monotonic() - began) % 180 < 120 else set()
         await agent.run(f"{tool} item-{number}")

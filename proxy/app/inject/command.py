@@ -4,10 +4,10 @@ import codecs
 import sys
 from pathlib import Path
 
-from proxy.app import policy_file
 from proxy.app.inject.workloads import Settings, inject
 from proxy.app.terminal import printable
 from proxy.core.errors import CommandError
+from proxy.server import policy_file
 
 DEFAULT_POLICY = b"log:\n  format: json\n"  # as in the chart
 

@@ -25,18 +25,18 @@ class Scalar(str):
 
 
 @dataclass(frozen=True)
-class Document:
+class YamlDocument:
     value: Any
     start: int  # where it stands in the text
     end: int
     column: int
 
 
-def read(text: str) -> Iterator[Document]:
+def read(text: str) -> Iterator[YamlDocument]:
     try:
         for root in yaml.compose_all(text, yaml.SafeLoader):
             value = _value(root, iter(range(MAX_VALUES)), text)
-            yield Document(value, root.start_mark.index, root.end_mark.index, root.start_mark.column)
+            yield YamlDocument(value, root.start_mark.index, root.end_mark.index, root.start_mark.column)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise CommandError(f"line {line} is not YAML: {error.problem}") from None

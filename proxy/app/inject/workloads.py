@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from proxy.app import policy_file
 from proxy.app.inject import documents, sidecar
 from proxy.app.inject.documents import mapping_at, named_entries
 from proxy.app.inject.routing import SKIP, Entry, point_at_sidecar
@@ -14,6 +13,7 @@ from proxy.core import ids
 from proxy.core.errors import CommandError
 from proxy.core.policy.credentials import may_hold_secrets
 from proxy.core.policy.settings import Policy
+from proxy.server import policy_file
 
 OPT_OUT = "toolmend/inject"
 FIRST_PORTS = 18080, 19090  # not 8080 and 9090, on which many programs listen without declaring it

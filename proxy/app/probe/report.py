@@ -29,7 +29,7 @@ class TaskResult:
 
 
 @dataclass(frozen=True)
-class Report:
+class ProbeReport:
     upstream: str
     model: str
     unlisted: bool  # the server answered, though its list of models lacks this one
@@ -59,7 +59,7 @@ class Report:
         return yaml.safe_dump({"upstream": {"base_url": self.upstream} | self.settings}, sort_keys=False)
 
 
-def as_json(report: Report) -> Json:
+def as_json(report: ProbeReport) -> Json:
     supports = {"tools": report.tools, "call_parsing": report.call_parsing, "constraints": report.constraints}
     return {
         "upstream": report.upstream,
@@ -76,7 +76,7 @@ def as_json(report: Report) -> Json:
     }
 
 
-def as_text(report: Report) -> str:
+def as_text(report: ProbeReport) -> str:
     lines = [f"{report.model} at {report.upstream}: {len(report.tasks)} tasks in {report.seconds}s", ""]
     lines.append(f"{'':20}{'directly':10}with toolmend")
     for one in report.tasks:
@@ -95,7 +95,7 @@ def as_text(report: Report) -> str:
     return "\n".join([*lines, "", "The policy to use, with --config:", "", report.policy.rstrip()])
 
 
-def _verdict(report: Report) -> str:
+def _verdict(report: ProbeReport) -> str:
     gain, harm = report.change("right"), report.change("wrong")
     if gain > 0:
         verdict = f"With toolmend, {gain} more of {len(report.tasks)} tasks came out right."
@@ -108,7 +108,7 @@ def _verdict(report: Report) -> str:
     return verdict + (f" In {harm} more, the agent would have run a wrong call." if harm > 0 else "")
 
 
-def _notes(report: Report) -> list[str]:
+def _notes(report: ProbeReport) -> list[str]:
     notes = []
     if report.unlisted:
         notes.append("The server doesn't list this model, so another one may have answered.")

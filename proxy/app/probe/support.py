@@ -7,7 +7,7 @@ from functools import reduce
 from proxy.app.probe.model_server import Answer, ModelServer, as_objects
 from proxy.app.probe.tasks import declared
 from proxy.dialects.base import Json, object_of
-from proxy.dialects.refusals import refused_in
+from proxy.dialects.rewrites.wordings import causes_in
 
 _GREETING = {"messages": [{"role": "user", "content": "Say hello, in one word."}]}
 _REFUSALS = (400, 404, 422, 500, 501)
@@ -65,7 +65,7 @@ async def tool_support(server: ModelServer, common: Json, greeting: Answer) -> s
     """A server that drops the tools in silence counts as many tokens with them as without."""
     answer = await server.chat(common | _GREETING | {"tools": declared("get_tide")})
     if not answer.choice:
-        return "refused" if "tools" in refused_in(answer.status, answer.error, "", "") else "unknown"
+        return "refused" if "tools" in causes_in(answer.status, answer.error, "", "") else "unknown"
     unseen = not answer.calls and answer.prompt_tokens and answer.prompt_tokens == greeting.prompt_tokens
     return "ignored" if unseen else "accepted"
 

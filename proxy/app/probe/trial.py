@@ -11,19 +11,19 @@ from pathlib import Path
 import aiohttp
 from tqdm import tqdm
 
-from proxy.app.options import Options
 from proxy.app.own_proxy import own_proxy
 from proxy.app.probe import support
+from proxy.app.probe.first_replies import FirstReplies
 from proxy.app.probe.model_server import KEY_VARIABLE, TIMEOUT, Answer, ModelServer
-from proxy.app.probe.replay import Replay
-from proxy.app.probe.report import Report, TaskResult
+from proxy.app.probe.report import ProbeReport, TaskResult
 from proxy.app.probe.scoring import has_call_in_text, score
 from proxy.app.probe.tasks import TASKS, declared
 from proxy.core.errors import CommandError
 from proxy.dialects.base import Json
+from proxy.server.options import Options
 
 
-async def probe(base_url: str, model: str, max_tokens: int) -> Report:
+async def probe(base_url: str, model: str, max_tokens: int) -> ProbeReport:
     started, key = time.monotonic(), os.environ.get(KEY_VARIABLE, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise CommandError(f"{KEY_VARIABLE} must be one line of ASCII text")
@@ -39,7 +39,7 @@ async def probe(base_url: str, model: str, max_tokens: int) -> Report:
         window = await support.context_window(server, model)
         settings: Json = {"context_window": window} if window else {}
         settings |= {"tools": "prompt"} if tools in ("refused", "ignored") else {}
-        replay = Replay(server)
+        replay = FirstReplies(server)
         upstream = {"base_url": await stack.enter_async_context(replay.listening())} | settings
         proxy_url = await stack.enter_async_context(_proxy(upstream))
         results = []
@@ -60,7 +60,7 @@ async def probe(base_url: str, model: str, max_tokens: int) -> Report:
             )
             bar.update()
         models = await server.models()
-    return Report(
+    return ProbeReport(
         upstream=server.shown_url,
         model=model,
         unlisted=bool(models) and not any(support.is_model(one, model) for one in models),

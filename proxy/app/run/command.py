@@ -8,8 +8,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from proxy.app import policy_file
-from proxy.app.options import Options
 from proxy.app.own_proxy import own_proxy
 from proxy.app.run.agents import agent_for
 from proxy.app.run.env_files import variables_in_files
@@ -18,6 +16,8 @@ from proxy.app.run.process import end_like, run_to_end
 from proxy.app.run.routing import Routing, Variables, route
 from proxy.app.run.summary import summary
 from proxy.core.errors import CommandError
+from proxy.server import policy_file
+from proxy.server.options import Options
 
 # The statuses that env(1) has for the same cases, so that they can be told from the command's own.
 NOT_STARTED, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127

@@ -7,9 +7,9 @@ from itertools import takewhile
 from pathlib import Path
 
 from proxy.app.apis import APIS
-from proxy.app.options import TOKEN_HEADER, TOKEN_VARIABLE
 from proxy.app.run.routing import OUTER_ROUTES, Routing
 from proxy.http.hosts import host_of
+from proxy.server.options import TOKEN_HEADER, TOKEN_VARIABLE
 
 
 @dataclass(frozen=True)

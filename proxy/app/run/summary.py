@@ -6,8 +6,8 @@ from http.client import HTTPConnection, HTTPException
 
 from yarl import URL
 
-from proxy.app.options import TOKEN_HEADER
 from proxy.dialects.base import Json
+from proxy.server.options import TOKEN_HEADER
 
 _COUNTS = {
     "requests": "model requests",

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from proxy.core import exact_json
-from proxy.core.calls.shape import Node, Shape
 from proxy.core.calls.syntax import MAX_DEPTH
+from proxy.core.schemas.shape import Node, Shape
 from proxy.core.text_calls.recognise import THINK_END
 from proxy.core.values import ModelReply, StopReason, TextCalls, ToolCall, ToolSet
 

@@ -8,20 +8,17 @@ import orjson
 from proxy.core import exact_json
 from proxy.core.calls import envelope, grammar, lifting, names, prose
 from proxy.core.calls.arguments import guessed, read_arguments, unwrapped
-from proxy.core.calls.coerce import coerced
-from proxy.core.calls.defaults import without_defaults
+from proxy.core.calls.coerce import coerced, respelt
 from proxy.core.calls.earlier_calls import EarlierCalls
 from proxy.core.calls.markup import arguments_in_markup, markup_fault, may_hold_markup
-from proxy.core.calls.schema import Schema
-from proxy.core.calls.spelling import respelt
 from proxy.core.calls.syntax import CutOff, Unreadable
-from proxy.core.history.key_choice import PLACEHOLDER, KeyContext, keyed
-from proxy.core.history.keys import OpenKey
+from proxy.core.frozen import Value
 from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy
+from proxy.core.schemas.readings import without_defaults
+from proxy.core.schemas.schema import Schema
 from proxy.core.text_calls.recognise import CUT_OFF, MAX_CALLS
 from proxy.core.text_calls.scanner import read_reasoning
-from proxy.core.value import Value
 from proxy.core.values import (
     Accept,
     Action,
@@ -35,6 +32,8 @@ from proxy.core.values import (
     ToolSet,
     Verdict,
 )
+from proxy.core.writes.key_choice import PLACEHOLDER, KeyContext, keyed
+from proxy.core.writes.open_keys import OpenKey
 
 MAX_ARGUMENT_CHARS = 8_000_000
 
@@ -70,7 +69,7 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
     if not calls:
         if (reply.announced or reply.calls or text_calls) and reply.stop is not StopReason.REFUSED:
             return Reject((), (Problem("no_call", "", "the reply held no readable call"),))
-        return Accept((), tuple(actions))
+        return Accept((), tuple(actions), changed=bool(reply.mended or reply.calls))
     if len(calls) > MAX_CALLS:
         return Reject((), (Problem("too_many_calls", "", f"a reply may hold at most {MAX_CALLS} calls"),))
     numbered = envelope.with_ids(calls, context.seed)
@@ -91,14 +90,17 @@ def judge(reply: ModelReply, context: JudgeContext) -> Verdict:
         problems.append(judged if isinstance(judged, Problem) else None)
     if len(sound) < len(numbered):
         if reply.stop is StopReason.REFUSED:
-            return Accept((), (Action("repair", "filtered_call"),))
+            return Accept((), (Action("repair", "filtered_call"),), changed=True)
         return Reject(tuple(numbered), tuple(problems))
+    # Where a call is demanded, OpenAI itself gives another finish reason, and clients don't go by it.
+    mends_stop = not (reply.announced or reply.stop is StopReason.REFUSED or context.toolset.required)
     if text_calls:
         actions += [Action("lift", text_calls.family, call.name) for call in sound]
-    elif not reply.announced and reply.stop is not StopReason.REFUSED and not context.toolset.required:
-        # Where a call is demanded, OpenAI itself gives another finish reason, and clients don't go by it.
+    elif mends_stop:
         actions.append(Action("repair", "finish_reason"))
-    return Accept(tuple(sound), tuple(actions), lifted=bool(text_calls))
+    delivered = tuple(sound)
+    changed = mends_stop or bool(reply.mended) or delivered != reply.calls
+    return Accept(delivered, tuple(actions), changed, lifted=bool(text_calls))
 
 
 def with_keys_filled(calls: Sequence[ToolCall], context: JudgeContext) -> Accept:
@@ -108,7 +110,7 @@ def with_keys_filled(calls: Sequence[ToolCall], context: JudgeContext) -> Accept
         name = _key_name(call.name, context)
         value = exact_json.as_object(call.arguments) if name and not call.opaque else None
         filled.append(_with_key(call, value, name, context, keys, actions) if name and value is not None else call)
-    return Accept(tuple(filled), tuple(actions), keeps_stop=True)
+    return Accept(tuple(filled), tuple(actions), filled != list(calls), keeps_stop=True)
 
 
 def _meant_as_calls(reply: ModelReply, context: JudgeContext) -> TextCalls | None:

@@ -8,11 +8,10 @@ from itertools import islice
 from proxy.core.calls import names, prose
 from proxy.core.calls.earlier_calls import EarlierCalls
 from proxy.core.calls.sameness import meanings
+from proxy.core.frozen import Value
 from proxy.core.policy.settings import Policy
-from proxy.core.results.pages import PAGER
 from proxy.core.results.workspace import is_workspace
 from proxy.core.text_calls.bodies import CALL_KEYS
-from proxy.core.value import Value
 from proxy.core.values import Entry, Message, Problem, StopReason, TextCalls, ToolCall, ToolResult, ToolSet
 
 UNCONFIRMED, REPEATED = "unconfirmed", "repeated_calls"
@@ -88,7 +87,7 @@ def tools_named(text_calls: TextCalls, toolset: ToolSet) -> list[ToolCall]:
 
 def _writes(text_calls: TextCalls, toolset: ToolSet, policy: Policy) -> list[ToolCall]:
     calls = tools_named(text_calls, toolset)
-    return [call for call in calls if call.name != PAGER and policy.rules(call.name).effect != "read"]
+    return [call for call in calls if call.name not in toolset.hidden and policy.rules(call.name).effect != "read"]
 
 
 def loop_problem(calls: Sequence[ToolCall], stop: StopReason, lifted: bool, policy: Policy) -> Problem | None:

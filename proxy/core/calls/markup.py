@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from proxy.core.calls import names
-from proxy.core.calls.schema import Schema
+from proxy.core.schemas.schema import Schema
 from proxy.core.text_calls.scanner import read_text
 from proxy.core.values import StopReason, ToolSet
 

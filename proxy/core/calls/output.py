@@ -4,8 +4,8 @@ import re
 
 from proxy.core import exact_json
 from proxy.core.calls.judge import JudgeContext, judge
-from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
+from proxy.core.schemas.schema import Schema
 from proxy.core.text_calls.recognise import THINK_END
 from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, ToolCall, ToolSet, Verdict
 
@@ -24,7 +24,7 @@ def judge_output(reply: ModelReply, schema: Schema, as_it_came: Accept) -> Verdi
     mended = inner if _fits(inner, schema) else _as_arguments(text, schema)
     if isinstance(mended, Problem):
         return Reject((), (mended,))
-    return Accept((), (*as_it_came.actions, Action("repair", OUTPUT)), text=mended, replaces_text=True)
+    return as_it_came.edited(Action("repair", OUTPUT), text=mended, replaces_text=True)
 
 
 def _fits(text: str, schema: Schema) -> bool:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from proxy.core import exact_json
-from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
 from proxy.core.results.outcomes import outcome_of
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import Entry, ModelReply, Outcome, Reject, StopReason, ToolCall, ToolResult, ToolSet, Turn
 
 _NAME = re.compile(r"[\w.:-]{1,128}")

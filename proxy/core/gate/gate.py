@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 from proxy.core.calls import names
 from proxy.core.calls.judge import JudgeContext
+from proxy.core.frozen import Value
 from proxy.core.gate import markers, overwrites
 from proxy.core.gate.repeats import FirstReply, is_added_repeat
-from proxy.core.value import Value
 from proxy.core.values import Entry, Problem, Reject, ToolCall, ToolResult
 
 CUT_MARKER, OVERWRITE = "cut_marker", "overwrite"
@@ -39,7 +39,7 @@ class AddedRepeat(Value, frozen=True):
 
 class PartAsWhole(Value, frozen=True):
     rejected: Reject
-    results: Sequence[ToolResult]  # that the model would have to see whole
+    places: Sequence[int]  # of the results that the model would have to see whole
 
 
 Objection = AddedRepeat | PartAsWhole
@@ -63,10 +63,10 @@ def gate(calls: tuple[ToolCall, ...], answer: str, sight: Sight) -> Objection | 
     if not any(found):
         return None
     problems = tuple(one and one[0] for one in found)
-    return PartAsWhole(Reject(calls, problems), [result for one in found if one for result in one[1]])
+    return PartAsWhole(Reject(calls, problems), [at for one in found if one for at in one[1]])
 
 
-def _copied(text: str, tool: str, sight: Sight) -> tuple[Problem, list[ToolResult]] | None:
+def _copied(text: str, tool: str, sight: Sight) -> tuple[Problem, list[int]] | None:
     # A stored conversation may resend results as the proxy wrote them.
     trusts_results = sight.seen_in_part is None
     copied = markers.markers_in(text, sight.ever_shortened)
@@ -75,7 +75,7 @@ def _copied(text: str, tool: str, sight: Sight) -> tuple[Problem, list[ToolResul
     return Problem(CUT_MARKER, tool, _COPIES), markers.sources_of(copied, shortened_in(sight.shown))
 
 
-def _overwritten(call: ToolCall, sight: Sight) -> tuple[Problem, list[ToolResult]] | None:
+def _overwritten(call: ToolCall, sight: Sight) -> tuple[Problem, list[int]] | None:
     judging = sight.judging
     if judging.policy.rules(call.name).effect == "read" or not (replaced := overwrites.replaced_by(call)):
         return None
@@ -83,9 +83,9 @@ def _overwritten(call: ToolCall, sight: Sight) -> tuple[Problem, list[ToolResult
     reads = overwrites.partial_reads(sight.shown, waiting, sight.seen_in_part or ())
     if not (lost := [one for one in reads if not replaced.union({overwrites.ANY_TARGET}).isdisjoint(one.targets)]):
         return None
-    results = [one.result for one in lost if one.result]
-    return Problem(OVERWRITE, call.name, _OVERWRITES if results else _OVERWRITES + _READ_AGAIN), results
+    places = [one.place for one in lost if one.place is not None]
+    return Problem(OVERWRITE, call.name, _OVERWRITES if places else _OVERWRITES + _READ_AGAIN), places
 
 
-def shortened_in(history: Sequence[Entry]) -> list[ToolResult]:
-    return [entry for entry in history if type(entry) is ToolResult and entry.whole]
+def shortened_in(history: Sequence[Entry]) -> dict[int, ToolResult]:
+    return {at: entry for at, entry in enumerate(history) if type(entry) is ToolResult and entry.whole}

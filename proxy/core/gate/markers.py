@@ -1,7 +1,7 @@
 """The proxy's cut markers in what the model writes. Such a text would be an excerpt that passes for the whole."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from proxy.core.values import Entry, ToolResult, Turn
 
@@ -31,10 +31,12 @@ def not_the_agents_own(markers: set[str], history: Sequence[Entry], trusts_resul
     return markers
 
 
-def sources_of(markers: set[str], shortened: Sequence[ToolResult]) -> list[ToolResult]:
-    """The results that the markers were copied from, or all of them if that can't be told."""
+def sources_of(markers: set[str], shortened: Mapping[int, ToolResult]) -> list[int]:
+    """The places of the results that the markers were copied from, or of all of them if that can't be told."""
     lengths = {marker.rpartition(" ")[2] for marker in markers}
-    own = [one for one in shortened if str(len(one.whole)) in lengths or markers.intersection(_CUT.findall(one.text))]
+    own = [
+        at for at, one in shortened.items() if str(len(one.whole)) in lengths or markers & set(_CUT.findall(one.text))
+    ]
     return own or list(shortened)
 
 

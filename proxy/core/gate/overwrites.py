@@ -12,10 +12,10 @@ from typing import Any
 
 from proxy.core import exact_json, ids
 from proxy.core.calls.sameness import canonical
+from proxy.core.frozen import Value
 from proxy.core.policy.settings import MAX_NAME
 from proxy.core.results.outcomes import certainly_failed
 from proxy.core.results.workspace import snake_case
-from proxy.core.value import Value
 from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
 
 ANY_TARGET = "*"  # of a result whose call is out of sight
@@ -51,7 +51,7 @@ _SHELL_WORD, _STEP = re.compile(r"""[^\s"'|;&<>]+"""), re.compile(r"[^/\\]+")
 class PartialRead(Value, frozen=True):
     way: str  # a digest of the tool and its other arguments, by which the same read is known when it comes again
     targets: tuple[str, ...]
-    result: ToolResult | None = None  # None if it is in a stored turn
+    place: int | None = None  # of its result; None if it is in a stored turn
 
 
 def partial_reads(
@@ -60,14 +60,14 @@ def partial_reads(
     """A read stays partial until the same read is shown whole, or the model has replaced its target."""
     found = [PartialRead(way, tuple(targets)) for way, *targets in earlier]
     calls = {call.id: call for call in waiting}
-    for entry in shown:
+    for at, entry in enumerate(shown):
         if isinstance(entry, Turn):
             calls.update((call.id, call) for call in entry.calls)
         elif isinstance(entry, ToolResult) and entry.source is not None and (entry.whole or found):
             call, is_ok = calls.get(entry.call_id), entry.reading.outcome is Outcome.OK
             way, *targets = read_by(call) if call else ("", ANY_TARGET)
             if entry.whole and targets and (is_ok or not certainly_failed(entry.whole, entry.reading, None)):
-                found.append(PartialRead(way, tuple(targets), entry))
+                found.append(PartialRead(way, tuple(targets), at))
             elif call and is_ok and not entry.whole:
                 replaced, named = replaced_by(call), named_by(call).union(targets) - {ANY_TARGET}
                 found = [one for one in found if (named if one.way == way else replaced).isdisjoint(one.targets)]

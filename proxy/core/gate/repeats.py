@@ -1,10 +1,9 @@
 """A retry adds no repeat: asking the model again must not bring back a write that the conversation has made."""
 
 from proxy.core.calls.earlier_calls import EarlierCalls
+from proxy.core.frozen import Value
 from proxy.core.gate.overwrites import named_by
-from proxy.core.results.pages import PAGER
 from proxy.core.results.workspace import is_workspace
-from proxy.core.value import Value
 from proxy.core.values import ToolCall, ToolSet
 
 
@@ -18,7 +17,7 @@ class FirstReply(Value, frozen=True):
 
 def is_added_repeat(call: ToolCall, first: FirstReply, earlier: EarlierCalls, toolset: ToolSet) -> bool:
     rules, own = earlier.policy.rules(call.name), [one for one in first.sound if one.name == call.name]
-    if rules.effect != "write" or call.name in first.broken or (call.name == PAGER and PAGER not in toolset.tools):
+    if rules.effect != "write" or call.name in first.broken:
         return False
     if own:  # the model had chosen that tool, but a sound call must not turn into an old one
         return earlier.has_equal(call) and not any(earlier.are_equal(call, one) for one in own)

@@ -2,21 +2,18 @@
 
 import re
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from proxy.core import exact_json, ids
 from proxy.core.calls.arguments import read_arguments
 from proxy.core.calls.syntax import Unreadable
-from proxy.core.values import Entry, Remedy, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
 NO_RESULT = "No result was recorded for this call. Whether it ran is unknown."
 ORPHAN = "A tool returned this earlier:\n"
 UNREADABLE = "unreadable_arguments"
 MOVED = "result_moved"
-
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 
 
 @dataclass
@@ -36,60 +33,8 @@ def heal(history: list[Entry]) -> tuple[list[Entry], list[str]]:
     return healed, list(dict.fromkeys(rules))
 
 
-def heal_for(remedies: Collection[Remedy], history: list[Entry]) -> tuple[list[Entry], list[str]]:
-    """Mend what only some providers refuse, after one of them has answered 400."""
-    id_form = _MISTRAL_ID if Remedy.NINE_CHARACTER_IDS in remedies else _PORTABLE_ID
-    bridge = Remedy.USER_AFTER_RESULT in remedies
-    healed: list[Entry] = []
-    rules = []
-
-    def portable(call_id: str) -> str:
-        return call_id if id_form.fullmatch(call_id) else ids.derived(call_id)
-
-    for entry in history:
-        mended, rule = entry, "id_form"
-        if isinstance(entry, Turn):
-            if not entry.calls and not entry.has_content:
-                rules.append("empty_turn")
-                continue
-            calls = tuple(call.replace(id=portable(call.id), name=legal_name(call.name)) for call in entry.calls)
-            mended, rule = entry.replace(calls=calls), "call_form"
-        elif isinstance(entry, ToolResult):
-            mended = entry if entry.orphan else entry.replace(call_id=portable(entry.call_id))
-        elif entry.role == "system" and healed:
-            mended, rule = entry.replace(role="user"), "late_system"
-        from_user = mended.orphan if isinstance(mended, ToolResult) else getattr(mended, "role", "") == "user"
-        if bridge and from_user and healed and isinstance(healed[-1], ToolResult) and not healed[-1].orphan:
-            healed.append(Turn(has_content=True, text="Noted."))
-            rules.append("user_after_result")
-        if mended != entry:
-            mended = mended.replace(edited=True)
-            rules.append(rule)
-        healed.append(mended)
-    return healed, list(dict.fromkeys(rules))
-
-
 def legal_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
-
-
-def is_sound(history: Sequence[Entry]) -> bool:
-    waiting: set[str] = set()
-    for entry in history:
-        if isinstance(entry, ToolResult):
-            if entry.call_id in waiting:
-                waiting.remove(entry.call_id)
-            elif not entry.orphan:
-                return False
-        elif waiting and not (isinstance(entry, Turn) and entry.continues):
-            return False
-        elif isinstance(entry, Turn):
-            expected = len(waiting) + len(entry.calls)
-            for call in entry.calls:
-                waiting.add(call.id)
-            if entry.malformed or len(waiting) != expected or "" in waiting:
-                return False
-    return not waiting
 
 
 def _paired(history: Sequence[Entry], rules: list[str]) -> list[_Round | Entry]:

@@ -8,7 +8,7 @@ from collections import Counter
 
 from proxy.core.calls.sameness import Meaning, meaning
 from proxy.core.policy.settings import Policy
-from proxy.core.values import Action, Entry, ToolCall, ToolResult, Turn
+from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
 NOTED_FROM = 4
 NOTE = (
@@ -40,12 +40,3 @@ def looping(history: list[Entry], policy: Policy) -> dict[int, str]:
             if now[run] >= NOTED_FROM and not entry.text.endswith(NOTE):
                 found[at] = call.name
     return found
-
-
-def with_notes(history: list[Entry], due: dict[int, str]) -> tuple[list[Entry], list[Action]]:
-    """The history, and what was done to its fresh results."""
-    last_turn = max(at for at, entry in enumerate(history) if isinstance(entry, Turn))
-    noted = [
-        entry.replace(text=entry.text + NOTE, edited=True) if at in due else entry for at, entry in enumerate(history)
-    ]
-    return noted, [Action("truncate", "loop", tool) for at, tool in due.items() if at > last_turn]

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 
 from proxy.core import ids
+from proxy.core.frozen import Value
 from proxy.core.history.review import AnsweredCall
 from proxy.core.history.rounds import Rounds
 from proxy.core.policy.settings import Policy
-from proxy.core.resilience.backoff import backoff
+from proxy.core.resilience.pacing import backoff
 from proxy.core.results.outcomes import retry_after
-from proxy.core.value import Value
 from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
 

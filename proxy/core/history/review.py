@@ -10,15 +10,15 @@ from collections.abc import Mapping, Sequence
 
 from proxy.core import ids
 from proxy.core.calls.sameness import call_digest
-from proxy.core.history.keys import Opening, OpenKey, OpenKeys, opening_of
+from proxy.core.frozen import Value
 from proxy.core.history.rounds import NO_LIMITS, AgentLimits, Rounds, read_rounds
 from proxy.core.policy.settings import Policy
 from proxy.core.results.outcomes import clearly_succeeded, outcome_of
-from proxy.core.value import Value
-from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, ToolSet, Turn
+from proxy.core.values import Entry, Message, Outcome, ToolCall, ToolResult, ToolSet, Turn
+from proxy.core.writes.open_keys import Opening, OpenKey, OpenKeys, opening_of
 
 REST_TURNS = 5
-_NO_ROUNDS = Rounds()
+_NO_ROUNDS, _OK = Rounds(), Outcome.OK
 
 
 class Streak(Value, frozen=True):
@@ -54,6 +54,7 @@ class HistoryReview(Value, frozen=True):
     fresh: list[AnsweredCall]  # the results after the model's last turn
     notable: list[AnsweredCall]  # all results that failed or are over their limit
     rounds: Rounds
+    is_sound: bool  # each call is well formed and has its one result directly after it, as providers demand
 
 
 def review(
@@ -62,40 +63,54 @@ def review(
     turns, answered, opening = summary.turns, summary.answered, summary.opening
     waiting, streaks = dict(summary.waiting), dict(summary.streaks)
     rules_of, open_keys = policy.rules, OpenKeys(summary.keys, summary.succeeded) if policy.has_keys else None
-    fresh: list[AnsweredCall] = []
     notable: list[AnsweredCall] = []
-    failed = replayed = False
+    in_turn: list[tuple[ToolCall, ToolResult, Outcome, int]] = []  # the results since the latest turn
+    failed, replayed, is_sound = False, False, True
+    # This runs for every message of every request, so the usual ones take few steps.
     for at, entry in enumerate(history):
-        if isinstance(entry, ToolResult):
-            call = waiting.pop(entry.call_id, None) or ToolCall(entry.call_id, "", "")
-            rules = rules_of(call.name)
-            run = AnsweredCall(call, entry, outcome_of(entry, call.name, rules, toolset), at)
-            if run.outcome is not Outcome.OK or len(entry.text) > rules.results.max_chars:
-                notable.append(run)
+        if type(entry) is ToolResult:
+            if (call := waiting.pop(entry.call_id, None)) is None:
+                call, is_sound = ToolCall(entry.call_id, "", ""), is_sound and entry.orphan
+            rules, outcome = rules_of(call.name), entry.reading.outcome
+            if outcome is not _OK or rules.patterns:
+                outcome = outcome_of(entry, call.name, rules, toolset)
+            if outcome is not _OK or len(entry.text) > rules.results.max_chars:
+                notable.append(AnsweredCall(call, entry, outcome, at))
                 failed = True
-            if call.name and entry.source is not None:
-                fresh.append(run)
-                if open_keys and rules.idempotency_arg and clearly_succeeded(entry.text, run.outcome):
-                    open_keys.note_success(call.id)
-        elif isinstance(entry, Turn):
+            in_turn.append((call, entry, outcome, at))
+            if (
+                open_keys
+                and rules.idempotency_arg
+                and entry.source is not None
+                and clearly_succeeded(entry.text, outcome)
+            ):
+                open_keys.note_success(call.id)
+        elif type(entry) is Turn:
+            calls = entry.calls
             if entry.continues:
-                answered = answered and not entry.calls
+                answered = answered and not calls
             else:
                 if failed or streaks:
-                    _close_turn(fresh, streaks, turns, policy)
-                fresh, failed, turns, answered = [], False, turns + 1, not entry.calls
-            if open_keys and answered:
-                open_keys.succeeded.clear()
-            for call in entry.calls:
-                waiting[call.id] = call
-                replayed = replayed or call.id.startswith(ids.REPLAY_PREFIX)
-                if open_keys and (name := rules_of(call.name).idempotency_arg):
-                    open_keys.note_call(call, name)
-        elif (streaks or open_keys) and entry.role == "user":
-            if open_keys and opening is None:
+                    _close_turn(_answered(in_turn), streaks, turns, policy)
+                if waiting:
+                    is_sound = False
+                in_turn, failed, turns, answered = [], False, turns + 1, not calls
+            for call in calls:
+                if (call_id := call.id) in waiting or not call_id:
+                    is_sound = False
+                waiting[call_id] = call
+                replayed = replayed or ids.REPLAY_PREFIX in call_id
+            if entry.malformed:
+                is_sound = False
+            if open_keys:
+                open_keys.note_turn(calls, answered, policy)
+        elif type(entry) is Message:
+            is_sound = is_sound and not waiting
+            if entry.role == "user" and open_keys and opening is None:
                 opening = opening_of(entry.user_text)
-            if answered and streaks:
+            if entry.role == "user" and answered and streaks:
                 streaks, answered = {tool: streak.replace(spent=0) for tool, streak in streaks.items()}, False
+    fresh = _answered(in_turn)
     if failed or streaks:
         _close_turn(fresh, streaks, turns, policy)
     rounds = _NO_ROUNDS
@@ -106,7 +121,12 @@ def review(
     summary = HistorySummary(turns, answered, waiting, streaks)
     if open_keys:
         summary = summary.replace(keys=open_keys.open, opening=opening, succeeded=tuple(open_keys.succeeded))
-    return HistoryReview(summary, fresh, notable, rounds)
+    return HistoryReview(summary, fresh, notable, rounds, is_sound and not waiting)
+
+
+def _answered(results: list[tuple[ToolCall, ToolResult, Outcome, int]]) -> list[AnsweredCall]:
+    """Without those whose call is out of sight, and those that healing has made up."""
+    return [AnsweredCall(*one) for one in results if one[0].name and one[1].source is not None]
 
 
 def by_tool(runs: Sequence[AnsweredCall]) -> dict[str, Outcome]:

@@ -12,8 +12,8 @@ from math import ceil
 
 from proxy.core import exact_json, ids
 from proxy.core.calls.sameness import meaning
+from proxy.core.frozen import Value
 from proxy.core.policy.settings import Policy
-from proxy.core.value import Value
 from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
 MAX_REPLAYS, OF_TURNS = 4, 10

@@ -5,12 +5,20 @@ from enum import Enum, StrEnum
 from typing import Any, TypeVar
 
 from proxy.core.errors import ProxyError
-from proxy.core.history.key_choice import KeyUse
-from proxy.core.request.lessons import Lesson
-from proxy.core.request.mask import Mask
-from proxy.core.resilience.once import OnceLock
-from proxy.core.value import Value
-from proxy.core.values import Accept, Action, Adaptation, Entry, ModelReply, ProviderError, Remedy, ToolCall
+from proxy.core.frozen import Value
+from proxy.core.hidden_tools.table import HiddenTool
+from proxy.core.resilience.mask import Mask
+from proxy.core.shortening.window import Window
+from proxy.core.values import Accept, Action, Entry, ModelReply, ProviderError, Rewrite, ToolCall
+from proxy.core.writes.key_choice import KeyUse
+from proxy.core.writes.once import OnceLock
+
+
+class Lesson(Value, frozen=True):
+    """What a provider's refusals have taught of one conversation."""
+
+    window: Window = Window()
+    rewrites: frozenset[Rewrite] = frozenset()
 
 
 class ConstraintMethod(StrEnum):
@@ -34,17 +42,25 @@ class Constraint(Value, frozen=True):
     second_sample: bool = False  # it has chosen once, and must now choose the same again
 
 
+class OfferedTools(Value, frozen=True):
+    """How the tools that the model gets differ from the agent's."""
+
+    mask: Mask = Mask()
+    hidden: tuple[HiddenTool, ...] = ()
+
+
+AS_DECLARED = OfferedTools()
+
+
 class Prompt(Value, frozen=True):
     """With the agent's own body this says all that is sent, so no attempt sees another's edits."""
 
     history: list[Entry]  # hidden turns included
-    mask: Mask = Mask()
-    pager: bool = False  # is offered beside the agent's tools
-    remedies: frozenset[Remedy] = frozenset()
+    tools: OfferedTools = AS_DECLARED
+    rewrites: frozenset[Rewrite] = frozenset()
     constraint: Constraint | None = None
     sample: int = 0  # changes the request's seed, if it has one
-    adaptations: frozenset[Adaptation] = frozenset()
-    is_shortened: bool = False  # it has only a part of some result
+    is_shortened: bool = False  # it has only a part of something that the agent sent
 
     @property
     def in_json(self) -> bool:
@@ -145,7 +161,7 @@ class Deliver(Value, frozen=True):
     attempt: Attempt
     verdicts: tuple[Accept, ...]  # one for each choice
     actions: tuple[Action, ...] = ()
-    fates: Sequence[tuple[str, str]] = ()  # each tool and fate; empty if each call is delivered as it was
+    given_up: bool = False  # the reply is not sound, and asking again has failed or can't be done
     is_apology: bool = False  # the agent gets nothing of the reply, so its tokens were spent in vain
 
 
@@ -155,20 +171,12 @@ class Fail(Value, frozen=True):
     attempt: Attempt
     error: ProxyError | None = None
     actions: tuple[Action, ...] = ()
-    fates: Sequence[tuple[str, str]] = ()
-
-
-class Guarded(Value, frozen=True):
-    """What a guard of writes makes of an answer."""
-
-    answer: Deliver  # with an explanation in place of each reply that is withheld
-    hidden_turns: tuple[Entry, ...] = ()  # that tell the model why, if it is to be told
-    actions: tuple[Action, ...] = ()  # of telling it
 
 
 StateCommand = Report | NoteSupport | NoteLesson | AskWindow | UseKey | NoteFinished | WhenFinished | TakeLocks
 Command = Ask | StateCommand
 Answer = AnswerLocally | Deliver | Fail
+Step = Attempt | Deliver | Fail  # the model's next attempt, or what the agent is to get
 T = TypeVar("T")
 Steps = Generator[Command, Any, T]
 

@@ -13,13 +13,13 @@ from proxy.core.calls import names
 from proxy.core.calls.lifting import UNCONFIRMED
 from proxy.core.calls.output import OUTPUT
 from proxy.core.calls.sameness import Meaning, meaning
-from proxy.core.loop import paging, stalls
+from proxy.core.frozen import Value
+from proxy.core.hidden_tools.table import is_hidden
+from proxy.core.loop import stalls
 from proxy.core.loop.commands import Deliver, Fail
 from proxy.core.loop.context import LoopContext
-from proxy.core.loop.verdicts import JudgedReply
-from proxy.core.request.plan import Forward
-from proxy.core.results.pages import PAGER
-from proxy.core.value import Value
+from proxy.core.loop.verdicts import JudgedReply, Transcript
+from proxy.core.resilience.plan import Forward
 from proxy.core.values import Accept, Action, Problem, ToolCall
 
 FATES = AS_THEY_WERE, RESCUED, GIVEN_UP, WITHHELD = "as_they_were", "rescued", "given_up", "withheld"
@@ -39,16 +39,20 @@ def as_they_were(calls: Sequence[ToolCall]) -> list[tuple[str, str]]:
     return [(call.name, AS_THEY_WERE) for call in calls]
 
 
-def with_fates(
-    sent: Deliver | Fail,
-    replies: Sequence[JudgedReply],
-    context: LoopContext,
-    earlier: Sequence[tuple[str, str]],
-    before_guards: Deliver | Fail,
-) -> Deliver | Fail:
-    if len(replies) == 1 and not (sent.actions or earlier):
-        return sent
-    return sent.replace(fates=[*earlier, *fates(replies, before_guards, context, sent)])
+def fates_of(transcript: Transcript, sent: Deliver | Fail, context: LoopContext) -> list[tuple[str, str]]:
+    """Each tool and fate, once the loop has ended. The count starts anew after a withheld write."""
+    first = transcript[0] if transcript else None
+    if isinstance(sent, Deliver) and isinstance(first, JudgedReply) and sent.verdicts[0] is first.verdict:
+        return _fates_of_delivered(first, first.verdict)  # the usual case: one reply, delivered as it was judged
+    found: list[tuple[str, str]] = []
+    replies: list[JudgedReply] = []
+    for entry in transcript:
+        if isinstance(entry, JudgedReply):
+            replies.append(entry)
+        else:
+            found += _fates(replies, entry.answer, context, sent if entry is transcript[-1] else None)
+            replies = []
+    return found + _fates(replies, sent, context, sent)
 
 
 def never_written(actions: Sequence[Action], context: LoopContext) -> list[tuple[str, str]]:
@@ -57,12 +61,10 @@ def never_written(actions: Sequence[Action], context: LoopContext) -> list[tuple
     return list(dict.fromkeys((one.tool, WITHHELD) for one in actions if is_hidden and one.rule == "masked_tool"))
 
 
-def fates(
+def _fates(
     replies: Sequence[JudgedReply], answer: Deliver | Fail, context: LoopContext, sent: Deliver | Fail | None
 ) -> list[tuple[str, str]]:
-    """Each tool and fate. `answer` is what the replies came to, and `sent` is what the guards of writes left of it."""
-    if len(replies) == 1 and isinstance(sent, Deliver) and (verdict := sent.verdicts[0]) is replies[0].verdict:
-        return _fates_of_delivered(replies[0], verdict)  # the usual case: one reply, delivered as it was judged
+    """`answer` is the reply before the guards of writes, and `sent` is the reply after them."""
     last = next((one for one in replies if one.attempt is answer.attempt), None)
     written = _written(last, context) if last else []
     found = _in_own_reply(last, written, answer, sent) if last else []
@@ -80,7 +82,7 @@ def _written(judged: JudgedReply, context: LoopContext) -> list[_Written]:
     problems: Sequence[Problem | None] = () if isinstance(verdict, Accept) else verdict.problems
     found = []
     for call, problem in zip_longest(verdict.calls, problems):
-        if (problem and problem.rule in _NO_CALL) or (call and call.name == PAGER and paging.is_ours(context)):
+        if (problem and problem.rule in _NO_CALL) or (call and is_hidden(call.name, context.request.toolset)):
             continue
         if problem and problem.rule not in _NOT_BROKEN:
             found.append(_Written(call, problem.tool, broken=True))
@@ -103,6 +105,8 @@ def _in_own_reply(
 
 
 def _fates_of_delivered(judged: JudgedReply, verdict: Accept) -> list[tuple[str, str]]:
+    if not verdict.changed:
+        return as_they_were(verdict.calls)
     repaired, unpacked = set(), verdict.lifted
     for action in verdict.actions:
         if action.kind == "repair":

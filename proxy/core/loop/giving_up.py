@@ -8,17 +8,18 @@
 from collections.abc import Sequence
 
 from proxy.core.calls import tolerance
+from proxy.core.calls.aliases import ALIAS
 from proxy.core.calls.feedback import EXHAUSTED
 from proxy.core.calls.judge import with_keys_filled
 from proxy.core.errors import ProxyError
-from proxy.core.loop import paging, stalls
+from proxy.core.hidden_tools.table import for_the_agent
+from proxy.core.loop import stalls
 from proxy.core.loop.commands import Attempt, Deliver, Fail
 from proxy.core.loop.context import LoopContext
 from proxy.core.loop.verdicts import JudgedReply, faults, verdict_under
-from proxy.core.request.aliases import ALIAS
 from proxy.core.values import Accept, Action, Reject
 
-_MESSAGE = Accept((), (Action("repair", "answer"),), text=EXHAUSTED)
+_MESSAGE = Accept((), (Action("repair", "answer"),), True, text=EXHAUSTED)
 
 
 def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attempt | None = None) -> Deliver | Fail:
@@ -28,10 +29,10 @@ def give_up(rejected: Sequence[JudgedReply], context: LoopContext, failed: Attem
         return without_asking_again([first], context)
     in_own_form = [one for one in rejected if one.reply.calls or not one.attempt.prompt.in_json]
     for judged in reversed(in_own_form):
-        if not judged.attempt.error and (passed := _for_the_agent(judged, context)) and passed.calls:
+        if not judged.attempt.error and (passed := _left_to_the_agent(judged, context)) and passed.calls:
             assert isinstance(judged.verdict, Reject)
             actions = (*faults("exhausted", judged.verdict), *faults("give_way", judged.verdict), *passed.actions)
-            return Deliver(judged.attempt, (passed,), actions)
+            return Deliver(judged.attempt, (passed,), actions, given_up=True)
     answer = without_asking_again([first if setting == "auto" else in_own_form[-1]], context)
     is_ours = answer.is_apology if isinstance(answer, Deliver) else answer.error is not None
     has_no_reply = is_ours or setting in ("message", "error")
@@ -49,11 +50,11 @@ def without_asking_again(choices: Sequence[JudgedReply], context: LoopContext) -
     actions: tuple[Action, ...] = ()
     for judged in choices:
         if isinstance(judged.verdict, Accept):
-            own = paging.without_pager_calls(judged.verdict) if context.pages else judged.verdict
+            own = for_the_agent(judged.verdict, context.request.toolset)
             verdict = own if own.calls or not judged.verdict.calls else None
         else:
             actions += faults("exhausted", judged.verdict)
-            verdict = _for_the_agent(judged, context)
+            verdict = _left_to_the_agent(judged, context)
             if verdict is None and setting in ("auto", "pass"):
                 if attempt.error:
                     return Fail(attempt, None, actions)
@@ -66,12 +67,13 @@ def without_asking_again(choices: Sequence[JudgedReply], context: LoopContext) -
         rules = ", ".join(sorted({action.rule for action in actions}))
         why = f"the model did not produce a valid tool call ({rules})"
         return Fail(attempt, ProxyError(422, "invalid_tool_call", why), actions)
-    return Deliver(attempt, tuple(verdict or _MESSAGE for verdict in verdicts), actions, is_apology=not verdicts[0])
+    given_up = any(isinstance(judged.verdict, Reject) for judged in choices)
+    return Deliver(attempt, tuple(verdict or _MESSAGE for verdict in verdicts), actions, given_up, not verdicts[0])
 
 
-def _for_the_agent(judged: JudgedReply, context: LoopContext) -> Accept | None:
+def _left_to_the_agent(judged: JudgedReply, context: LoopContext) -> Accept | None:
     """The rejected reply, mended as far as it can be, if the agent can deal with it as it would with no proxy."""
-    reply, rejected, toolset = judged.reply, judged.verdict, context.judging.toolset
+    reply, rejected, toolset = judged.reply, judged.verdict, judged.judging.toolset
     assert isinstance(rejected, Reject)
     if judged.rules <= stalls.HARMLESS or judged.rules == {stalls.MALFORMED}:
         return Accept(())
@@ -85,7 +87,7 @@ def _for_the_agent(judged: JudgedReply, context: LoopContext) -> Accept | None:
         verdict = found
     else:
         return None
-    verdict = paging.without_pager_calls(verdict) if paging.is_ours(context) else verdict
+    verdict = for_the_agent(verdict, context.request.toolset)
     if toolset.one_call and len(verdict.calls) > 1:
         return stalls.with_first_call_only(verdict)
     return verdict if verdict.calls else None
@@ -96,6 +98,6 @@ def _as_it_came(judged: JudgedReply, context: LoopContext) -> Accept | None:
     written = judged.reply.calls
     verdict = with_keys_filled(written, judged.judging)
     if ALIAS in judged.reply.mended:
-        verdict = verdict.replace(actions=(*verdict.actions, Action("repair", ALIAS)))
-    verdict = paging.without_pager_calls(verdict) if paging.is_ours(context) else verdict
+        verdict = verdict.edited(Action("repair", ALIAS))
+    verdict = for_the_agent(verdict, context.request.toolset)
     return verdict if verdict.calls or not written else None

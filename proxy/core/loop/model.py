@@ -1,26 +1,26 @@
-"""Getting a reply out of the provider: fitting the prompt, mending what it refuses, and waiting out its errors."""
+"""Getting a reply out of the provider: fitting the prompt, rewriting what it refuses, and waiting out its errors."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from proxy.core.errors import is_server_trouble
-from proxy.core.gate.gate import shortened_in
-from proxy.core.history.heal import heal_for
-from proxy.core.loop.commands import Ask, Attempt, Constraint, NoteLesson, Prompt, Report, Steps
-from proxy.core.loop.context import LoopContext
-from proxy.core.loop.fitting import NO_ROOM, Fitting
-from proxy.core.request.lessons import Lesson, allowed_adaptations
-from proxy.core.request.mask import Mask
-from proxy.core.request.plan import Forward
-from proxy.core.values import (
-    HISTORY_REMEDIES,
-    WIRE_REMEDIES,
-    Action,
-    Adaptation,
-    Entry,
-    ProviderError,
-    Remedy,
-    ToolResult,
+from proxy.core.hidden_tools.table import needed_for
+from proxy.core.loop.commands import (
+    AS_DECLARED,
+    Ask,
+    Attempt,
+    Constraint,
+    Lesson,
+    NoteLesson,
+    OfferedTools,
+    Prompt,
+    Report,
+    Steps,
 )
+from proxy.core.loop.context import LoopContext
+from proxy.core.loop.fitting import Fitting
+from proxy.core.resilience.plan import Forward
+from proxy.core.shortening.shorten import Shortened
+from proxy.core.values import Action, Entry, ProviderError, Rewrite
 
 MAX_REQUESTS = 16  # to the provider for one of the agent's, whatever they are for
 MAX_RESENDS = 3
@@ -31,29 +31,24 @@ MAX_WAIT = 60  # seconds in all
 class Model:
     """The model as one request of the agent's sees it, with the hidden turns so far."""
 
-    def __init__(self, context: LoopContext) -> None:
-        assert isinstance(context.plan, Forward)
-        self._unfitted = self.context = context  # the second is as the latest prompt shows it
-        self._history = context.history
-        self._hidden: list[Entry] = []
-        self._mask = Mask() if context.plan.mask.unsaid else context.plan.mask
-        self._pending_actions = context.plan.actions
-        if context.adaptations:
-            self._pending_actions = [*self._pending_actions, *_adapting(context.adaptations)]
-        self.fitting = Fitting(context)
-        self._remedies: frozenset[Remedy] = frozenset()
-        self.adaptations = context.adaptations
-        self._requests = self._samples = self._resends = 0
-        self._waited = 0.0
-        self._stream_has_begun = False
-        self._lesson = Lesson(self.fitting.lesson, self.adaptations)
-        self.ever_shortened: list[ToolResult] = []
-        self.first_overflow: Attempt | None = None
-        self.latest_outage: Attempt | None = None  # if the latest attempt ended in one
+    requests = served = 0  # to the provider, and calls to hidden tools
+    first_overflow: Attempt | None = None
+    latest_outage: Attempt | None = None  # if the latest attempt ended in one
+    ever_shortened: tuple[Shortened, ...] = ()
+    _hidden: tuple[Entry, ...] = ()
+    _spared: frozenset[int] = frozenset()  # the places of results that must stay whole
+    _samples = _resends = 0
+    _waited = 0.0
+    _stream_has_begun = False
+
+    def __init__(self, context: LoopContext, plan: Forward) -> None:
+        self._plan = plan
+        self.context, self.shown = context, context.history.shown  # the second is that of the latest prompt
+        self._fitting, self._lesson, self.rewrites = Fitting(context), context.lesson, context.lesson.rewrites
 
     @property
     def may_ask(self) -> bool:
-        return self._requests < MAX_REQUESTS
+        return self.requests < MAX_REQUESTS
 
     def ask(
         self,
@@ -63,151 +58,115 @@ class Model:
         live: bool = True,
     ) -> Steps[Attempt]:
         """Add the hidden turns, and ask until there is a reply or an error that nothing here can cure."""
-        assert self.may_ask
-        self._hidden += hidden
-        if self.fitting.must_ask_server:
-            yield from self.fitting.ask_server()
-        prompt, fit_actions = self._prompt(constraint)
-        ask: Ask | None = Ask(prompt, (*self._pending_actions, *actions, *fit_actions), live)
-        self._pending_actions, refused = [], None
-        while ask:
-            self._requests += 1
+        fitting, refused = self._fitting, None
+        self._hidden += tuple(hidden)
+        if not self.requests:
+            actions = self._first_actions()
+        if fitting.must_ask_server:
+            yield from fitting.ask_server()
+        ask: Ask | None = self._next_ask(actions, constraint, live)
+        while ask and self.requests < MAX_REQUESTS:
+            self.requests += 1
             attempt: Attempt = yield ask
-            error = attempt.failure
-            self._stream_has_begun |= (
-                live and self.context.request.stream and (not attempt.error or attempt.error.status == 200)
-            )
-            if error:
+            if live and self.context.request.stream and (not attempt.error or attempt.error.status == 200):
+                self._stream_has_begun = True
+            if error := attempt.failure:
                 refused = refused or (attempt if error.is_refusal or error.overflow else None)
-                self.first_overflow = self.first_overflow or (attempt if error.overflow else None)
                 ask = yield from self._after_error(ask, attempt, error)
-            elif attempt.prompt_tokens or attempt.may_drop or self.fitting.has_overflowed:
+            elif attempt.prompt_tokens or attempt.may_drop or fitting.overflows:
                 ask = yield from self._after_reply(ask, attempt)
             else:
-                ask = None
-            ask = ask if self.may_ask else None
+                break
         self._samples += 1
         self.latest_outage = attempt if error and error.agent_can_recover and not error.overflow else None
-        # An adaptation is kept only once the provider has taken it.
-        adaptations = self._lesson.adaptations if error else self.adaptations
-        if self.fitting.lesson is not self._lesson.window or adaptations is not self._lesson.adaptations:
-            self._lesson = Lesson(self.fitting.lesson, adaptations)
+        rewrites = self._lesson.rewrites if error else self.rewrites  # one is kept only once the provider has taken it
+        if fitting.lesson is not self._lesson.window or rewrites is not self._lesson.rewrites:
+            self._lesson = Lesson(fitting.lesson, rewrites)
             yield NoteLesson(self._lesson, is_new=refused is not None)
         # The provider's first refusal is the one about the request that the agent wrote.
         return refused if refused and error and not error.agent_can_recover else attempt
 
     def ask_with_whole(
-        self, results: Sequence[ToolResult], hidden: Sequence[Entry], actions: Sequence[Action]
+        self, places: Collection[int], hidden: Sequence[Entry], actions: Sequence[Action], live: bool, must_fit: bool
     ) -> Steps[Attempt | None]:
-        """Ask with these results whole from now on. None if they are whole already, or don't fit."""
-        before = self._history, list(self._hidden), self.fitting.spared
-        if self.may_ask and self._spare(results):
-            # A prompt that is too long is still sent once, for the error that the agent would have got.
-            wants_error = not (self.first_overflow or self.fitting.drops_silently or self.context.request.acts)
-            if wants_error or self._has_room():
-                attempt = yield from self.ask(hidden, actions, live=False)
-                if not (attempt.failure and attempt.failure.overflow):
-                    return attempt
-        self._history, self._hidden, self.fitting.spared = before
+        """Ask with these results whole from now on. None if they are whole already, or don't fit.
+
+        Unless it `must_fit`, a prompt that is too long is sent once, for the error that the agent would have got.
+        """
+        before, self._spared = (self._spared, self._hidden), self._spared.union(places)
+        must_fit = must_fit or bool(self.first_overflow) or self._fitting.drops_silently or self.context.request.acts
+        if self.may_ask and self._spared != before[0] and (not must_fit or self._shortened().fits):
+            attempt = yield from self.ask(hidden, actions, live=live)
+            if not (attempt.failure and attempt.failure.overflow):
+                return attempt
+        self._spared, self._hidden = before
         return None
 
-    def stop_paging(self, refused: Sequence[Entry]) -> bool:
-        """Drop the latest hidden turns, and show the results whole in place of the pager. False if they don't fit."""
-        del self._hidden[-len(refused) :]
-        before = self._history, self.fitting.spared
-        if fits := self._spare(shortened_in(self.context.history)) and self._has_room():
-            self._unfitted = self.context = self._unfitted.without_pages()
-        else:
-            self._history, self.fitting.spared = before
-        return fits
+    def take_back(self, turns: Sequence[Entry]) -> None:
+        self._hidden = self._hidden[: -len(turns)]
 
-    def _spare(self, results: Sequence[ToolResult]) -> bool:
-        """Leave these results whole. False if there is none that isn't spared already."""
-        sources = {id(result.source) for result in results if result.source is not None}
-        places = {at for at, entry in enumerate(self._history) if id(entry.source) in sources} - self.fitting.spared
-        self._history = [
-            one.replace(text=one.whole, whole="") if at in places and isinstance(one, ToolResult) and one.whole else one
-            for at, one in enumerate(self._history)
-        ]
-        self.fitting.spared |= places
-        return bool(places)
+    def _first_actions(self) -> Sequence[Action]:
+        return (*self._plan.actions, *_actions_of(self.rewrites)) if self.rewrites else self._plan.actions
 
-    def _has_room(self) -> bool:
-        return NO_ROOM not in self.fitting.fit(self._history + self._hidden, len(self._history))[1]
+    def _shortened(self) -> Shortened:
+        history, room = self.context.history, self._fitting.room
+        return (
+            history.shortener.shorten(self._hidden, self._spared, room)
+            if room or self._hidden or self._spared
+            else history.shown
+        )
 
-    def _prompt(self, constraint: Constraint | None) -> tuple[Prompt, tuple[Action, ...]]:
-        history, visible = [*self._history, *self._hidden] if self._hidden else self._history, len(self._history)
-        fitted, actions = self.fitting.fit(history, visible)
-        if fitted:
-            history = fitted.history
-            self.context = self._unfitted.replace(history=history[:visible]).with_pages(fitted.whole)
-        if self._remedies & HISTORY_REMEDIES and self.context.request.self_contained:
-            history, rules = heal_for(self._remedies, history)
-            actions += tuple(Action("heal", rule) for rule in rules)
-        pager = bool(self.context.pages)
-        prompt = Prompt(history, self._mask, pager, self._remedies, constraint, self._samples, self.adaptations)
-        if history is not self.context.request.history and (shortened := shortened_in(history)):
-            self.ever_shortened += shortened
-            prompt = prompt.replace(is_shortened=True)
-        return prompt, actions
+    def _next_ask(self, actions: Sequence[Action], constraint: Constraint | None, live: bool) -> Ask:
+        shown = self.shown = self._shortened()
+        tools = OfferedTools(self._plan.mask) if self._plan.mask.notice else AS_DECLARED
+        if shown.places:
+            tools = tools.replace(hidden=hidden) if (hidden := needed_for(shown)) else tools
+            self.ever_shortened += (shown,)
+        if shown.fitted or not shown.fits:
+            actions = (*actions, self._fitting.action_for(shown))
+        prompt = Prompt(shown.history, tools, self.rewrites, constraint, self._samples, bool(shown.places))
+        return Ask(prompt, tuple(actions), live)
 
     def _after_reply(self, asked: Ask, attempt: Attempt) -> Steps[Ask | None]:
-        dropped = yield from self.fitting.after_reply(attempt)
+        dropped = yield from self._fitting.after_reply(attempt)
         # Text that has streamed can't be taken back, and what the provider has done must not be done again.
         is_final = (asked.live and self._stream_has_begun and attempt.replies[0].text) or self.context.request.acts
-        return (yield from self._shorter(asked, attempt, "dropped", not is_final)) if dropped else None
+        return (yield from self._shorter(asked, "dropped", not is_final)) if dropped else None
 
     def _after_error(self, asked: Ask, attempt: Attempt, error: ProviderError) -> Steps[Ask | None]:
+        if new := self._rewrites_for(error, asked.prompt.constraint):
+            self.rewrites |= new
+            return Ask(asked.prompt.replace(rewrites=self.rewrites), _actions_of(new), asked.live)
         if error.overflow:
-            may_fit = self.fitting.after_overflow(attempt, error.overflow)
+            self.first_overflow = self.first_overflow or attempt
+            may_fit = self._fitting.after_overflow(attempt, error.overflow)
             # The provider's own tools may have run, and their results be what overflowed.
-            return (yield from self._shorter(asked, attempt, "overflow", may_fit and not self.context.request.acts))
+            return (yield from self._shorter(asked, "overflow", may_fit and not self.context.request.acts))
         if error.too_many_tools:
             yield Report((Action("adapt", "too_many_tools"),))
-            return None
-        changed = self._adapted(asked, error.calls_for) or self._healed(asked, error)
-        if changed := changed or self._adapted(asked, error.may_call_for):
-            return changed
-        if wait := self._wait_after(error, asked.prompt.constraint):
+        elif wait := self._wait_after(error, asked.prompt.constraint):
             action = Action("resend", "rate_limit" if error.status == 429 else "provider_error")
             return asked.replace(actions=(action,), wait=wait)
         return None
 
-    def _shorter(self, asked: Ask, attempt: Attempt, cause: str, may_try: bool) -> Steps[Ask | None]:
+    def _rewrites_for(self, error: ProviderError, constraint: Constraint | None) -> frozenset[Rewrite]:
+        """All that the error names, or else the blind ones whose turn it is."""
+        if constraint:  # the provider took the request without it, so only the hidden turns may be at fault beside it
+            return frozenset(one for one in error.named - self.rewrites if one.kind == "heal")
+        blind = error.blind - self.rewrites
+        turn = min((one.blind for one in blind), default=0)
+        return error.named - self.rewrites or frozenset(one for one in blind if one.blind == turn)
+
+    def _shorter(self, asked: Ask, cause: str, may_try: bool) -> Steps[Ask | None]:
         yield Report((Action("fit", cause),))
         if not may_try:
             return None
-        prompt, actions = self._prompt(asked.prompt.constraint)
-        if NO_ROOM not in actions and prompt.history != attempt.prompt.history:
-            return Ask(prompt, actions, asked.live)
-        if NO_ROOM in actions and NO_ROOM not in asked.actions:
-            yield Report((NO_ROOM,))
+        did_fit, ask = self.shown.fits, self._next_ask((), asked.prompt.constraint, asked.live)
+        if self.shown.fits:
+            return ask if ask.prompt != asked.prompt else None
+        if did_fit:
+            yield Report(ask.actions)
         return None
-
-    def _adapted(self, refused: Ask, called_for: frozenset[Adaptation]) -> Ask | None:
-        """A constrained request follows one that the provider took, so its refusal is about the constraint."""
-        new = (called_for - self.adaptations) & allowed_adaptations(self.context.policy)
-        if not new or refused.prompt.constraint:
-            return None
-        self.adaptations |= new
-        return Ask(refused.prompt.replace(adaptations=self.adaptations), _adapting(new), refused.live)
-
-    def _healed(self, refused: Ask, error: ProviderError) -> Ask | None:
-        """The prompt under the rules that only some providers have, if that changes it. Each is tried once."""
-        new, constraint = error.remedies - self._remedies, refused.prompt.constraint
-        # A vague refusal of a constrained request is most likely about the constraint.
-        if not (self.context.policy.repair.heal and (new & WIRE_REMEDIES if constraint else new)):
-            return None
-        self._remedies |= new
-        rules = sorted(remedy.value for remedy in new & WIRE_REMEDIES)
-        if self._mask.tools and Remedy.TOOLS_KEPT in new:
-            self._mask = self._mask.replace(tools=frozenset())  # calls to them are still asked about
-            rules.append(Remedy.TOOLS_KEPT.value)
-        prompt, actions = self._prompt(constraint)
-        if not rules and prompt.history == refused.prompt.history:
-            return None
-        healing = [action for action in actions if action not in refused.actions]
-        return Ask(prompt, (*healing, *(Action("heal", rule) for rule in rules)), refused.live)
 
     def _wait_after(self, error: ProviderError, constraint: Constraint | None) -> float:
         """How long to wait before sending the same again, or 0 if it is not to be sent again.
@@ -225,5 +184,5 @@ class Model:
         return wait
 
 
-def _adapting(adaptations: frozenset[Adaptation]) -> tuple[Action, ...]:
-    return tuple(Action("adapt", rule) for rule in sorted(one.value for one in adaptations))
+def _actions_of(rewrites: frozenset[Rewrite]) -> tuple[Action, ...]:
+    return tuple(Action(one.kind, one.name) for one in sorted(rewrites, key=lambda one: one.name))

@@ -13,18 +13,19 @@ from proxy.core.loop import constraints, stalls
 from proxy.core.loop.commands import Attempt, Constraint, ConstraintMethod, NoteSupport, ProviderSupport, Steps
 from proxy.core.loop.model import Model
 from proxy.core.loop.verdicts import JudgedReply, faults, judge_attempt
-from proxy.core.values import Accept, Action, Adaptation, Entry, Reject, StopReason
+from proxy.core.values import Accept, Action, Entry, Reject, StopReason
 
 _LACKS_ANSWER = frozenset((stalls.SILENCE, OUTPUT))  # for these the model is asked for its answer, and for no call
 
 
 class Reprompts:
+    _used = 0
+    _retry: Attempt | None = None  # what the latest re-prompt gave
+    _failed_methods: frozenset[ConstraintMethod] = frozenset()
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self.rejected: list[JudgedReply] = []  # oldest first
-        self._used = 0
-        self._retry: Attempt | None = None  # what the latest re-prompt gave
-        self._failed_methods: frozenset[ConstraintMethod] = frozenset()
 
     def ask_again(self, judged: JudgedReply) -> Steps[Attempt | None]:
         """None if the model is not to be asked again."""
@@ -118,7 +119,7 @@ class Reprompts:
         if self._only_asked_for_answer:
             return None
         is_last = self._used == self._model.context.policy.repair.reprompts
-        if not self._model.adaptations.isdisjoint((Adaptation.FREE_CHOICE, Adaptation.TOOLS_BY_PROMPT)):
+        if any(rewrite.frees_choice for rewrite in self._model.rewrites):
             self._failed_methods |= {ConstraintMethod.TOOL_CHOICE}
         return constraints.constraint_for(judged, self._model.context, self._failed_methods, is_last)
 

@@ -48,7 +48,7 @@ def unless_stalled(reply: ModelReply, verdict: Accept, context: LoopContext) -> 
 
 def with_first_call_only(verdict: Accept) -> Accept:
     first = verdict.calls[0]
-    return verdict.replace(calls=(first,), actions=(*verdict.actions, Action("repair", "one_call", first.name)))
+    return verdict.edited(Action("repair", "one_call", first.name), calls=(first,))
 
 
 def _one_call(verdict: Accept, context: LoopContext) -> Verdict:

@@ -6,18 +6,18 @@ from proxy.core.calls import lifting, names, prose, tolerance
 from proxy.core.calls.grammar import read_grammar
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.output import judge_output
+from proxy.core.frozen import Value
 from proxy.core.gate.gate import CUT_MARKER, OVERWRITE
 from proxy.core.gate.overwrites import named_by
 from proxy.core.gate.repeats import FirstReply
-from proxy.core.history.once_outcomes import arguments_of
+from proxy.core.hidden_tools.table import is_hidden
 from proxy.core.loop import stalls
-from proxy.core.loop.commands import Attempt
+from proxy.core.loop.commands import Attempt, Deliver
 from proxy.core.loop.context import LoopContext
-from proxy.core.resilience.once import lacking
-from proxy.core.results.pages import PAGER
-from proxy.core.text_calls.output_scanner import starts_as_json
-from proxy.core.value import Value
+from proxy.core.text_calls.scanner import starts_as_json
 from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, StopReason, ToolCall, ToolSet, Turn, Verdict
+from proxy.core.writes.once import lacking
+from proxy.core.writes.once_outcomes import arguments_of
 
 
 class JudgedReply(Value, frozen=True):
@@ -47,6 +47,15 @@ class JudgedReply(Value, frozen=True):
         return FirstReply(sound, frozenset(call.name for call in broken), frozenset().union(*targets))
 
 
+class Chosen(Value, frozen=True):
+    """An answer as it came through the gate, before the guards of writes."""
+
+    answer: Deliver
+
+
+Transcript = list[JudgedReply | Chosen]  # oldest first, with only the first of several choices
+
+
 def judge_attempt(attempt: Attempt, context: LoopContext, rejected: Sequence[JudgedReply]) -> JudgedReply:
     written, constraint = attempt.replies[0], attempt.prompt.constraint
     if not (constraint and attempt.prompt.in_json):
@@ -60,13 +69,13 @@ def judge_attempt(attempt: Attempt, context: LoopContext, rejected: Sequence[Jud
         return judged.replace(verdict=Reject((), (problem,)))
     actions = verdict.actions or (Action("repair", "answer"),)
     text = "" if verdict.calls else reply.text
-    return judged.replace(verdict=Accept(verdict.calls, actions, text=text, replaces_text=True))
+    return judged.replace(verdict=Accept(verdict.calls, actions, True, text=text, replaces_text=True))
 
 
 def judge_reply(
     attempt: Attempt, reply: ModelReply, context: LoopContext, rejected: Sequence[JudgedReply]
 ) -> JudgedReply:
-    judging = context.judging
+    judging = context.judging_for(attempt.prompt)
     if attempt.prompt.sample:
         # A model that has been told of a mask, or asked about a call, and makes that call again, means it.
         insists = any("masked_tool" in one.rules for one in rejected)
@@ -91,9 +100,9 @@ def verdict_under(reply: ModelReply, judging: JudgeContext, context: LoopContext
     verdict, toolset, request = judge(reply, judging), judging.toolset, context.request
     if isinstance(verdict, Reject):
         return verdict
-    if toolset.partial and PAGER not in toolset.tools and any(call.name == PAGER for call in verdict.calls):
-        unknown = Problem("unknown_tool", "", f"{PAGER} can't read that result any more")
-        return Reject(verdict.calls, tuple(unknown if call.name == PAGER else None for call in verdict.calls))
+    if toolset.partial and any(gone := [is_hidden(call.name, toolset) for call in verdict.calls]):
+        unknown = Problem("unknown_tool", "", "that tool is no longer on offer")
+        return Reject(verdict.calls, tuple(unknown if is_gone else None for is_gone in gone))
     if context.policy.has_once and any(problems := tuple(_lacks_key(call, context) for call in verdict.calls)):
         return Reject(verdict.calls, problems)
     # In a conversation that the provider keeps, a result can only answer a call that it has too.
@@ -136,10 +145,10 @@ def _is_output(reply: ModelReply, verdict: Accept, context: LoopContext, is_live
 
 
 def _in_namespaces(verdict: Accept, toolset: ToolSet) -> Accept:
-    calls, actions = [], verdict.actions
+    calls = []
     for call in verdict.calls:
         namespace = toolset.namespaces.get(call.name, "")
         if call.name in toolset.tools and not (call.opaque and call.namespace) and call.namespace != namespace:
-            call, actions = call.replace(namespace=namespace), (*actions, Action("repair", "namespace", call.name))
+            call, verdict = call.replace(namespace=namespace), verdict.edited(Action("repair", "namespace", call.name))
         calls.append(call)
-    return verdict.replace(calls=tuple(calls), actions=actions)
+    return verdict.replace(calls=tuple(calls))

@@ -7,8 +7,8 @@ import math
 import re
 from collections.abc import Mapping
 
+from proxy.core.frozen import Value
 from proxy.core.policy.settings import Policy
-from proxy.core.value import Value
 
 SHORT = 240
 # The draft offers this very pattern, so what was counted is what it would match.

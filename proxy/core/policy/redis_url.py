@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote
 
-from proxy.core.value import Value
+from proxy.core.frozen import Value
 
 _HOST = r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[1-9]\d{0,4})?"
 _FORMS = {

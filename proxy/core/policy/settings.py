@@ -192,7 +192,7 @@ class Limits(Section):
     agent_turns: WholeNumber | None = Field(default=None, ge=1)
 
 
-class Log(Section):
+class LogSettings(Section):
     format: Literal["text", "json"] = "text"
 
 
@@ -224,7 +224,7 @@ class Policy(Section):
     scope: str = "api_key"
     repair: Repair = Repair()
     limits: Limits = Limits()
-    log: Log = Log()
+    log: LogSettings = LogSettings()
     tracing: Tracing = Tracing()
     defaults: ToolRules = ToolRules()
     tools: dict[str, ToolRules] = {}

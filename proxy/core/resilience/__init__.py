@@ -1,1 +1,1 @@
-"""Backoff, breakers, rates and idempotency, each as a pure function."""
+"""Failing tools: their health, their breakers, and when they are retried or masked."""

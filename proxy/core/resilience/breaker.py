@@ -11,10 +11,16 @@ half_open  `probes` calls are let through. It opens again once `failure_rate` pe
 A wait with more than the longest open period left shows that the clock has stepped back, and counts as over.
 """
 
+import re
 from enum import Enum, StrEnum
 
+from proxy.core.frozen import Value
 from proxy.core.policy.settings import BreakerRules
-from proxy.core.value import Value
+from proxy.core.schemas.schema import Schema
+from proxy.core.values import ToolSet
+
+_NO_SCHEMA = Schema({})
+_PARAMETERS = re.compile(r"#[0-9a-f]{16}")
 
 
 class State(StrEnum):
@@ -117,3 +123,13 @@ def _while_probing(breaker: Breaker, event: BreakerEvent, rules: BreakerRules, n
     if rules.probes - samples.count(".") < too_many:
         return Breaker()
     return breaker.replace(samples=samples, probes=breaker.probes[1:])
+
+
+def breaker_name(tool: str, toolset: ToolSet) -> str:
+    """Tools that share a name but not their parameters each have their own breaker."""
+    return f"{tool}#{(toolset.tools.get(tool) or _NO_SCHEMA).digest}"
+
+
+def tool_of(name: str) -> str:
+    """The gateway's breakers, and those in records that name no parameters, have the tool's plain name."""
+    return name[:-17] if _PARAMETERS.fullmatch(name, len(name) - 17) else name

@@ -1,1 +1,1 @@
-"""What a tool answered: classifying and shortening it."""
+"""What a tool answered, and whose fault a failure is."""

@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.core.value import Value
+from proxy.core.frozen import Value
 
 _READ = 4000
 # A long text is read only in part, so the closing quote may be missing.

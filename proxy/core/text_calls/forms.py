@@ -7,7 +7,7 @@ may name the tool, and then a body in one of a few shapes.
 import re
 from enum import Enum
 
-from proxy.core.value import Value
+from proxy.core.frozen import Value
 
 MAX_HEAD = 256  # no head or tag is longer, so a stream that has this much more has decided
 

@@ -9,6 +9,7 @@ import re
 from proxy.core import exact_json
 from proxy.core.calls import names
 from proxy.core.calls.syntax import CutOff, Unreadable
+from proxy.core.frozen import Value
 from proxy.core.text_calls.bodies import ARGUMENT_KEYS, CALL_KEYS, NAME_KEYS, read_body
 from proxy.core.text_calls.families import (
     BRACKETS,
@@ -23,7 +24,6 @@ from proxy.core.text_calls.families import (
     WRAPPERS,
 )
 from proxy.core.text_calls.forms import MAX_HEAD, Form
-from proxy.core.value import Value
 from proxy.core.values import StopReason, TextCalls, ToolCall, ToolSet
 
 MAX_CALLS = 1024

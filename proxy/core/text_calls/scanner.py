@@ -215,3 +215,33 @@ def without_text_calls(text: str, text_calls: TextCalls) -> str:
 def closing(text_calls: TextCalls) -> str:
     """What must still be said when the calls are dropped: the end of the thought that they stood in."""
     return THINK_END if text_calls.text.rstrip().endswith(THINK_END) else ""
+
+
+def starts_as_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
+
+
+class OutputScanner(TextCallScanner):
+    """For a reply that must be JSON. Unless it starts as JSON, all of it is held to be mended."""
+
+    def __init__(self, toolset: ToolSet, lift: bool) -> None:
+        super().__init__(toolset, lift)
+        # Otherwise this is not known until the first character that isn't white space.
+        self._passes: bool | None = False if toolset.holds_output else None
+
+    @property
+    def holding(self) -> bool:
+        return self._passes is False or super().holding
+
+    @property
+    def idle(self) -> bool:
+        return bool(self._passes) and super().idle
+
+    def feed(self, text: str) -> str:
+        if self._passes is None and text.strip():
+            self._passes = starts_as_json(text)
+        free = super().feed(text)
+        return "" if self._passes is False else free
+
+    def may_hold_calls(self) -> bool:
+        return self._passes is False or super().may_hold_calls()

@@ -5,8 +5,8 @@ from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.calls.coerce import from_tag
-from proxy.core.calls.shape import ANY, Shape
 from proxy.core.calls.syntax import MAX_DEPTH, CutOff, Unreadable
+from proxy.core.schemas.shape import ANY, Shape
 from proxy.core.text_calls.forms import MAX_HEAD, Tags
 
 _TAG_WORD = r"<[^<>\s]{0,16} ?(?:param|arg_?(?:key|value)|\|>argument)"

@@ -5,15 +5,14 @@ from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.exact_json import Verbatim
+from proxy.core.frozen import Value
 from proxy.core.history.heal import ORPHAN
 from proxy.core.results.outcomes import read_error, read_result
-from proxy.core.value import Value
 from proxy.core.values import Entry, Message, Outcome, ToolResult, Turn
 from proxy.dialects import content
 from proxy.dialects.anthropic.blocks import (
     blocks_of,
     is_signed,
-    is_thinking,
     leading_thinking,
     providers_own,
     read_call,
@@ -161,18 +160,6 @@ class MessageWriter:
 
 def _mark_on(block: Json) -> Json:
     return {"cache_control": block["cache_control"]} if "cache_control" in block else {}
-
-
-def without_thinking(messages: list[Any]) -> list[Any]:
-    kept = []
-    for written in messages:
-        message = exact_json.loads(written) if isinstance(written, str) else written
-        blocks = blocks_of(message.get("content"))
-        if not any(map(is_thinking, blocks)):
-            kept.append(written)
-        elif rest := [block for block in blocks if not is_thinking(block)]:
-            kept.append(message | {"content": rest})
-    return kept
 
 
 def _runs(history: Iterable[Entry]) -> Iterator[list[Entry]]:

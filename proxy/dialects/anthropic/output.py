@@ -48,7 +48,7 @@ def reply_of(blocks: list[Json], written: Any, stop: StopReason, text_calls: Tex
 
 def content_for(blocks: Sequence[Json], verdict: Accept, text_calls: TextCalls | None) -> list[Json]:
     """The blocks to deliver. Thinking that follows a change is bound to what stood there, and is left out."""
-    if not verdict.actions:
+    if not verdict.changed:
         return list(blocks)
     if verdict.text:
         return [*leading_thinking(blocks), *providers_own(blocks), text_block(verdict.text)]

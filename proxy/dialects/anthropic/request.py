@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from proxy.core import exact_json
-from proxy.core.calls.schema import Schema
 from proxy.core.exact_json import Verbatim
 from proxy.core.loop.commands import Prompt
-from proxy.core.results import pages
-from proxy.core.values import Entry, ModelRequest, Remedy, ToolResult, ToolSet, Turn
-from proxy.dialects.adapting.layout import Layout
-from proxy.dialects.anthropic.history import MessageWriter, ReadMessage, read_message, without_thinking
+from proxy.core.schemas.schema import Schema
+from proxy.core.values import Entry, ModelRequest, ToolResult, ToolSet, Turn
+from proxy.dialects.anthropic.history import MessageWriter, ReadMessage, read_message
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
+from proxy.dialects.content import output_schema
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
-from proxy.dialects.response_formats import output_schema
+from proxy.dialects.layout import MESSAGES
 
 _RUN_BY_AGENT = ("bash_", "text_editor_", "memory_", "computer_")  # types of tool whose schema the model knows
 _NEED_SAME_REQUEST = frozenset(("thread", "resumption", "fallback_credit_token"))
@@ -34,7 +32,7 @@ _EACH, _WHOLE = {"messages": read_message}, {"tools": read_tools}
 
 
 class MessagesRequest(WireRequest):
-    layout = Layout("messages", "system", "input_schema", stop_field="stop_sequences", free_choice={"type": "auto"})
+    layout = MESSAGES
 
     def __init__(self, body: bytes) -> None:
         self._body, self._document = body, Document(body, _EACH, _WHOLE)
@@ -59,19 +57,16 @@ class MessagesRequest(WireRequest):
             silence_ends_turn=True,
         )
 
-    def _write(self, prompt: Prompt) -> bytes:
-        given = self.request.history
-        if prompt.history is given and not prompt.remedies:
+    def write(self, prompt: Prompt) -> bytes:
+        given, hidden = self.request.history, prompt.tools.hidden
+        if prompt.history is given and not hidden:
             return self._body
         changes: Json = {"messages": MessageWriter(given, prompt.history).messages()}
-        if self.fields.get("tools") and prompt.pager:
-            tools = objects_in(exact_json.loads(self._document.raw("tools")))
-            pager = {"name": pages.PAGER, "description": pages.DESCRIPTION, "input_schema": pages.PARAMETERS}
-            changes["tools"] = [*tools, pager]
-        if Remedy.WITHOUT_THINKING in prompt.remedies:
-            changes["messages"] = without_thinking(changes["messages"])
-            if object_of(self.fields.get("thinking")).get("type") == "enabled":  # which would demand those blocks
-                changes |= {"thinking": None, "context_management": None}
+        if hidden and self.fields.get("tools"):
+            added = [
+                {"name": one.name, "description": one.description, "input_schema": one.parameters} for one in hidden
+            ]
+            changes["tools"] = [*self.given("tools"), *added]
         return self._document.write(changes)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from proxy.core import exact_json
+from proxy.core.frozen import Value
 from proxy.core.text_calls.scanner import read_text
-from proxy.core.value import Value
 from proxy.core.values import Accept, StopReason, TextCalls, ToolSet, changes_anything
 from proxy.dialects.anthropic.blocks import is_thinking, leading_thinking, providers_own
 from proxy.dialects.anthropic.output import content_for, own_message, reply_of, stop_of, stop_reason_for

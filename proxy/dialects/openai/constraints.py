@@ -4,7 +4,8 @@ from proxy.core.calls.grammar import grammar_for
 from proxy.core.loop.commands import ConstraintMethod, Prompt
 from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, object_of
-from proxy.dialects.sampling import sampling_changes
+
+SECOND_SAMPLE_TEMPERATURE = 0.7  # where the request's own is 0, at which two samples would always agree
 
 
 def constraint_changes(fields: Json, prompt: Prompt, toolset: ToolSet, nested: bool) -> Json:
@@ -20,3 +21,12 @@ def constraint_changes(fields: Json, prompt: Prompt, toolset: ToolSet, nested: b
     if nested:
         return changes | {"response_format": {"type": "json_schema", "json_schema": form}}
     return changes | {"text": object_of(fields.get("text")) | {"format": {"type": "json_schema"} | form}}
+
+
+def sampling_changes(fields: Json, prompt: Prompt) -> Json:
+    changes: Json = {}
+    if prompt.sample and type(fields.get("seed")) is int:
+        changes["seed"] = fields["seed"] ^ prompt.sample
+    if prompt.constraint and prompt.constraint.second_sample and fields.get("temperature") == 0:
+        changes["temperature"] = SECOND_SAMPLE_TEMPERATURE
+    return changes

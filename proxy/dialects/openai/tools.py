@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from proxy.core import exact_json
-from proxy.core.calls.schema import Schema
 from proxy.core.exact_json import Verbatim
-from proxy.core.loop.commands import Prompt
-from proxy.core.request.mask import Mask
-from proxy.core.results import pages
-from proxy.core.value import Value
+from proxy.core.frozen import Value
+from proxy.core.loop.commands import OfferedTools
+from proxy.core.resilience.mask import Mask
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
+from proxy.dialects.content import output_schema
 from proxy.dialects.document import Document
 from proxy.dialects.quirks import REQUIRED_CHOICES
-from proxy.dialects.response_formats import output_schema
 
 _OURS = ("function", "custom")
 
@@ -66,21 +65,18 @@ def read_toolset(fields: Json, form: Any, partial: bool = False) -> ToolSet:
     return toolset
 
 
-def tool_changes(document: Document, prompt: Prompt, nested: bool) -> Json:
+def tool_changes(document: Document, offered: OfferedTools, nested: bool) -> Json:
     """The fields that differ from the request's own."""
-    mask = prompt.mask
-    if not (mask.tools or prompt.pager) or not document.fields.get("tools"):
+    if not (offered.mask.tools or offered.hidden) or not document.fields.get("tools"):
         return {}
     tools = objects_in(exact_json.loads(document.raw("tools")))
-    if prompt.pager:
-        pager = {"name": pages.PAGER, "description": pages.DESCRIPTION, "parameters": pages.PARAMETERS}
-        tools.append({"type": "function"} | ({"function": pager} if nested else pager | {"strict": False}))
-    changes: Json = {"tools": tools} if prompt.pager else {}
-    return (
-        changes | _masked(tools, mask, _spelled_out(document.fields.get("tool_choice")), nested)
-        if mask.tools
-        else changes
-    )
+    for one in offered.hidden:
+        function = {"name": one.name, "description": one.description, "parameters": one.parameters}
+        tools.append({"type": "function"} | ({"function": function} if nested else function | {"strict": False}))
+    changes: Json = {"tools": tools} if offered.hidden else {}
+    if offered.mask.tools:
+        changes |= _masked(tools, offered.mask, _spelled_out(document.fields.get("tool_choice")), nested)
+    return changes
 
 
 def _masked(tools: list[Json], mask: Mask, choice: Any, nested: bool) -> Json:

@@ -11,8 +11,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from proxy.core.calls.judge import MAX_ARGUMENT_CHARS
-from proxy.core.text_calls.output_scanner import OutputScanner
-from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS, TextCallScanner
+from proxy.core.text_calls.scanner import NO_WORD_BEGUN, SIGN_STARTS, OutputScanner, TextCallScanner
 from proxy.core.values import StopReason, TextCalls
 from proxy.dialects.document import read_reply
 from proxy.dialects.stream.events import DONE, Decoder, Ending, Event, Flow, Part, PartKind

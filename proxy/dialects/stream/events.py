@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from proxy.core.frozen import Value
 from proxy.core.text_calls.endings import has_answer
-from proxy.core.value import Value
 from proxy.core.values import Accept, ModelReply, StopReason, TextCalls, ToolCall, ToolSet
 from proxy.dialects.base import Json, object_of
 from proxy.dialects.document import read_reply

@@ -15,7 +15,7 @@ VERSION = 1
 MAX_FILE = 16_000_000
 
 
-class Message(msgspec.Struct):
+class RecordedMessage(msgspec.Struct):
     headers: dict[str, str]
     size: int
     body: str | None  # None if it was too large to keep
@@ -23,8 +23,8 @@ class Message(msgspec.Struct):
 
 
 class RecordedAttempt(msgspec.Struct):
-    request: Message
-    reply: Message | None
+    request: RecordedMessage
+    reply: RecordedMessage | None
 
 
 class Recording(msgspec.Struct):
@@ -35,11 +35,11 @@ class Recording(msgspec.Struct):
     path: str
     upstream: str
     actions: list[Action]
-    request: Message
+    request: RecordedMessage
     attempts: list[RecordedAttempt]
-    reply: Message
+    reply: RecordedMessage
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self) -> Iterator[RecordedMessage]:
         yield from (self.request, self.reply)
         yield from (one for attempt in self.attempts for one in (attempt.request, attempt.reply) if one)
 
@@ -47,9 +47,9 @@ class Recording(msgspec.Struct):
 def recording_of(capture: Capture) -> Recording:
     redactor = Redactor()
 
-    def message(copy: MessageCopy) -> Message:
+    def message(copy: MessageCopy) -> RecordedMessage:
         body = redactor.body(copy.body.decode(errors="replace")) if copy.is_kept else None
-        return Message(redactor.headers(copy.headers), copy.size, body, copy.status)
+        return RecordedMessage(redactor.headers(copy.headers), copy.size, body, copy.status)
 
     recording = Recording(
         VERSION,

@@ -19,7 +19,7 @@ from proxy.exchange.recording.folder import Folder
 from proxy.exchange.recording.format import encode, recording_of
 from proxy.http.copies import REPLY_COPY
 from proxy.ops import logs
-from proxy.state.runtime import Runtime
+from proxy.runtime import Runtime
 
 MAX_WAITING = 32_000_000  # bytes of copies that wait for the disk
 _OVERHEAD = 10_000  # what a copy counts for beside its bodies

@@ -7,9 +7,9 @@ from typing import cast
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError, is_server_trouble
-from proxy.core.resilience.idempotency import StoredAnswer
+from proxy.core.writes.idempotency import StoredAnswer
 from proxy.gateway.call import CallResult, Declined, KeyConflict, NoAnswer, ToolAnswer
-from proxy.http.retry_after import retry_after
+from proxy.http.upstream import retry_after
 
 _STATUS_OF_CODE = {"no_once_key": 400, "other_payload": 422, "rate_limited": 429}
 _STATUS_OF_KIND = ((KeyConflict, 409), (Declined, 503), (NoAnswer, 502))

@@ -7,8 +7,8 @@ from urllib.parse import parse_qs, quote_plus, unquote_plus
 
 from proxy.core import exact_json
 from proxy.core.calls.sameness import canonical
+from proxy.core.frozen import Value
 from proxy.core.policy.settings import Limits
-from proxy.core.value import Value
 from proxy.dialects.base import Json, object_of
 from proxy.dialects.document import read_json
 from proxy.http.bodies import inflated

@@ -12,19 +12,18 @@ from multidict import CIMultiDict
 from proxy.core import ids
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import MAX_NAME
-from proxy.gateway.call import GatewayCall, NoAnswer
-from proxy.gateway.caller import caller_of
+from proxy.gateway.call import GatewayCall, NoAnswer, caller_of
 from proxy.gateway.http.answer import HttpAnswer, http_error, status_of
 from proxy.gateway.http.identity import arguments_in, identify_call
 from proxy.gateway.http.transport import HttpTransport
-from proxy.gateway.once import under_once
+from proxy.gateway.idempotency import under_once
 from proxy.gateway.stack import GatewayStack
 from proxy.http import upstream
 from proxy.http.bodies import respond
 from proxy.http.memory import SHARE
 from proxy.http.tool_clients import ToolClients
 from proxy.ops.request_trace import LARGE
-from proxy.state.runtime import Runtime
+from proxy.runtime import Runtime
 
 _PATH = re.compile(r"/tools/([^/?]*)(.*)", re.DOTALL)
 _LEAVES = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;?#\s\0]|$)")

@@ -7,7 +7,7 @@ from yarl import URL
 
 from proxy.core import exact_json
 from proxy.core.policy.settings import Fallback
-from proxy.core.resilience.idempotency import StoredAnswer
+from proxy.core.writes.idempotency import StoredAnswer
 from proxy.gateway.call import AttemptWatch, CallResult, GatewayCall
 from proxy.gateway.http.answer import HttpAnswer
 from proxy.http import upstream

@@ -8,15 +8,15 @@ from multidict import CIMultiDict
 from proxy.core import exact_json
 from proxy.core.errors import is_server_trouble
 from proxy.core.policy.settings import ToolRules
-from proxy.core.resilience.idempotency import StoredAnswer
 from proxy.core.results.outcomes import outcome_of, read_error, retry_after
 from proxy.core.values import Outcome, ToolResult, ToolSet
+from proxy.core.writes.idempotency import StoredAnswer
 from proxy.dialects import content
 from proxy.dialects.base import Json, object_of
 from proxy.gateway.call import CallResult, NoAnswer, ToolAnswer
 from proxy.gateway.http.answer import http_error
 from proxy.gateway.mcp.messages import is_unfinished
-from proxy.http.retry_after import retry_after as asked_wait
+from proxy.http.upstream import retry_after as asked_wait
 
 _INTERNAL_ERROR = -32603
 _REFUSED_CODES = (-32700, -32600, -32601, -32602, -32020, -32021, -32022, -32042)  # before the tool ran

@@ -3,9 +3,9 @@
 from typing import Any
 
 from proxy.core import exact_json
-from proxy.core.calls.schema import Schema
+from proxy.core.policy.mcp_links import Effect
 from proxy.core.policy.settings import MAX_NAME, Fallback
-from proxy.core.request.mcp_links import Effect
+from proxy.core.schemas.schema import Schema
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.state.mcp_catalog import ListedTool
 

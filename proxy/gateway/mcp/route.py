@@ -14,21 +14,20 @@ from yarl import URL
 from proxy.core import exact_json, ids
 from proxy.core.calls.sameness import canonical
 from proxy.core.errors import ProxyError
+from proxy.core.frozen import Value
+from proxy.core.policy.mcp_links import annotated
 from proxy.core.policy.mcp_names import gateway_name
 from proxy.core.policy.settings import MAX_NAME, McpServer, Policy, ToolRules
-from proxy.core.request.mcp_links import annotated
-from proxy.core.value import Value
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.document import read_json
-from proxy.gateway.call import GatewayCall
-from proxy.gateway.caller import caller_of
+from proxy.gateway.call import GatewayCall, caller_of
+from proxy.gateway.idempotency import under_once
 from proxy.gateway.mcp.answer import McpAnswer, status_of
 from proxy.gateway.mcp.listing import ListReader
 from proxy.gateway.mcp.messages import STATELESS_FROM, is_id
 from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
 from proxy.gateway.mcp.transport import McpRequest, McpTransport
-from proxy.gateway.once import under_once
 from proxy.gateway.stack import GatewayStack
 from proxy.http import sse, upstream
 from proxy.http.bodies import read_body
@@ -39,7 +38,7 @@ from proxy.http.memory import SHARE
 from proxy.http.relay import pass_on
 from proxy.http.tool_clients import ToolClients
 from proxy.ops.request_trace import LARGE
-from proxy.state.runtime import Runtime
+from proxy.runtime import Runtime
 
 _PARSED_WEIGHT = 5  # bytes of memory for each of a message
 _PATH = re.compile(r"/mcp/([^/?]+)/?(?:\?.*)?", re.DOTALL)

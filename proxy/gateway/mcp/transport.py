@@ -19,10 +19,10 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.core import exact_json, ids
+from proxy.core.frozen import Value
 from proxy.core.policy.mcp_names import gateway_name
 from proxy.core.policy.settings import Fallback
-from proxy.core.resilience.idempotency import StoredAnswer
-from proxy.core.value import Value
+from proxy.core.writes.idempotency import StoredAnswer
 from proxy.dialects.base import Json, object_of
 from proxy.dialects.document import read_json
 from proxy.gateway.call import AttemptWatch, CallResult, Declined, GatewayCall

@@ -4,8 +4,8 @@ import pytest
 
 from proxy.core.calls.feedback import feedback
 from proxy.core.calls.judge import JudgeContext, judge
-from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import ModelReply, ToolCall, ToolSet
 
 SCHEMA = Schema({"properties": {"days": {"type": "integer"}}})

@@ -1,7 +1,7 @@
 import jsonschema
 
 from proxy.core.calls.grammar import grammar_for
-from proxy.core.calls.schema import Schema
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import ToolSet
 
 TREE = {"properties": {"$ref": {"$ref": "#/$defs/n"}, "more": {"$ref": "#"}}, "$defs": {"n": {"type": "integer"}}}

@@ -6,8 +6,8 @@ import pytest
 
 from proxy.core.calls import names
 from proxy.core.calls.judge import JudgeContext, judge
-from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
+from proxy.core.schemas.schema import Schema
 from proxy.core.text_calls.scanner import read_text
 from proxy.core.values import Accept, ModelReply, StopReason, ToolCall, ToolSet
 

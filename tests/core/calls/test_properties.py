@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.core.calls.judge import JudgeContext, judge
-from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import Accept, ModelReply, Reject, ToolCall, ToolSet
 from tests.rig.strategies import arguments, schema_for
 

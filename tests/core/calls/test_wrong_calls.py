@@ -3,8 +3,8 @@ import json
 import pytest
 
 from proxy.core.calls.judge import JudgeContext, judge
-from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import ModelReply, Reject, StopReason, ToolCall, ToolSet
 
 TEXT, FLAG = {"type": "string"}, {"type": "boolean"}

@@ -16,7 +16,7 @@ def runs(names, **rest):
 
 def seen(history):
     prepared = prepare_history(ModelRequest(history, ToolSet({})), Policy(), HistorySummary())
-    return [entry.text for entry in prepared.entries if isinstance(entry, ToolResult)], prepared.actions
+    return [entry.text for entry in prepared.shown.history if isinstance(entry, ToolResult)], prepared.actions
 
 
 def test_results_are_noted_from_the_fourth_and_only_the_fresh_one_is_reported():

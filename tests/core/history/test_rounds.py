@@ -16,7 +16,8 @@ ASK = {"role": "user", "content": "Look it up"}
 
 def seen(messages, policy=READS):
     body = {"messages": messages, "tools": [{"type": "function", "function": one} for one in TOOLS]}
-    return prepare_offline(CHAT.read_request(json.dumps(body).encode()), Policy.model_validate(policy))
+    context = prepare_offline(CHAT.read_request(json.dumps(body).encode()), Policy.model_validate(policy))
+    return context.history, context
 
 
 def round_of(calls, result, text=""):
@@ -33,7 +34,9 @@ def run(turns, rewrite, policy=READS, width=1):
             makers, calls = makers + "r", [(one.name, one.arguments, one.id) for one in context.plan.calls]
         else:
             makers += "m"
-            views.append([getattr(one, "call_id", None) or getattr(one, "calls", None) for one in history.entries])
+            views.append(
+                [getattr(one, "call_id", None) or getattr(one, "calls", None) for one in history.shown.history]
+            )
             calls = [("search", json.dumps({"q": str(at)}), f"c{turn}_{at}") for at in range(width)]
         messages += round_of([(*one[:2], f"own{next(numbers)}") for one in calls] if rewrite else calls, DOWN)
     return makers, views
@@ -82,7 +85,7 @@ def test_a_replay_keeps_its_namespace_and_a_programs_call_has_none(caller, repla
     items = [ASK, made | caller, {"type": "function_call_output", "call_id": "a", "output": DOWN} | caller]
     tools = [{"type": "namespace", "name": "web", "tools": [{"type": "function"} | wire.tool("search")]}]
     request = RESPONSES.read_request(json.dumps({"input": items, "tools": tools}).encode())
-    plan = prepare_offline(request, Policy.model_validate(READS))[1].plan
+    plan = prepare_offline(request, Policy.model_validate(READS)).plan
     assert [one.namespace for one in getattr(plan, "calls", ())] == ["web"] * replays
 
 

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from proxy.core.calls.judge import JudgeContext
-from proxy.core.calls.schema import Schema
+from proxy.core.history.prepare import prepare_history
+from proxy.core.history.review import HistorySummary
 from proxy.core.loop import verdicts
 from proxy.core.loop.commands import (
     Ask,
@@ -18,32 +18,35 @@ from proxy.core.loop.commands import (
     TakeLocks,
     advance,
 )
-from proxy.core.loop.context import LoopContext
+from proxy.core.loop.context import LoopContext, judge_context
+from proxy.core.loop.fates import fates_of
 from proxy.core.loop.loop import loop
 from proxy.core.loop.model import MAX_REQUESTS
 from proxy.core.policy.settings import Policy
-from proxy.core.request.mask import Mask
-from proxy.core.request.plan import Forward
-from proxy.core.resilience.once import Correctable, OnceLock
-from proxy.core.results.pages import PAGER, WholeResult
+from proxy.core.resilience.mask import Mask
+from proxy.core.resilience.plan import Forward
+from proxy.core.schemas.schema import Schema
+from proxy.core.shortening.pager import PAGER
 from proxy.core.values import (
     Message,
     ModelReply,
     ModelRequest,
     Overflow,
     ProviderError,
-    Remedy,
+    Rewrite,
     StopReason,
     ToolCall,
     ToolResult,
     ToolSet,
     Turn,
 )
+from proxy.core.writes.once import Correctable, OnceLock
 
 TOOLSET = ToolSet({"add": Schema({"properties": {"n": {"type": "integer"}}, "required": ["n"]})})
 QUESTION = [Message("user", "Add one.")]
-LATE_SYSTEM = [*QUESTION, Message("system", "Be brief.")]
-REFUSED = ProviderError(400, frozenset({Remedy.PORTABLE_HISTORY}))
+FIRST_GUESS, SECOND_GUESS, NAMED = Rewrite("first", "heal", 1), Rewrite("second", "adapt", 2), Rewrite("named", "adapt")
+REFUSED = ProviderError(400, blind=frozenset({FIRST_GUESS}))
+LONG = [Turn((ToolCall("log", "read", "{}"),)), ToolResult("log", "A long line.\n" * 50)]
 OUTAGE, OVERFLOW = ProviderError(500), ProviderError(400, overflow=Overflow())
 
 
@@ -56,15 +59,17 @@ PAGE, EMPTY, IN_JSON = calling("{}", PAGER), ModelReply(), ModelReply(text='{"na
 
 
 def context_for(history=QUESTION, stream=False, paged=False, seed="seed", **written):
-    policy, pages = Policy.model_validate(written), {"one": WholeResult("text", 100)} if paged else {}
-    offered = TOOLSET.replace(tools={**TOOLSET.tools, PAGER: Schema({})}) if paged else TOOLSET
-    judging = JudgeContext(offered, policy, seed=seed, history=history)
-    return LoopContext(ModelRequest(history, TOOLSET, stream), policy, history, Forward(Mask(), []), judging, pages)
+    defaults = written.get("defaults", {}) | ({"results": {"max_chars": 400}} if paged else {})
+    policy, plan = Policy.model_validate(written | {"defaults": defaults}), Forward(Mask(), [])
+    request = ModelRequest([*LONG, *history] if paged else history, TOOLSET, stream)
+    prepared = prepare_history(request, policy, HistorySummary())
+    assert prepared.shown.readable or not paged
+    return LoopContext(request, policy, prepared, plan, judge_context(request, prepared, plan, policy, seed, ""))
 
 
-def run(outcomes, context):
+def run(outcomes, context, transcript=None):
     """The loop's commands and then its answer, or its next Ask if the outcomes run out."""
-    steps, outcomes, taken, told = loop(context), iter(outcomes), [], None
+    steps, outcomes, taken, told = loop(context, [] if transcript is None else transcript), iter(outcomes), [], None
     while True:
         taken.append(step := advance(steps, told))
         told = None
@@ -94,15 +99,22 @@ def test_each_reprompt_adds_to_the_hidden_turns_and_is_not_streamed():
     assert last.verdicts[0].calls == GOOD.calls
 
 
-def test_a_400_is_healed_once_and_uses_up_no_reprompt():
-    *sent, last = run([REFUSED, BROKEN, BROKEN, REFUSED], context_for(LATE_SYSTEM))
-    assert [ask.prompt.history[1].role for ask in sent] == ["system", "user", "user", "user"]
+def test_a_rewrite_is_tried_once_and_uses_up_no_reprompt():
+    *sent, last = run([REFUSED, BROKEN, BROKEN, REFUSED], context_for())
+    assert [ask.prompt.rewrites for ask in asks(sent)] == [set(), *[{FIRST_GUESS}] * 3]
     assert last.attempt.prompt is sent[1].prompt and last.verdicts[0].keeps_stop
 
 
-def test_a_400_that_healing_cannot_change_is_the_answer():
-    last = run([REFUSED], context_for())[-1]
-    assert isinstance(last, Fail) and last.attempt.error is REFUSED
+def test_named_rewrites_go_first_and_blind_ones_by_their_turn():
+    error = ProviderError(400, named=frozenset({NAMED}), blind=frozenset({FIRST_GUESS, SECOND_GUESS}))
+    taken = run([error, *[error.replace(source="later")] * 3], context_for())
+    assert [ask.prompt.rewrites - {NAMED} for ask in asks(taken)[1:]] == [set(), {FIRST_GUESS}, error.blind]
+    assert taken[-1].attempt.error is error and not any(isinstance(one, NoteLesson) for one in taken)
+
+
+def test_a_400_that_no_rewrite_applies_to_is_the_answer():
+    [_, last] = run([error := ProviderError(400)], context_for())
+    assert isinstance(last, Fail) and last.attempt.error is error
 
 
 @pytest.mark.parametrize("error", [REFUSED, OUTAGE, OVERFLOW])
@@ -140,7 +152,7 @@ def test_each_attempt_is_judged_once(monkeypatch):
 )
 def test_every_sequence_of_six_outcomes_ends_within_the_cap(written, outcomes):
     """After the sixth, the last two outcomes repeat for as long as the loop asks."""
-    context, pending, ended = context_for(LATE_SYSTEM, **written), [()], 0
+    context, pending, ended = context_for(**written), [()], 0
     while pending:
         sequence = pending.pop()
         taken = run(itertools.chain(sequence, itertools.cycle(sequence[-2:] if len(sequence) == 6 else ())), context)
@@ -221,14 +233,14 @@ def test_an_earlier_reprompt_leaves_the_one_request_for_an_answer():
 
 
 def test_a_repeat_is_reported_once_when_its_hidden_turn_is_refused():
-    taken = run([GOOD, *[REFUSED] * 3], context_for(tools={"add": {"once": True}}))
+    taken = run([GOOD, *[REFUSED] * 3], context := context_for(tools={"add": {"once": True}}), transcript := [])
     reported = [action.rule for step in taken for action in getattr(step, "actions", ()) if action.kind == "once"]
-    assert reported == ["repeat"] and taken[-1].fates == [("add", "withheld")]
+    assert reported == ["repeat"] and fates_of(transcript, taken[-1], context) == [("add", "withheld")]
     assert "was not run" in taken[-1].verdicts[0].text
 
 
 def test_a_request_on_which_the_provider_acts_is_not_sent_again_after_an_overflow():
-    history = [*QUESTION, Turn(GOOD.calls), ToolResult("id", "A long result. " * 9000, source="")]
+    history = [*QUESTION, Turn(GOOD.calls), ToolResult("id", "A long result. " * 7000, source="")]
     overflow, context = ProviderError(400, overflow=Overflow(4096)), context_for(history)
     assert len(asks(run([overflow, GOOD], context))) == 2
     taken = run([overflow, GOOD], context.replace(request=context.request.replace(acts=True)))

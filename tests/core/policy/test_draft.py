@@ -4,10 +4,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from proxy.app import policy_file
 from proxy.core.policy.advice import SOUNDS_DOWN, ToolEvidence
 from proxy.core.policy.draft import MAX_TOOLS, draft
 from proxy.core.policy.settings import Policy
+from proxy.server import policy_file
 
 FLAKY = ToolEvidence(calls=12, results=12, failures=4, errors=4, error_lengths=1, recoveries=4)
 FINAL = ToolEvidence(calls=5, unanswered=5)

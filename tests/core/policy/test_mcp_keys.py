@@ -1,9 +1,9 @@
 import pytest
 
-from proxy.app.policy_file import doubts
 from proxy.core.policy.draft import draft
+from proxy.core.policy.mcp_links import annotated, link
 from proxy.core.policy.settings import Policy
-from proxy.core.request.mcp_links import annotated, link
+from proxy.server.policy_file import doubts
 from tests.core.policy.test_draft import FLAKY
 
 READ, WRITE = {"effect": "read"}, {"effect": "write"}

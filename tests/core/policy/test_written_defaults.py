@@ -1,7 +1,7 @@
 """Writing a default value under `defaults` or `repair` changes nothing."""
 
+from proxy.core.policy.mcp_links import annotated
 from proxy.core.policy.settings import Policy
-from proxy.core.request.mcp_links import annotated
 from proxy.dialects.clients import usage_setting
 
 WRITTEN = Policy.model_validate(Policy().model_dump(exclude_none=True) | {"tools": {"*": {"hint": "Wait."}}})

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from proxy.core.policy.settings import BreakerRules, Retry
-from proxy.core.resilience.backoff import backoff
 from proxy.core.resilience.breaker import Breaker, BreakerEvent, State, admits, open_period, retry_after, state, step
+from proxy.core.resilience.pacing import backoff
 
 RULES = BreakerRules()
 

@@ -1,13 +1,13 @@
 import pytest
 
-from proxy.core.calls.schema import Schema
-from proxy.core.history.evidence import breaker_events
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy, ToolRules
-from proxy.core.request.mask import mask
 from proxy.core.resilience.breaker import BreakerEvent
+from proxy.core.resilience.evidence import breaker_events
+from proxy.core.resilience.mask import mask
 from proxy.core.results.workspace import is_workspace
+from proxy.core.schemas.schema import Schema
 from proxy.core.values import ModelRequest, ToolCall, ToolSet, Turn
 from proxy.dialects.content import result
 
@@ -51,7 +51,7 @@ def prepared(text, tool="bash:command", for_program=False, defaults=None, **rule
     policy, tools = policy_of(tool.partition(":")[0], defaults, rules), toolset(tool)
     history = [Turn((ToolCall("c", *tools.tools, "{}"),)), result("c", text, "").replace(for_program=for_program)]
     done = prepare_history(ModelRequest(history, tools), policy, HistorySummary())
-    return done.entries[-1].text, *breaker_events(done.review, policy, tools).values()
+    return done.shown.history[-1].text, *breaker_events(done.review, policy, tools).values()
 
 
 def masked(reason, defaults=None, **rules):

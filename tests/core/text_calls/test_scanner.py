@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from proxy.core.calls.judge import JudgeContext, judge
 from proxy.core.calls.lifting import Intent
-from proxy.core.calls.schema import Schema
 from proxy.core.policy.settings import Policy
+from proxy.core.schemas.schema import Schema
 from proxy.core.text_calls.families import FAMILIES
 from proxy.core.text_calls.scanner import TextCallScanner
 from proxy.core.values import Accept, ModelReply, StopReason, ToolSet

@@ -83,7 +83,7 @@ async def test_pings_go_out_while_a_call_is_held(provider, http):
 
 def read(*chunks):
     request = MESSAGES.read_request(json.dumps(BODY).encode())
-    judged = read_offline(MESSAGES, request, prepare_offline(request, POLICY)[1], 200, chunks)
+    judged = read_offline(MESSAGES, request, prepare_offline(request, POLICY), 200, chunks)
     rest = judged.writer.deliver(judged.attempt.source, (), [Accept(judged.attempt.replies[0].calls)], None)
     return judged.live + rest, judged.attempt.replies[0]
 

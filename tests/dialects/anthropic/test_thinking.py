@@ -6,7 +6,7 @@ from dataclasses import replace
 import anthropic
 import pytest
 
-from proxy.core.results.pages import PAGER
+from proxy.core.shortening.pager import PAGER
 from tests.rig import wire
 from tests.rig.servers import answering
 from tests.rig.talk import CUT_OFF, DONE, DOWN, FINE, GOOD, SLOPPY, Talk, use

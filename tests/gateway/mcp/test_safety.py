@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from proxy.core import ids
-from proxy.gateway.caller import caller_of
+from proxy.gateway.call import caller_of
 from proxy.gateway.mcp.messages import in_revision
 from tests.rig.servers import Proxy, answering, until
 

@@ -14,20 +14,20 @@ from proxy.app.run.routing import AgentSettings
 
 
 @dataclass(frozen=True)
-class Agent:
+class CodingAgent:
     read: Callable[[Launch, str], AgentSettings]  # it also gets the upstream that a flag or the policy states
     point: Callable[[Launch, AgentSettings, Target], Launch]
     may_load_env: bool = True  # a `.env` file can give it a base URL
 
 
 AGENTS = {
-    "claude": Agent(claude_code.read, claude_code.point, may_load_env=False),
-    "codex": Agent(codex.read, codex.point, may_load_env=False),
-    "opencode": Agent(opencode.read, opencode.point),
-    "qwen": Agent(qwen_code.read, qwen_code.point),
+    "claude": CodingAgent(claude_code.read, claude_code.point, may_load_env=False),
+    "codex": CodingAgent(codex.read, codex.point, may_load_env=False),
+    "opencode": CodingAgent(opencode.read, opencode.point),
+    "qwen": CodingAgent(qwen_code.read, qwen_code.point),
 }
-_ANY_PROGRAM = Agent(lambda *_: AgentSettings(), lambda launch, *_: launch)
+_ANY_PROGRAM = CodingAgent(lambda *_: AgentSettings(), lambda launch, *_: launch)
 
 
-def agent_for(launch: Launch) -> Agent:
+def agent_for(launch: Launch) -> CodingAgent:
     return AGENTS.get(Path(launch.command[0]).stem, _ANY_PROGRAM)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from proxy import __version__
 from proxy.app.apis import OPENAI
-from proxy.app.options import TOKEN_HEADER, TOKEN_VARIABLE
 from proxy.app.run.agents.settings_files import asking, read_settings
 from proxy.app.run.launch import Launch, Target
 from proxy.app.run.routing import AgentSettings
 from proxy.core.policy.settings import merged
 from proxy.dialects.base import Json, object_of, objects_in
+from proxy.server.options import TOKEN_HEADER, TOKEN_VARIABLE
 
 _OWN_PROVIDER = "toolmend"
 _ELSEWHERE = ("--oss", "--local-provider", "--cloud", "--remote")  # flags under which no provider's URL counts

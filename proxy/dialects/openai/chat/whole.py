@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from proxy.core import exact_json, ids
+from proxy.core.frozen import Value
 from proxy.core.text_calls.scanner import read_text, without_text_calls
-from proxy.core.value import Value
 from proxy.core.values import Accept, ModelReply, StopReason, ToolSet, changes_anything
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in
 from proxy.dialects.dialect import ReceivedReply
@@ -96,7 +96,7 @@ def finish_of(verdict: Accept, written: Any) -> str:
 
 
 def _choice(choice: Json, reply: ModelReply, verdict: Accept) -> Json:
-    if not verdict.actions:
+    if not verdict.changed:
         return choice
     message = {"role": "assistant", "content": None} | object_of(choice.get("message"))
     if verdict.replaces_text:

@@ -6,8 +6,8 @@ from typing import Any
 from proxy.core import exact_json, ids
 from proxy.core.calls.feedback import EXHAUSTED, MAY_BE_A_REPEAT
 from proxy.core.exact_json import Verbatim
+from proxy.core.frozen import Value
 from proxy.core.history.heal import ORPHAN
-from proxy.core.value import Value
 from proxy.core.values import Entry, Message, ToolCall, ToolResult, Turn
 from proxy.dialects import content
 from proxy.dialects.base import Json, by_program, object_of, text_of

@@ -75,7 +75,7 @@ def _placed(call: ToolCall, toolset: ToolSet) -> ToolCall:
 
 def output_for(items: Sequence[Json], verdict: Accept) -> list[Json]:
     """The items to deliver. One that is unchanged is the provider's very object."""
-    if not verdict.actions:
+    if not verdict.changed:
         return list(items)
     if verdict.text and verdict.replaces_text and items and items[-1].get("type") == "message":
         kept = [item for item in items if item.get("type") not in ("message", *CALLS)]

@@ -7,10 +7,10 @@ from proxy.core.exact_json import Verbatim
 from proxy.core.history.review import HistorySummary
 from proxy.core.loop.commands import Prompt
 from proxy.core.values import Entry, Message, ModelReply, ModelRequest, ToolResult, ToolSet, Turn
-from proxy.dialects.adapting.layout import Layout
 from proxy.dialects.base import ConversationRecord, Json, NotInspected, by_program, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
+from proxy.dialects.layout import RESPONSES
 from proxy.dialects.openai import tools
 from proxy.dialects.openai.constraints import constraint_changes
 from proxy.dialects.openai.responses.items import (
@@ -22,7 +22,6 @@ from proxy.dialects.openai.responses.items import (
     without_own_id,
     write_items,
 )
-from proxy.dialects.openai.responses.remedies import remedied_items
 
 WITHHELD = "Not run: the call was not valid, or it repeated an earlier call that may have taken effect."
 _NO_TOOLS = tools.Declared()
@@ -30,7 +29,7 @@ _EACH, _WHOLE = {"input": read_item}, {"tools": tools.read_tools}
 
 
 class ResponsesRequest(WireRequest):
-    layout = Layout("input", system_field="instructions", text_type="input_text")
+    layout = RESPONSES
 
     def __init__(self, body: bytes) -> None:
         self._body, self._document = body, Document(body, _EACH, _WHOLE)
@@ -64,15 +63,15 @@ class ResponsesRequest(WireRequest):
             self._parent, self._resumed = record.parent, True
             self.request = self._read()
 
-    def _write(self, prompt: Prompt) -> bytes:
-        history, mask = prompt.history, prompt.mask
+    def write(self, prompt: Prompt) -> bytes:
+        history, mask = prompt.history, prompt.tools.mask
         if self.deferred:
             relinked = {"input": write_items(with_turns_joined(self._given)), "previous_response_id": self._parent}
             return self._document.write(relinked) if self._resumed else self._body
-        changes = tools.tool_changes(self._document, prompt, nested=False)
-        edited = history is not self.request.history or self._resumed or self._own_ids or prompt.remedies
+        changes = tools.tool_changes(self._document, prompt.tools, nested=False)
+        edited = history is not self.request.history or self._resumed or self._own_ids
         if edited or (mask.notice and mask.narrow):
-            changes["input"] = remedied_items(history, prompt.remedies)
+            changes["input"] = write_items(history)
         changes |= constraint_changes(self.fields, prompt, self.request.toolset, nested=False)
         if self._resumed:
             changes["previous_response_id"] = self._parent

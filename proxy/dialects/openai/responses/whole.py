@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from proxy.core import exact_json
+from proxy.core.frozen import Value
 from proxy.core.text_calls.scanner import read_text, without_text_calls
-from proxy.core.value import Value
 from proxy.core.values import Accept, TextCalls, ToolSet, changes_anything
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
 from proxy.dialects.dialect import ReceivedReply

@@ -1,1 +1,0 @@
-"""What is decided before the model is asked."""

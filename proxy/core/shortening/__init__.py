@@ -1,0 +1,1 @@
+"""Showing the model less than the agent sent. Start at shorten.py."""

@@ -1,0 +1,1 @@
+"""What is stored of writes: locks, idempotency records and the keys that models have used."""

@@ -1,0 +1,22 @@
+from proxy.core.writes.once import Correctable, OnceLock
+from proxy.state.stores.base import StoreUnavailable
+from proxy.state.stores.memory import MemoryStore
+from proxy.state.writes.once_locks import HeldLocks
+
+
+class LosesAnAnswer(MemoryStore):
+    has_lost = False
+
+    async def lock(self, *given):
+        taken = await super().lock(*given)
+        if self.has_lost:
+            return taken
+        self.has_lost = True
+        raise StoreUnavailable("no answer")
+
+
+async def test_a_lock_whose_answer_was_lost_does_not_block_its_own_request():
+    locks, wanted = HeldLocks(LosesAnAnswer()), {"a": (OnceLock("call", Correctable()), 60)}
+    assert not (await locks.take(wanted)).in_the_way
+    assert await locks.take(wanted) is None
+    assert "a" in (await locks.take(wanted)).in_the_way
