@@ -9,6 +9,7 @@ import contextlib
 import json
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
@@ -27,19 +28,19 @@ _KEPT_AS_TEXT = 256_000  # bytes
 _NAME = r'[ \t\r\n]*+"([^"\\]*+)"[ \t\r\n]*+:[ \t\r\n]*+'
 _FIRST_FIELD, _NEXT_FIELD = re.compile(r"[ \t\r\n]*+\{" + _NAME), re.compile(r"[ \t\r\n]*+," + _NAME)
 _MARK = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
-_NEXT_OBJECT = (",{", ", {")
+_GAPS = {',{"': 1, ", {": 2}  # before the next object, as most clients write it
 _scan = exact_json.DECODER.raw_decode
 
 Read = Callable[[Any, Verbatim], Any]
 
 
-class _ReadBefore(dict[tuple[Read, str], tuple[Verbatim, Any]]):
+class _ReadBefore(defaultdict[Read, dict[str, tuple[Verbatim, Any]]]):
     """It is emptied when it is full. Each history is then parsed once more, which costs less than keeping an order."""
 
     weight = 0
 
 
-_read_before = _ReadBefore()
+_read_before = _ReadBefore(dict)
 
 
 class Document:
@@ -123,12 +124,15 @@ def _items(text: str, start: int, read: Read) -> tuple[list[Any], int]:
     mark: Any = _MARK.match(text, start + 1)
     if mark[1] == "]":
         return items, mark.end(1)
-    at = mark.start(1)
-    while len(items) < MAX_ENTRIES:
-        item, at = _part(text, at, read)
+    at, known = mark.start(1), _read_before[read]
+    # This runs for every message of every request, so one that was read before takes few steps.
+    for _ in range(MAX_ENTRIES):
+        found = known.get(text[at : at + _KEY_CHARS].partition("}")[0])
+        raw, item = found if found and text.startswith(found[0], at) else _new_part(text, at, read)
         items.append(item)
-        if text.startswith(_NEXT_OBJECT, at):
-            at = text.index("{", at)
+        at += len(raw)
+        if gap := _GAPS.get(text[at : at + 3]):
+            at += gap
             continue
         mark = _MARK.match(text, at)
         if mark[1] == "]":
@@ -151,9 +155,12 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
 
 
 def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
-    key = read, text[start : start + _KEY_CHARS].partition("}")[0]
-    if (known := _read_before.get(key)) and text.startswith(known[0], start):
-        return known[1], start + len(known[0])
+    found = _read_before[read].get(text[start : start + _KEY_CHARS].partition("}")[0])
+    raw, part = found if found and text.startswith(found[0], start) else _new_part(text, start, read)
+    return part, start + len(raw)
+
+
+def _new_part(text: str, start: int, read: Read) -> tuple[Verbatim, Any]:
     value, end = _value_at(text, start)
     if not isinstance(value, (dict, list)):
         raise ValueError("not a JSON object")
@@ -165,6 +172,6 @@ def _part(text: str, start: int, read: Read) -> tuple[Any, int]:
         if _read_before.weight + weight > CACHE_BYTES:
             _read_before.clear()
             _read_before.weight = 0
-        _read_before[key] = raw, part
+        _read_before[read][text[start : start + _KEY_CHARS].partition("}")[0]] = raw, part
         _read_before.weight += weight
-    return part, end
+    return raw, part

@@ -14,7 +14,7 @@ from proxy.core.frozen import Value
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import AnsweredCall, HistoryReview, HistorySummary
 from proxy.core.loop.commands import Lesson
-from proxy.core.loop.context import LoopContext, judge_context
+from proxy.core.loop.context import KnownSupport, LoopContext, judge_context
 from proxy.core.policy.settings import MAX_NAME
 from proxy.core.resilience.breaker import BreakerEvent
 from proxy.core.resilience.evidence import breaker_events, fingerprint
@@ -140,26 +140,25 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         judging = await trace.in_thread_if_large(size, judge_context, *given)
     else:
         judging = judge_context(wire.request, history, chosen, policy, hex(random.getrandbits(128)), caller.credential)
-    context = LoopContext(wire.request, policy, history, chosen, judging, RequestSizing(wire, http.headers), tenant)
-    if stated := stated_by(policy, wire.request):
-        context = context.replace(lesson=Lesson(rewrites=stated))
-    if runtime.providers.know_anything:
-        context = await _with_what_is_known(context, inbound, wire, provider, size)
+    lesson, support = await _what_is_known(inbound, wire, provider, size)
+    sizing = RequestSizing(wire, http.headers)
+    context = LoopContext(wire.request, policy, history, chosen, judging, sizing, tenant, lesson, support)
     _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
     return PreparedRequest(inbound, wire, size, caller, provider, known.in_scope, context, locks)
 
 
-async def _with_what_is_known(
-    context: LoopContext, inbound: Inbound, wire: WireRequest, provider: ProviderName, size: int
-) -> LoopContext:
-    """What the provider has shown of itself, and what its refusals have taught of this conversation."""
-    providers, lesson = inbound.runtime.providers, Lesson()
-    if providers.has_taught(provider):
-        kept = providers.lesson_for(provider, await inbound.trace.in_thread_if_large(size, wire.lineage))
-        lesson = kept.lesson if kept else lesson
-    rewrites = context.lesson.rewrites | (lesson.rewrites & allowed_by(context.policy))
-    window = as_served(lesson.window, providers.window_served_by(provider))
-    return context.replace(support=providers.support_of(provider), lesson=Lesson(window, rewrites))
+async def _what_is_known(
+    inbound: Inbound, wire: WireRequest, provider: ProviderName, size: int
+) -> tuple[Lesson, KnownSupport]:
+    """What the policy states, what the provider has shown of itself, and what it has taught this conversation."""
+    providers, stated = inbound.runtime.providers, stated_by(inbound.policy, wire.request)
+    support, served, has_taught = providers.known_of(provider)
+    if has_taught and (
+        kept := providers.lesson_for(provider, await inbound.trace.in_thread_if_large(size, wire.lineage))
+    ):
+        rewrites = stated | (kept.lesson.rewrites & allowed_by(inbound.policy))
+        return Lesson(as_served(kept.lesson.window, served), rewrites), support
+    return Lesson(served, stated), support
 
 
 async def _note_outcomes(inbound: Inbound, fresh: Sequence[AnsweredCall], tenant: str) -> None:

@@ -107,6 +107,7 @@ _WORDS = {
         "tools_by_prompt": "described the tools in the prompt",
         "system_role": "moved the system prompt into the first message, as the model has no system role",
         "too_many_tools": "saw the provider refuse a request for having too many tools",
+        "": "put a request in a form that the provider takes",
     },
     "heal": {"": "mended a history that providers refuse"},
     "once": {

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from functools import lru_cache
+from types import MappingProxyType
 
 from cachetools import TTLCache
 
@@ -17,9 +18,9 @@ from proxy.dialects.dialect import Lineage
 LESSON_LASTS = 600  # seconds from the refusal. Use doesn't prolong it, so a provider that has changed is noticed.
 SUPPORT_LASTS = 1800
 WINDOW_LASTS, KIND_LASTS = 60, 86_400  # for what a server says of its window, and for the fact that it says it
-MAX_PROVIDERS = 1024
-MAX_LESSONS = 20_000
+MAX_PROVIDERS = MAX_LESSONS = 20_000
 MAX_ALIKE = 64  # conversations with a lesson that have the same tools, instructions and first question
+_NOTHING_KNOWN: tuple[KnownSupport, Window, bool] = {}, Window(), False
 
 
 class ProviderName(Value, frozen=True):
@@ -44,36 +45,49 @@ class KeptLesson(Value, frozen=True):
     until: float
 
 
+class ProviderFacts:
+    """What one provider has shown of itself. Each fact holds until its own time."""
+
+    support: KnownSupport = MappingProxyType({})
+    window, window_until, kind_until = 0, 0.0, 0.0  # what the server said, or 0 if it was asked in vain
+    support_until = lessons_until = 0.0
+
+
 class Providers:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._support: TTLCache[ProviderName, KnownSupport] = TTLCache(MAX_PROVIDERS, SUPPORT_LASTS, clock)
-        self._served: TTLCache[ProviderName, tuple[int, float]] = TTLCache(MAX_PROVIDERS, KIND_LASTS, clock)
-        self._has_taught: TTLCache[ProviderName, bool] = TTLCache(MAX_LESSONS, LESSON_LASTS, clock)
+        self._facts: dict[str, ProviderFacts] = {}  # by the provider's digest, with the latest to change last
         self._lessons: TTLCache[tuple[ProviderName, str], tuple[KeptLesson, ...]]
         self._lessons = TTLCache(MAX_LESSONS, LESSON_LASTS, clock, len)
-        self.know_anything = False  # spares most requests the lookups
 
-    def support_of(self, provider: ProviderName) -> KnownSupport:
-        return self._support.get(provider, {})
+    def known_of(self, provider: ProviderName) -> tuple[KnownSupport, Window, bool]:
+        """Its support for constraints, the window that it serves, and whether it has taught any lesson."""
+        if not (facts := self._facts.get(provider.digest)):
+            return _NOTHING_KNOWN
+        now = self._clock()
+        is_fresh, says_it = now < facts.window_until, bool(facts.window) and now < facts.kind_until
+        window = Window(facts.window if is_fresh else 0, 0, False, says_it, is_fresh)
+        return facts.support if now < facts.support_until else {}, window, now < facts.lessons_until
 
     def note_support(self, provider: ProviderName, noted: NoteSupport) -> None:
-        known, self.know_anything = self.support_of(provider), True
+        facts, now = self._to_change(provider), self._clock()
+        known = facts.support if now < facts.support_until else {}
         if known.get(noted.constraint.method) is not noted.support:
-            self._support[provider] = {**known, noted.constraint.method: noted.support}
-
-    def window_served_by(self, provider: ProviderName) -> Window:
-        tokens, until = self._served.get(provider, (0, 0))
-        is_fresh = self._clock() < until
-        return Window(tokens if is_fresh else 0, drops_silently=bool(tokens), asked=is_fresh)
+            facts.support, facts.support_until = {**known, noted.constraint.method: noted.support}, now + SUPPORT_LASTS
 
     def note_served(self, provider: ProviderName, tokens: int | None) -> None:
         """A server that has said it before and now doesn't has unloaded the model, and will be asked again."""
-        before, self.know_anything = self._served.get(provider, (0, 0))[0], True
-        self._served[provider] = (before, 0) if before and not tokens else (tokens or 0, self._clock() + WINDOW_LASTS)
+        facts, now = self._to_change(provider), self._clock()
+        if tokens or not facts.window or now >= facts.kind_until:
+            facts.window, facts.window_until, facts.kind_until = tokens or 0, now + WINDOW_LASTS, now + KIND_LASTS
+        else:
+            facts.window_until = 0
 
-    def has_taught(self, provider: ProviderName) -> bool:
-        return provider in self._has_taught
+    def _to_change(self, provider: ProviderName) -> ProviderFacts:
+        facts = self._facts[provider.digest] = self._facts.pop(provider.digest, ProviderFacts())
+        if len(self._facts) > MAX_PROVIDERS:
+            del self._facts[next(iter(self._facts))]
+        return facts
 
     def lesson_for(self, provider: ProviderName, lineage: Lineage) -> KeptLesson | None:
         """That of the longest history which this one continues."""
@@ -93,4 +107,4 @@ class Providers:
         others = [one for one in self._lessons.get((provider, lineage.setting), ()) if now < one.until]
         alike = (*(one for one in others if one.digest != kept.digest), kept)
         self._lessons[provider, lineage.setting] = alike[-MAX_ALIKE:]
-        self._has_taught[provider] = self.know_anything = True
+        self._to_change(provider).lessons_until = now + LESSON_LASTS

@@ -100,6 +100,6 @@ def test_what_a_server_says_of_its_window_holds_for_a_minute():
     now = [0]
     providers = Providers(lambda: now[0])
     providers.note_served(PROVIDER, 4096)
-    assert providers.window_served_by(PROVIDER) == Window(4096, drops_silently=True, asked=True)
+    assert providers.known_of(PROVIDER)[1] == Window(4096, drops_silently=True, asked=True)
     now[0] = 60
-    assert providers.window_served_by(PROVIDER) == Window(drops_silently=True)  # so it is asked before the next prompt
+    assert providers.known_of(PROVIDER)[1] == Window(drops_silently=True)  # so it is asked before the next prompt

@@ -21,10 +21,10 @@ def looping(history: list[Entry], policy: Policy) -> dict[int, str]:
     """Where the results stand that are due the note, each with its tool."""
     if len(history) < 2 * NOTED_FROM:
         return {}
-    starts = [entry.text[:48] for entry in history if type(entry) is ToolResult]
-    if len(starts) - len(set(starts)) < NOTED_FROM - 1:
+    texts = [entry.text for entry in history if type(entry) is ToolResult]
+    if len(texts) - len(set(texts)) < NOTED_FROM - 1:
         return {}
-    recurring = {start for start, times in Counter(starts).items() if start and times >= NOTED_FROM}
+    recurring = {text for text, times in Counter(texts).items() if text and times >= NOTED_FROM}
     found: dict[int, str] = {}
     calls: dict[str, ToolCall] = {}
     before: dict[tuple[Meaning, str], int] = {}
@@ -32,7 +32,7 @@ def looping(history: list[Entry], policy: Policy) -> dict[int, str]:
     for at, entry in enumerate(history if recurring else ()):
         if isinstance(entry, Turn):
             calls, before, now = {call.id: call for call in entry.calls}, now, {}
-        elif isinstance(entry, ToolResult) and entry.text[:48] in recurring and (call := calls.get(entry.call_id)):
+        elif isinstance(entry, ToolResult) and entry.text in recurring and (call := calls.get(entry.call_id)):
             if entry.for_program or entry.source is None:
                 continue
             run = meaning(call, policy), entry.text

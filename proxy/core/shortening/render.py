@@ -18,7 +18,7 @@ CACHE_CHARS = 16_000_000
 _STUB_HEAD = 60  # characters
 
 
-class Form(Value, frozen=True):
+class ResultForm(Value, frozen=True):
     limit: int = sys.maxsize  # characters; 0 for a stub of one line
     error_limit: int = sys.maxsize  # for an error that is certain
     note: str = ""
@@ -29,20 +29,20 @@ class Form(Value, frozen=True):
     query: str = ""  # what an excerpt should answer
     with_ends: bool = True  # an excerpt fills its room with the head and the tail
 
-    def uncut(self) -> "Form":
-        return Form(note=self.note, ending=self.ending)
+    def uncut(self) -> "ResultForm":
+        return ResultForm(note=self.note, ending=self.ending)
 
 
 class Loss(IntEnum):
     NOTHING, FRAMES, CONTENT = range(3)
 
 
-def render(text: str, reading: ResultReading, form: Form, advice: str) -> tuple[str, Loss]:
+def render(text: str, reading: ResultReading, form: ResultForm, advice: str) -> tuple[str, Loss]:
     return _render(text, reading, form, advice)[:2]
 
 
 @cached(LRUCache(CACHE_CHARS, getsizeof=lambda entry: entry[2]), lock=Lock())
-def _render(text: str, reading: ResultReading, form: Form, advice: str) -> tuple[str, Loss, int]:
+def _render(text: str, reading: ResultReading, form: ResultForm, advice: str) -> tuple[str, Loss, int]:
     """Every later turn of the conversation asks for the same again. The last number is what remembering it costs."""
     note, limit = form.note, form.limit
     is_over = form.outcome is not Outcome.OK and len(text) + len(note) + bool(note) > form.error_limit

@@ -16,7 +16,7 @@ from proxy.core.results import error_patterns, workspace
 from proxy.core.results.outcomes import EDGE
 from proxy.core.shortening import fit
 from proxy.core.shortening.pager import MAX_PAGE, PAGER, WholeResult, advice_for, may_offer_pager
-from proxy.core.shortening.render import Form, Loss, render
+from proxy.core.shortening.render import Loss, ResultForm, render
 from proxy.core.shortening.result_context import ResultInContext, results_in_context
 from proxy.core.values import Entry, ModelRequest, Outcome, ToolResult, Turn
 
@@ -59,14 +59,14 @@ class Shortener:
             return shown.replace(fits=False, page_size=fit.page_size(room))
         contexts = results_in_context(whole) if hidden else self._contexts
         for at, cut in cuts.items():
-            form = forms.get(at, Form())
+            form = forms.get(at, ResultForm())
             name = contexts[at].name if at < len(self._history) and self._may_page(contexts[at]) else ""
             limit = min(cut.limit, form.limit)
             forms[at] = form.replace(limit=limit, with_ends=not cut.is_newest, name=name, query=contexts[at].query)
         rule = "newest_results" if any(cut.is_newest for cut in cuts.values()) else "old_results"
         return self._rendered(whole, forms).replace(fitted=rule, page_size=fit.page_size(room))
 
-    def _rendered(self, whole: list[Entry], forms: Mapping[int, Form]) -> Shortened:
+    def _rendered(self, whole: list[Entry], forms: Mapping[int, ResultForm]) -> Shortened:
         history, places, readable, needs_pager = whole, [], {}, False
         for at, form in sorted(forms.items()):
             entry = whole[at]
@@ -88,7 +88,7 @@ class Shortener:
         return results_in_context(self._history)
 
     @cached_property
-    def _forms(self) -> dict[int, Form]:
+    def _forms(self) -> dict[int, ResultForm]:
         """What each result's own tool calls for, whatever the window."""
         request, forms = self._request, {}
         can_page = PAGER not in request.toolset.tools and request.can_be_asked_again
@@ -110,9 +110,9 @@ class Shortener:
             forms[run.at] = form = form.replace(name=name, query=context.query)
             if name and render(run.result.text, run.result.reading, form, advice_for(name))[1] is Loss.CONTENT:
                 pages_until = _NO_LIMIT
-        return forms | {at: forms.get(at, Form()).replace(ending=loops.NOTE) for at in self._looping}
+        return forms | {at: forms.get(at, ResultForm()).replace(ending=loops.NOTE) for at in self._looping}
 
-    def _own_form(self, run: AnsweredCall, rules: ToolRules) -> Form:
+    def _own_form(self, run: AnsweredCall, rules: ToolRules) -> ResultForm:
         tool, toolset, results = run.call.name, self._request.toolset, rules.results
         # If its call is out of sight, it may be any tool's.
         is_workspace = any(workspace.is_workspace(name, rules, toolset) for name in ([tool] if tool else toolset.tools))
@@ -123,7 +123,9 @@ class Shortener:
             ends = run.result.text[:EDGE] + run.result.text[-EDGE:]
             note = f"{MAY_HAVE_HAPPENED} {note}".strip() if error_patterns.MAY_HAVE_RUN.search(ends) else note
         note = "" if note[:40] in run.result.text else note  # a stored conversation may resend what we wrote
-        return Form(limit, results.max_error_chars if cuts_errors else _NO_LIMIT, note, run.outcome, rules.patterns)
+        return ResultForm(
+            limit, results.max_error_chars if cuts_errors else _NO_LIMIT, note, run.outcome, rules.patterns
+        )
 
     def _rules_of(self, context: ResultInContext) -> ToolRules:
         return self._policy.rules(context.call.name if context.call else "")

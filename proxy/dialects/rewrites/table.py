@@ -87,19 +87,19 @@ ROWS = (
     _heal("id_form", history.portable_ids, "user_after_result", blind=1, needs=(_whole_history,)),
     Row("surrogate", "adapt", change=_whole_characters, causes=("surrogate",)),
 )
-_ALL = frozenset[Rewrite](ROWS)
+_ALL, _NONE = frozenset[Rewrite](ROWS), frozenset[Rewrite]()
 _BY_PROMPT = frozenset[Rewrite]({TOOLS_BY_PROMPT})
 
 
 def allowed_by(policy: Policy) -> frozenset[Rewrite]:
     if not policy.repair.heal:
-        return frozenset()
+        return _NONE
     return _ALL if policy.upstream.tools != "native" and policy.repair.lift else _ALL - _BY_PROMPT
 
 
 def stated_by(policy: Policy, request: ModelRequest) -> frozenset[Rewrite]:
     """Those that are made without waiting for a refusal."""
-    return _BY_PROMPT if policy.upstream.tools == "prompt" and has_tools_for_prompt(request) else frozenset()
+    return _BY_PROMPT if policy.upstream.tools == "prompt" and has_tools_for_prompt(request) else _NONE
 
 
 def body_for(wire: WireRequest, prompt: Prompt) -> bytes:
