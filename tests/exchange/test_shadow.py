@@ -21,5 +21,5 @@ async def test_a_stream_is_judged_though_its_client_hangs_up_at_the_last_event(p
         async with http.post(url, json=body | {"stream": True}) as reply:
             await reply.content.readexactly(sum(map(len, EVENTS[api])))
         async with asyncio.timeout(10):
-            while 'fate="rescued"' not in await (await http.get(f"{proxy.ops}/metrics")).text():
+            while 'rule="syntax"' not in await (await http.get(f"{proxy.ops}/metrics")).text():
                 await asyncio.sleep(0.02)
