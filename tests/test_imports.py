@@ -56,6 +56,11 @@ def test_a_layer_imports_only_what_its_row_allows(layer):
     assert [one for one in found if within(one[1], ("proxy", *banned)) and not within(one[1], allowed)] == []
 
 
+def test_the_wiring_imports_nothing_that_handles_a_request():
+    allowed = [f"proxy.{one}" for one in BELOW_REQUESTS]
+    assert all(within(name, allowed) for _, name in imports("proxy/runtime.py") if within(name, ["proxy"]))
+
+
 def test_the_gateways_layers_know_no_transport():
     transport = ("aiohttp", "multidict", "yarl", "proxy.http", "proxy.gateway.http", "proxy.core.errors")
     assert [one for one in imports("proxy/gateway/*.py") if within(one[1], transport)] == []

@@ -27,7 +27,7 @@ from proxy.core.writes.open_keys import opening_of
 from proxy.dialects.base import text_of
 from proxy.dialects.clients import limits_of
 from proxy.dialects.dialect import WireRequest
-from proxy.dialects.rewrites.table import allowed_by, stated_by
+from proxy.dialects.rewrites.table import stated_by, still_fitting
 from proxy.dialects.sizes import RequestSizing
 from proxy.exchange.inbound import Inbound
 from proxy.http.bodies import inflated
@@ -156,7 +156,7 @@ async def _what_is_known(
     if has_taught and (
         kept := providers.lesson_for(provider, await inbound.trace.in_thread_if_large(size, wire.lineage))
     ):
-        rewrites = stated | (kept.lesson.rewrites & allowed_by(inbound.policy))
+        rewrites = stated | still_fitting(kept.lesson.rewrites, wire, inbound.policy)
         return Lesson(as_served(kept.lesson.window, served), rewrites), support
     return Lesson(served, stated), support
 

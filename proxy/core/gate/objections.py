@@ -49,7 +49,7 @@ class Objections:
         model, attempt = self._model, answer.attempt
         context, seen_in_part = model.context, model.context.history.before.seen_in_part
         if not (self._reprompts.rejected or model.ever_shortened or context.request.stored or seen_in_part is not None):
-            return None
+            return None  # each rule is about a retry or a shortened result
         # Giving up may come back to a reply that was turned back, with its call now left in its text.
         if before := next((objection for one, objection in self._turned_back if one is attempt), None):
             return before

@@ -79,7 +79,8 @@ class Model:
                 break
         self._samples += 1
         self.latest_outage = attempt if error and error.agent_can_recover and not error.overflow else None
-        rewrites = self._lesson.rewrites if error else self.rewrites  # one is kept only once the provider has taken it
+        # A rewrite is kept once the provider has taken it, unless only one of our own further requests needed it.
+        rewrites = self._lesson.rewrites if error or self._samples > 1 else self.rewrites
         if fitting.lesson is not self._lesson.window or rewrites is not self._lesson.rewrites:
             self._lesson = Lesson(fitting.lesson, rewrites)
             yield NoteLesson(self._lesson, is_new=refused is not None)

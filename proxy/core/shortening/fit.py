@@ -38,12 +38,19 @@ def page_size(room: Room) -> int:
     return min(max(int(room.size * _FOR_A_PAGE), _SMALLEST_EXCERPT), MAX_PAGE)
 
 
-def cuts(history: list[Entry], visible: int, size: int, room: int, spared: Collection[int]) -> dict[int, Cut] | None:
-    """None if it can't be done. The entries from `visible` on are hidden, and those at `spared` stay whole."""
+def cuts(
+    history: list[Entry], visible: int, size: int, room: int, spared: Collection[int], notes: Mapping[int, int]
+) -> dict[int, Cut] | None:
+    """None if it can't be done. The entries from `visible` on are hidden, and those at `spared` stay whole.
+
+    `notes` has the length of what each result keeps whatever its cut.
+    """
     if room <= 0:
         return None
+    if size <= room:
+        return {}
     results = ((at, one) for at, one in enumerate(history) if isinstance(one, ToolResult) and at not in spared)
-    sizes = {at: _size(one.text) for at, one in results if _may_cut(one)}
+    sizes = {at: _size(one.text) - notes.get(at, 0) for at, one in results if _may_cut(one, notes.get(at, 0))}
     last_turn, last_hidden = _last_turn(history, visible), _last_turn(history, len(history))
     newest = [at for at in sizes if last_turn < at < visible or at > last_hidden]
     step, allowance = room * _STEP, int(room * _FOR_OLD_EXCERPTS)
@@ -60,16 +67,18 @@ def cuts(history: list[Entry], visible: int, size: int, room: int, spared: Colle
     each = min(max(room // 30, _SMALLEST_EXCERPT), 4000)
     with_excerpt = min(allowance, max(room - size, 0)) // each
     limits |= dict.fromkeys(old, 0) | dict.fromkeys(old[::-1][:with_excerpt], each)
-    return {at: Cut(limit * len(history[at].text) // sizes[at], at in newest) for at, limit in limits.items()}
+    return {
+        at: Cut(limit * len(history[at].text) // _size(history[at].text), at in newest) for at, limit in limits.items()
+    }
 
 
 def _size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
-def _may_cut(result: ToolResult) -> bool:
+def _may_cut(result: ToolResult, noted: int) -> bool:
     longest_kept = _STUB * 3 // 2 if result.reading.outcome is Outcome.OK else _LONGEST_KEPT_ERROR
-    return len(result.text) > longest_kept and not result.for_program
+    return len(result.text) - noted > longest_kept and not result.for_program
 
 
 def _last_turn(history: Sequence[Entry], end: int) -> int:

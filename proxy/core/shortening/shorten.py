@@ -55,7 +55,11 @@ class Shortener:
         shown = self._rendered(whole, forms)
         if room is None or (size := room.taken_by(shown.history)) <= room.size:
             return shown if room is None else shown.replace(page_size=fit.page_size(room))
-        if (cuts := fit.cuts(shown.history, len(self._history), size, room.size, spared)) is None:
+        if len(self._looping) > 1:  # the latest loop note says it all
+            forms |= {at: forms[at].replace(ending="") for at in sorted(self._looping)[:-1]}
+            size = room.taken_by((shown := self._rendered(whole, forms)).history)
+        notes = {at: len(form.note) + len(form.ending) for at, form in forms.items()}
+        if (cuts := fit.cuts(shown.history, len(self._history), size, room.size, spared, notes)) is None:
             return shown.replace(fits=False, page_size=fit.page_size(room))
         contexts = results_in_context(whole) if hidden else self._contexts
         for at, cut in cuts.items():

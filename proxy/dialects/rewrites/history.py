@@ -162,6 +162,6 @@ def _without_thoughts(messages: Messages) -> Messages:
         message = {name: value for name, value in given.items() if name not in SIGNED_REASONING_FIELDS}
         if not any(map(is_thinking, blocks := objects_in(message.get("content")))):
             kept.append(message)
-        elif rest := [block for block in blocks if not is_thinking(block)]:
-            kept.append(message | {"content": rest})
+        elif (rest := [block for block in blocks if not is_thinking(block)]) or message.get("tool_calls"):
+            kept.append(message | {"content": rest or ""})
     return kept

@@ -16,7 +16,7 @@ from proxy.dialects.base import Json
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.rewrites import by_prompt, history, tools
 
-Need = Callable[[WireRequest, Prompt], bool]
+Need = Callable[[WireRequest, Collection[Rewrite]], bool]  # from the request, and the rewrites that it has
 
 
 class Row(Rewrite, frozen=True, kw_only=True):
@@ -25,25 +25,20 @@ class Row(Rewrite, frozen=True, kw_only=True):
     needs: tuple[Need, ...] = ()
 
 
-def _chat(wire: WireRequest, _prompt: Prompt) -> bool:
+def _chat(wire: WireRequest, _made: Collection[Rewrite]) -> bool:
     return wire.layout is layout.CHAT
 
 
-def _whole_history(wire: WireRequest, _prompt: Prompt) -> bool:
+def _whole_history(wire: WireRequest, _made: Collection[Rewrite]) -> bool:
     return wire.request.self_contained
 
 
-def _edited(wire: WireRequest, prompt: Prompt) -> bool:
-    """A signature that fails on the agent's own request is the agent's to deal with."""
-    return prompt.history != wire.request.history or bool(prompt.tools.mask.notice)
-
-
-def _all_can_be_text(wire: WireRequest, _prompt: Prompt) -> bool:
+def _all_can_be_text(wire: WireRequest, _made: Collection[Rewrite]) -> bool:
     return has_tools_for_prompt(wire.request) and by_prompt.loses_nothing(wire)
 
 
-def _by_prompt(_wire: WireRequest, prompt: Prompt) -> bool:
-    return TOOLS_BY_PROMPT in prompt.rewrites
+def _by_prompt(_wire: WireRequest, made: Collection[Rewrite]) -> bool:
+    return TOOLS_BY_PROMPT in made
 
 
 def _whole_characters(body: Json, _wire: WireRequest) -> Json:
@@ -67,7 +62,7 @@ TOOLS_BY_PROMPT = Row(
 ALIASES = Row("name", "adapt", change=tools.with_aliases, causes=("name",))
 ROWS = (
     _heal("tools_kept", tools.with_tools_kept, "tools_missing"),
-    _heal("without_thinking", history.without_thinking, "signature", needs=(_edited,)),
+    _heal("without_thinking", history.without_thinking, "signature"),
     _heal("lone_reasoning", history.without_lone_reasoning, "lone_reasoning"),
     _heal("image_in_result", history.images_after_results, "image_in_result"),
     _heal("empty_result", history.some_output, "empty_result"),
@@ -95,6 +90,12 @@ def allowed_by(policy: Policy) -> frozenset[Rewrite]:
     if not policy.repair.heal:
         return _NONE
     return _ALL if policy.upstream.tools != "native" and policy.repair.lift else _ALL - _BY_PROMPT
+
+
+def still_fitting(taught: frozenset[Rewrite], wire: WireRequest, policy: Policy) -> frozenset[Rewrite]:
+    """Those rewrites of a lesson that may be made to this later request."""
+    rows = (row for row in ROWS if row in taught and row in allowed_by(policy))
+    return frozenset(row for row in rows if all(need(wire, taught) for need in row.needs))
 
 
 def stated_by(policy: Policy, request: ModelRequest) -> frozenset[Rewrite]:
@@ -131,5 +132,5 @@ def to_try(
 
 def _applying(rows: list[Row], wire: WireRequest, prompt: Prompt) -> frozenset[Rewrite]:
     sent = exact_json.loads(body_for(wire, prompt)) if rows else {}
-    possible = (row for row in rows if all(need(wire, prompt) for need in row.needs))
+    possible = (row for row in rows if all(need(wire, prompt.rewrites) for need in row.needs))
     return frozenset(row for row in possible if row.change(sent, wire) != sent)

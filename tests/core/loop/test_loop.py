@@ -112,6 +112,11 @@ def test_named_rewrites_go_first_and_blind_ones_by_their_turn():
     assert taken[-1].attempt.error is error and not any(isinstance(one, NoteLesson) for one in taken)
 
 
+def test_a_rewrite_that_only_a_hidden_turn_needed_is_no_lesson():
+    assert any(isinstance(step, NoteLesson) for step in run([REFUSED, GOOD], context_for()))
+    assert not any(isinstance(step, NoteLesson) for step in run([BROKEN, REFUSED, GOOD], context_for()))
+
+
 def test_a_400_that_no_rewrite_applies_to_is_the_answer():
     [_, last] = run([error := ProviderError(400)], context_for())
     assert isinstance(last, Fail) and last.attempt.error is error

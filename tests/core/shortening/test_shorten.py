@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.core.history.loops import NOTE
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy
@@ -48,3 +49,11 @@ def test_equal_results_under_one_id_each_keep_the_excerpt_for_their_own_call():
     policy = {"defaults": {"results": {"max_chars": 900}}}
     [alone], both = results(first, **policy), results(first + second, **policy)
     assert both[0] == alone and "shard170" in both[0] and "shard230" in both[1]
+
+
+@pytest.mark.parametrize("length", [115, 2000])
+def test_notes_count_towards_the_window_and_the_latest_loop_note_is_enough(length):
+    history = [entry for _ in range(30) for entry in round_of(LOG[:length], "log")]
+    shown = results(history, 12_000 + length * 2)
+    assert sum(map(len, shown)) + 60 * len(shown) + 100 * (len(history) + 1) <= 12_000 + length * 2
+    assert [text.endswith(NOTE) for text in shown] == [False] * 29 + [True]

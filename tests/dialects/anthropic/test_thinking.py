@@ -91,13 +91,12 @@ async def test_thinking_that_the_proxy_voided_is_left_out_of_one_resend(talk, ru
     assert len(provider.raw) <= 2
 
 
-async def test_thinking_that_the_agent_voided_is_the_agents_error(talk, provider):
+async def test_thinking_whose_signature_is_refused_goes(talk, provider):
     provider.play(*thinking(GOOD))
     await talk.ask()
     provider.play(DONE)
-    with pytest.raises(anthropic.BadRequestError, match="bound to a different conversation"):
-        await talk.answer(FINE, system="Something new.")
-    assert len(provider.raw) == 1
+    assert (await talk.answer(FINE, system="Something new.")).text == "Done."
+    assert len(provider.raw) == 2 and b"signature" not in provider.raw[1]
 
 
 async def test_a_resend_in_one_conversation_costs_no_other_its_thinking(talk, provider):
