@@ -47,13 +47,10 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Redis is not answering, so keyed writes are refused"}
       - alert: ToolmendWriteOutcomeUnknown
-        # A series is born at 1, which increase() alone would miss.
-        expr: >-
-          increase(toolmend_gateway_actions_total{rule="outcome_unknown"}[15m]) > 0
-          or (toolmend_gateway_actions_total{rule="outcome_unknown"}
-          unless toolmend_gateway_actions_total{rule="outcome_unknown"} offset 15m)
+        # It fires until the lock is released or ends. Replicas that share a store all report it.
+        expr: max without (instance, pod) (toolmend_open_locks{outcome="unknown"}) > 0
         labels: {severity: critical}
-        annotations: {summary: "A write to {{ $labels.tool }} may or may not have happened"}
+        annotations: {summary: "{{ $value }} write(s) may or may not have happened; `toolmend locks` lists them"}
       - alert: ToolmendUpstreamFailing
         expr: >-
           sum by (upstream) (rate(toolmend_upstream_requests_total{outcome="failure"}[5m]))

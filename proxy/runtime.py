@@ -17,6 +17,7 @@ from proxy.state.shared import SharedState
 from proxy.state.stores.choice import lock_store
 from proxy.state.stores.fallback import FallbackStore
 from proxy.state.stores.memory import MemoryStore
+from proxy.state.writes.open_locks import OpenLocks
 from proxy.state.writes.used_keys import UsedKeys
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class Runtime:
             FallbackStore(self.store) if self.store.remote else MemoryStore(), self.telemetry.report
         )
         self.keys = UsedKeys(FallbackStore(self.store))
+        self.open_locks = OpenLocks(self.telemetry.report)
 
     def adopt(self, policy: Policy) -> None:
         if policy.store_kind == "sqlite" and policy.can_lock_writes and isinstance(self.store, MemoryStore):
@@ -63,6 +65,10 @@ class Runtime:
         return _caller(
             scope, get(scope.removeprefix("header:")), get("Authorization"), get("Api-Key"), get("X-Api-Key")
         )
+
+    async def read_open_locks(self) -> None:
+        if self.policy.can_lock_writes:
+            await self.open_locks.refresh(self.store)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run something to its end, whatever becomes of the request that began it."""

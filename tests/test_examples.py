@@ -144,3 +144,25 @@ async def test_a_refund_that_times_out_after_it_has_paid(provider, way, refunds)
         agent = await asyncio.create_subprocess_exec(*command, env=os.environ | given, stdout=asyncio.subprocess.PIPE)
         assert (await agent.communicate())[0] == b"Finished.\n"
     assert paid == [{"order_id": "A1", "cents": 500}] * refunds
+
+
+@pytest.mark.parametrize(
+    ("library", "decisions", "asked", "paid"),
+    [
+        *(
+            (library, "reject approve approve", [("G1", 5000), ("G1", 500), ("G1", 500)], ["G1 500"])
+            for library in ("langchain", "openai_agents", "pydantic_ai")
+        ),
+        ("langchain", "G2 approve approve", [("G1", 500), ("G2", 500), ("G1", 5)], ["G2 500", "G1 5"]),
+        ("langchain", "G1 approve", [("G1", 5000), ("G1", 500)], ["G1 500"]),
+    ],
+)
+async def test_a_refund_that_a_person_reviews_is_paid_one_time(provider, library, decisions, asked, paid):
+    provider.play(*(wire.call("refund", {"order": order, "cents": cents}) for order, cents in asked), wire.Say("Done."))
+    async with Proxy(f"{provider.url}/v1", {"tools": {"refund": {"once": {"by": ["order"]}}}}) as proxy:
+        env = os.environ | {"OPENAI_BASE_URL": f"{proxy.url}/v1", "OPENAI_API_KEY": "key", "LANGSMITH_TRACING": "false"}
+        command = runner(ROOT / "tests/rig/reviewed_agent.py"), "-P", ROOT / "tests/rig/reviewed_agent.py", library
+        agent = await asyncio.create_subprocess_exec(
+            *command, *decisions.split(), env=env, stdout=asyncio.subprocess.PIPE
+        )
+        assert (await agent.communicate())[0].decode().splitlines() == paid and agent.returncode == 0

@@ -8,15 +8,17 @@ import time
 import pytest
 import redis as client
 
+from proxy.app.locks import release
+from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy
 from tests import released
-from tests.released import FOLDER, PAY, PAY_WITH_KEY, PAYING_TOOLS, follow, write_over_http, write_over_mcp
+from tests.released import FOLDER, PAY, PAY_WITH_KEY, PAYING_TOOLS, follow, locks, write_over_http, write_over_mcp
 from tests.rig import wire
 from tests.rig.servers import TOOLMEND, Provider, Proxy, Redis, answering
 from tests.rig.talk import DONE, DOWN, FINE, Got, Talk, offered, on_offer, results_in, use
 
-STORE, POLICY, FLAGS, METRICS = (
-    json.loads((FOLDER / f"{name}.json").read_text()) for name in ("redis_v1", "policy", "flags", "metrics")
+STORE, LOCKS, POLICY, FLAGS, METRICS = (
+    json.loads((FOLDER / f"{name}.json").read_text()) for name in ("redis_v1", "locks_v1", "policy", "flags", "metrics")
 )
 REMOVED_KEYS = {"ignore_model_key"}  # CHANGELOG.md has the step for each
 
@@ -190,3 +192,23 @@ async def test_every_released_metric_keeps_its_name_type_and_labels(on_redis, pr
     now = await released.metrics_after_every_action(on_redis, provider, http)
     assert all(one["series"] for one in METRICS.values())
     assert {name: now.get(name) for name in METRICS} == METRICS
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+async def test_locks_of_version_1_hold_and_their_ids_free_them_and_no_later_lock(provider, http, redis, tmp_path, kind):
+    records = {name: value.encode() for name, value in LOCKS["records"].items()}
+    with client.Redis.from_url(redis.url) as raw:
+        raw.mset(records)
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as db:
+        db.executescript((FOLDER / "sqlite_v1.sql").read_text())
+        db.executemany("INSERT INTO records VALUES (?, ?, ?)", [(*one, time.time() + 3600) for one in records.items()])
+    policy = locks.policy(provider) | {"store": redis.url if kind == "redis" else f"sqlite:{tmp_path}/state.db"}
+    async with Proxy(f"{provider.url}/v1", policy) as proxy:
+        assert await locks.writes(proxy, provider, http) == 0
+        for lock_id in LOCKS["ids"]:
+            await release(lock_id, True, Policy.model_validate(policy))
+        assert await locks.writes(proxy, provider, http) == 18
+        for lock_id in LOCKS["ids"]:
+            with pytest.raises(CommandError, match="released already"):
+                await release(lock_id, True, Policy.model_validate(policy))
+        assert await locks.writes(proxy, provider, http) == 0

@@ -54,6 +54,10 @@ extraEnv: []            # such as HTTPS_PROXY, SSL_CERT_FILE, or a variable in a
 extraVolumeMounts: []
 extraVolumes: []
 
+# If the policy has `once`, all pods are replaced together, since one of 0.2 can't see the locks of a later one.
+# Set this once no pod of 0.2 is left, to upgrade without a pause.
+rollingUpdate: false
+
 # The rest is for mode: deployment.
 replicas: 2
 terminationGracePeriodSeconds: 45  # above limits.drain (35s) plus the 5s that the pod waits to leave the Service

@@ -12,8 +12,10 @@ from typing import Any
 from proxy import __version__
 from proxy.app.terminal import printable
 from proxy.core.errors import CommandError
+from proxy.core.policy.settings import Policy
 from proxy.server import policy_file
 from proxy.server.options import TOKEN_VARIABLE, Options
+from proxy.state.stores.choice import store_flags
 
 # Flags that stand in for a key of the policy.
 _OVERRIDES: dict[str, tuple[policy_file.Where, str]] = {
@@ -97,10 +99,16 @@ def _parser() -> argparse.ArgumentParser:
     _flag(suggest, "ops-host", "the ops port's address", default=os.environ.get(_variable("host")) or "127.0.0.1")
     _flag(suggest, "ops-port", "the ops port", _within(int, 1, 65535), "9090")
 
+    locks = command("locks", _locks, "list the locks of writes, unknown outcomes first, or show one of them")
+    locks.add_argument("which", nargs="*", metavar="ID | TOOL [NAME=VALUE ...]", help="such as: refund order_id=A1")
+    locks.add_argument("--all", action="store_true", help="add those that have ended in the last 30 days")
+    locks.add_argument("--json", action="store_true", help="print them as JSON")
     release = command("release", _release, "free a locked write, after you have checked what became of it")
-    release.add_argument("id", help="the `detail` of the write's event")
-    _flag(release, "config", "the proxy's policy file, for its store", Path)
-    _flag(release, "store", _OVERRIDES["store"][1])
+    release.add_argument("id", help="the lock's id, from `toolmend locks` or the status page")
+    release.add_argument("--force", action="store_true", help="free it even though the write succeeded")
+    for sub in (locks, release):
+        _flag(sub, "config", "the proxy's policy file, for its store", Path)
+        _flag(sub, "store", _OVERRIDES["store"][1])
 
     demo = command("demo", _demo, "run a faulty simulated agent with and without the proxy")
     demo.add_argument("--tasks", type=_within(int, 1, 100_000), default=300, help="how many tasks (300)")
@@ -236,13 +244,25 @@ def _suggest(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _release(arguments: argparse.Namespace) -> int:
-    from proxy.app.release import release
+def _locks(arguments: argparse.Namespace) -> int:
+    from proxy.app.locks import show_locks
 
-    store = {_OVERRIDES["store"][0]: (arguments.store, f"--store or {_variable('store')}")} if arguments.store else {}
-    run_loop(release(arguments.id, policy_file.load(arguments.config, store)))
-    print("Released. The next call with that key will run.")
+    policy = _policy_with_store(arguments)
+    flags = store_flags(policy, arguments.config, bool(arguments.store))
+    print(asyncio.run(show_locks(arguments.which, arguments.all, arguments.json, policy, flags)))
     return 0
+
+
+def _release(arguments: argparse.Namespace) -> int:
+    from proxy.app.locks import release
+
+    print(asyncio.run(release(arguments.id, arguments.force, _policy_with_store(arguments))))
+    return 0
+
+
+def _policy_with_store(arguments: argparse.Namespace) -> Policy:
+    store = {_OVERRIDES["store"][0]: (arguments.store, f"--store or {_variable('store')}")} if arguments.store else {}
+    return policy_file.load(arguments.config, store)
 
 
 def _demo(arguments: argparse.Namespace) -> int:

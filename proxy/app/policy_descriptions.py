@@ -38,7 +38,7 @@ DESCRIPTIONS = {
     "failure_rate": "The percentage of failed samples at which the breaker opens.",
     "results": "How long results are cut.",
     "classify": "With false, the tool's output is always data and never a failure.",
-    "patterns": "Regular expressions that say what kind of result a text is.",
+    "patterns": "Regular expressions that say what kind of result a text is, or that its call was not run.",
     "max_failures": "Failed turns before one conversation loses the tool.",
     "final": "The tool ends a run, so it is never masked.",
     "workspace": "Whether the tool works on the user's own code and files. It is guessed if unset.",

@@ -3,4 +3,4 @@
 
 def printable(line: str) -> str:
     """With an escape for each character that a terminal could take for a command."""
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)
+    return line if line.isprintable() else "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)

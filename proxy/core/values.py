@@ -96,6 +96,10 @@ class ToolSet(Value, frozen=True):
     hidden: frozenset[str] = frozenset()  # those of the tools that are the proxy's own
     holds_output: bool = False  # such a reply must pass the gate before any of it streams
 
+    def may_have(self, name: str) -> bool:
+        """An agent may take all its tools away for a last turn, so a request with none rules out no name."""
+        return name in self.tools or self.partial or not self.tools
+
 
 class ModelRequest(Value, frozen=True):
     """A request, whichever API it came by."""

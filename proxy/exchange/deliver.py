@@ -188,6 +188,6 @@ class ClientReply:
         return await respond(self._inbound.http, status, self._with_actions(headers), body, self._inbound.policy.limits)
 
     def _with_actions(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
-        if self._inbound.trace.actions:
-            headers.update(self._inbound.trace.headers())
+        if own := self._inbound.trace.headers():
+            headers.update(own)
         return headers

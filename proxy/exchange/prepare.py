@@ -4,15 +4,13 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import Sequence
-from functools import partial
 
 from aiohttp import hdrs
 
 from proxy.core import ids
 from proxy.core.frozen import Value
 from proxy.core.history.prepare import prepare_history
-from proxy.core.history.review import AnsweredCall, HistoryReview, HistorySummary
+from proxy.core.history.review import HistoryReview, HistorySummary
 from proxy.core.loop.commands import Lesson
 from proxy.core.loop.context import KnownSupport, LoopContext, judge_context
 from proxy.core.policy.settings import MAX_NAME
@@ -20,9 +18,9 @@ from proxy.core.resilience.breaker import BreakerEvent
 from proxy.core.resilience.evidence import breaker_events, fingerprint
 from proxy.core.resilience.plan import plan
 from proxy.core.shortening.window import as_served
-from proxy.core.values import Action, ModelRequest, ToolResult, Turn
-from proxy.core.writes.once import FirstOutcome, tenant_of
-from proxy.core.writes.once_outcomes import lock_answered_by, with_outcome
+from proxy.core.values import ModelRequest, ToolResult, ToolSet, Turn
+from proxy.core.writes.once_keys import tenant_of
+from proxy.core.writes.once_outcomes import answered_writes
 from proxy.core.writes.open_keys import opening_of
 from proxy.dialects.base import text_of
 from proxy.dialects.clients import limits_of
@@ -36,7 +34,7 @@ from proxy.ops.request_trace import HUGE, LARGE
 from proxy.runtime import Caller, Runtime
 from proxy.state.providers import ProviderName, provider_name
 from proxy.state.shared import ScopeBreakers
-from proxy.state.writes.once_locks import HeldLocks, update_lock
+from proxy.state.writes.once_locks import HeldLocks
 
 _NOTHING_BEFORE = HistorySummary()
 _MAX_PATH = 1000
@@ -129,8 +127,10 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         known = known if own is known.in_scope else known.replace(in_scope=own)
     tenant, locks = "", None
     if policy.has_once:
-        tenant, locks = tenant_of(caller.scope, policy), HeldLocks(runtime.store)
-        await _note_outcomes(inbound, history.review.fresh, tenant)
+        tenant, locks = (
+            tenant_of(caller.scope, policy),
+            await _locks_of(inbound, wire.request.toolset, history.review, caller, size),
+        )
     sick = known.sick(policy, wire.request.toolset)
     if links:
         sick |= links.sick(known.gateway.sick)
@@ -161,13 +161,17 @@ async def _what_is_known(
     return Lesson(served, stated), support
 
 
-async def _note_outcomes(inbound: Inbound, fresh: Sequence[AnsweredCall], tenant: str) -> None:
-    for run in fresh:
-        if lock_id := lock_answered_by(run, tenant, inbound.policy):
-            change = partial(with_outcome, run=run, policy=inbound.policy)
-            lock = await update_lock(inbound.runtime.store, lock_id, change)
-            if lock and lock.outcome is FirstOutcome.UNKNOWN:
-                inbound.trace.report([Action("once", "unknown", run.call.name, lock_id)])
+async def _locks_of(inbound: Inbound, toolset: ToolSet, review: HistoryReview, caller: Caller, size: int) -> HeldLocks:
+    """The request's locks, once its fresh results have been given to theirs."""
+    policy, trace, seed = inbound.policy, inbound.trace, os.urandom(8).hex()
+    tenant, is_shadow = tenant_of(caller.scope, policy), policy.mode == "shadow"
+    # A stream's headers leave before its calls are known, so the id goes with every reply that may meet a lock.
+    may_lock = toolset.partial or any(policy.rules(name).once for name in toolset.tools)
+    writes = (one for run in review.fresh for one in answered_writes(run, toolset, tenant, policy, seed))
+    answered = await trace.in_thread_if_large(size, lambda: list(writes))
+    locks = HeldLocks(inbound.runtime.store, trace.given_id() if may_lock or answered else "", is_shadow)
+    trace.report(await locks.note(answered))
+    return locks
 
 
 def _note_blind_spots(runtime: Runtime, request: ModelRequest, review: HistoryReview, breakers: ScopeBreakers) -> None:
@@ -188,13 +192,14 @@ async def _count_results(
     """Count the fresh results, once. Only news of a failure or of a sick tool is worth a wait for Redis."""
     runtime, policy = inbound.runtime, inbound.policy
     state, events = runtime.state, breaker_events(review, policy, wire.request.toolset)
-    events = {breakers.name_for(tool, wire.request.toolset): event for tool, event in events.items()}
+    is_known = wire.request.toolset.may_have  # a name that the model made up is no tool, and has no health
+    events = {breakers.name_for(tool, wire.request.toolset): event for tool, event in events.items() if is_known(tool)}
     runtime.telemetry.answered(caller.credential, review.fresh)
 
     async def count() -> ScopeBreakers:
         if not await state.is_new(fingerprint(wire.request.history, caller.scope + (wire.follows or ""))):
             return breakers
-        runtime.telemetry.results(review.fresh)
+        runtime.telemetry.results([run for run in review.fresh if is_known(run.call.name)])
         return await state.record(caller.scope, events, breakers, policy)
 
     if state.remote and all(one is BreakerEvent.SUCCESS and tool not in breakers.sick for tool, one in events.items()):

@@ -15,7 +15,7 @@ from proxy.exchange.prepare import PreparedRequest
 async def remember_calls(prepared: PreparedRequest, calls: Sequence[ToolCall]) -> None:
     """Calls are leaving: each awaits a result, one to a half-open tool is a probe, and any left unchecked is logged."""
     runtime, policy, breakers = prepared.inbound.runtime, prepared.inbound.policy, prepared.breakers
-    runtime.telemetry.delivered(prepared.caller.credential, calls)
+    runtime.telemetry.delivered(prepared.caller.credential, calls, prepared.wire.request.toolset)
     for call in calls:
         schema = prepared.wire.request.toolset.tools.get(call.name)
         if schema and not schema.usable:

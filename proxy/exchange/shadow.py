@@ -7,6 +7,7 @@ from aiohttp import web
 
 from proxy.core.loop.commands import AnswerLocally, Deliver, Fail, StateCommand, advance
 from proxy.core.loop.fates import fates_of, never_written
+from proxy.core.loop.verdicts import Chosen
 from proxy.core.values import Accept
 from proxy.dialects.base import NotInspected
 from proxy.dialects.usage import tokens_in
@@ -69,7 +70,9 @@ async def _judge_copy(prepared: PreparedRequest, status: int, body: bytes, zippe
         if unmade:
             settled(unmade)
         else:  # what a re-prompt would have given is not known, only what it would have cost
-            fates = fates_of(judged.transcript, step, prepared.context) if isinstance(step, Deliver | Fail) else ()
+            is_decided = isinstance(step, Deliver | Fail) or any(isinstance(one, Chosen) for one in judged.transcript)
+            sent = step if isinstance(step, Deliver | Fail) else Fail(judged.attempt)
+            fates = fates_of(judged.transcript, sent, prepared.context) if is_decided else ()
             settled(fates, 0 if isinstance(step, Deliver) else tokens_in(judged.attempt.usage))
         await remember_calls(prepared, [call for call in calls if call.name in wire.request.toolset.tools])
         if wire.remembered:

@@ -2,15 +2,19 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 from proxy.core import ids
+from proxy.core.frozen import Value
 from proxy.core.policy import mcp_names
 from proxy.core.policy.settings import Fallback, Policy, ToolRules
+from proxy.core.values import Action
 from proxy.core.writes.idempotency import StoredAnswer
-from proxy.core.writes.once import Correctable
+from proxy.core.writes.refusals import Correctable
+from proxy.ops.request_trace import OWN_ID
+from proxy.ops.telemetry import Telemetry
 
 
 class ToolAnswer(ABC):
@@ -38,6 +42,11 @@ class ToolAnswer(ABC):
     def retry_after(self) -> float:
         """Seconds that the tool asks to be left alone."""
 
+    @property
+    @abstractmethod
+    def opening(self) -> str:
+        """The start of what it says, as text."""
+
     @abstractmethod
     def stored(self) -> StoredAnswer | None:
         """What to keep for a repeat of the call. None if its outcome reaches the caller another way."""
@@ -49,6 +58,7 @@ class NoAnswer:
     message: str
     timed_out: bool = False
     retry_after: float = 0
+    lock_id: str = ""  # of the lock that is in its way
 
     failed: ClassVar[bool] = True
     succeeded: ClassVar[bool] = False
@@ -120,8 +130,24 @@ class CallTransport(Protocol):
     def fallback(self, fallback: Fallback) -> ToolAnswer: ...
 
 
-class Reporter(Protocol):
-    def __call__(self, rule: str, detail: str = "") -> None: ...
+@dataclass(frozen=True)
+class Reporter:
+    """For the actions of one call, which share an id in the log."""
+
+    telemetry: Telemetry
+    tool: str
+    request_id: str
+
+    def __call__(self, rule: str, detail: str = "") -> None:
+        self.telemetry.report(Action("gateway", rule, self.tool, detail), self.request_id)
+
+
+class OnceKey(Value, frozen=True):
+    """What a call has beside its key, if that comes from `once`."""
+
+    correctable: Correctable
+    by: Mapping[str, str]
+    former: str  # the key that version 1 would have given it
 
 
 @dataclass(frozen=True)
@@ -136,7 +162,7 @@ class GatewayCall:
     report: Reporter
     make_room: Callable[[int], Awaitable[None]]  # waits until an answer of that many bytes may be held
     service: str = ""  # the name of a breaker that it shares with the other tools of its service
-    correctable: Correctable | None = None  # if its key comes from `once`
+    once: OnceKey | None = None
     refusal: Declined | None = None  # if it has no key, and must not run without one
     sent: asyncio.Event = field(default_factory=asyncio.Event)  # set once any attempt may have reached the service
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # set once no further attempt is wanted
@@ -145,6 +171,11 @@ class GatewayCall:
     @property
     def writes(self) -> bool:
         return self.rules.effect == "write"
+
+    @property
+    def reply_headers(self) -> dict[str, str]:
+        """A reply that a lock may have caused names its request, which leads to the lock."""
+        return {OWN_ID: self.report.request_id} if self.key is not None or self.refusal else {}
 
     def outcome_unknown(self, code: str, what: str, timed_out: bool = False) -> OutcomeUnknown:
         warning = "; the write may have happened" if self.writes else ""

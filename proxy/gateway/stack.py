@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable, Mapping, MutableMapping
 
-from proxy.core.values import Action, Outcome
+from proxy.core.values import Outcome
 from proxy.gateway import layers
 from proxy.gateway.call import CallResult, Declined, GatewayCall, KeyConflict, NoAnswer, Reporter
-from proxy.gateway.idempotency import record_id, with_idempotency
+from proxy.gateway.idempotency import with_idempotency
 from proxy.ops.request_trace import request_id
 from proxy.runtime import Runtime
 
@@ -23,9 +23,7 @@ class GatewayStack:
         self._layers = layers.with_fallback(stack)
 
     def reporter(self, tool: str, headers: Mapping[str, str]) -> Reporter:
-        """For the actions of one call, which share an id in the log."""
-        shared_id = request_id(headers)
-        return lambda rule, detail="": self._telemetry.report(Action("gateway", rule, tool, detail), shared_id)
+        return Reporter(self._telemetry, tool, request_id(headers))
 
     async def run_past_hangup(
         self, call: GatewayCall, headers: MutableMapping[str, str], status_of: Callable[[CallResult], int]
@@ -51,7 +49,7 @@ class GatewayStack:
             span.propagate(headers)
         result = await self._layers(call)
         if isinstance(result, Declined):
-            call.report(result.code, record_id(call) if isinstance(result, KeyConflict) else "")
+            call.report(result.code, result.lock_id)
         sick = not (call.refusal or isinstance(result, KeyConflict)) and (result.failed or result.is_fallback)
         outcome = Outcome.TOOL_FAILURE if sick else Outcome.OK if result.succeeded else Outcome.BAD_ARGUMENTS
         telemetry.gateway_call(call.tool, status_of(result), outcome)

@@ -1,7 +1,7 @@
 """The Prometheus metrics, read from telemetry's plain counts at each scrape. docs/monitoring.md describes them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -49,8 +49,13 @@ _WHEN_ENFORCING = ("fate", "tokens")  # what would have happened is never added 
 
 
 class Metrics(Collector):
-    def __init__(self, telemetry: Telemetry, breakers: Callable[[], Iterable[tuple[str, str]]]) -> None:
-        self._telemetry, self._breakers = telemetry, breakers
+    def __init__(
+        self,
+        telemetry: Telemetry,
+        breakers: Callable[[], Iterable[tuple[str, str]]],
+        locks: Callable[[], Mapping[str, int]],
+    ) -> None:
+        self._telemetry, self._breakers, self._locks = telemetry, breakers, locks
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(namespace="toolmend", registry=self.registry)
@@ -68,6 +73,10 @@ class Metrics(Collector):
         for values, count in Counter((telemetry.label(tool), state) for tool, state in self._breakers()).items():
             breakers.add_metric(values, count)
         yield breakers
+        locks = GaugeMetricFamily("toolmend_open_locks", "The store's open locks of writes", labels=("outcome",))
+        for outcome, count in self._locks().items():
+            locks.add_metric((outcome,), count)
+        yield locks
         yield GaugeMetricFamily("toolmend_store_up", "1 while the store answers", telemetry.store_up)
         yield GaugeMetricFamily("toolmend_enforcing", "1 in enforce mode, 0 in shadow mode", not telemetry.shadow)
         yield GaugeMetricFamily(

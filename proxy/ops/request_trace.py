@@ -22,7 +22,7 @@ HUGE = 2_000_000
 # its own, so that nothing else waits for it.
 _THREADS = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 _REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
-_GIVEN_ID, _OWN_ID, _ACTIONS = istr("X-Request-Id"), istr("x-toolmend-request-id"), istr("x-toolmend-actions")
+_GIVEN_ID, OWN_ID, _ACTIONS = istr("X-Request-Id"), istr("x-toolmend-request-id"), istr("x-toolmend-actions")
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
@@ -80,12 +80,16 @@ class RequestTrace:
         self.busy += time.perf_counter() - began
         return result
 
+    def given_id(self) -> str:
+        """The request's id. From now on its reply carries it."""
+        self._id = self._id or request_id(self._headers)
+        return self._id
+
     def report(self, actions: Sequence[Action]) -> None:
         if not actions:
             return
-        self._id = self._id or request_id(self._headers)
         self.actions += actions
-        self._telemetry.report_all(tuple(actions), self._id)
+        self._telemetry.report_all(tuple(actions), self.given_id())
         if self._span:
             for action in actions:
                 self._span.note(action.replace(tool=self._telemetry.label(action.tool)))
@@ -98,7 +102,9 @@ class RequestTrace:
             )
 
     def headers(self) -> dict[str, str]:
-        return {_ACTIONS: _listed(tuple(self.actions)), _OWN_ID: self._id} if self.actions else {}
+        if self.actions:
+            return {_ACTIONS: _listed(tuple(self.actions)), OWN_ID: self._id}
+        return {OWN_ID: self._id} if self._id else {}
 
     def propagate(self, headers: MutableMapping[str, str]) -> None:
         if self._span:

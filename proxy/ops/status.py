@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import asdict
 from yarl import URL
 
 from proxy.core.loop.fates import FATES, GIVEN_UP
@@ -14,6 +15,7 @@ from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import tool_of
 from proxy.core.resilience.health import IN_A_ROW, STALE_AFTER, Health, Outcomes, with_open_breaker
 from proxy.core.values import Action
+from proxy.core.writes.ledger import LedgerEntry, WriteOutcome
 from proxy.dialects.base import Json
 from proxy.ops.events import FoldedEvent
 from proxy.ops.telemetry import Counts, Telemetry
@@ -30,6 +32,12 @@ _NOTICES = {
     " can't choose among them, so switch off some tools or MCP servers in the agent.",
     ("once", "undeclared"): "A tool's calls are withheld, because its schema lacks an argument that `once` goes by."
     ' Filter the interventions by the action "once" to see which, and correct `by` in the policy.',
+    ("error", "token_required"): "A request was refused for lack of the proxy's token. The agent must send the value of"
+    " TOOLMEND_TOKEN in the header x-toolmend-token.",
+    (
+        "error",
+        "foreign_host",
+    ): "A request was refused for the name in its Host header. If it is yours, give --allow-hosts.",
 }
 _NOT_BY_TOOL = ("error", "tokens", "upstream")
 
@@ -47,6 +55,18 @@ def listed_breakers(
                 state = breaker.state(one, policy.rules(tool).breaker, now)
             listed.append({"tool": telemetry.name(tool), "state": state, "scope": scope, "since": one.sick_since})
     return sorted(listed, key=lambda one: _WORST_STATE.index(one["state"]))
+
+
+def listed_locks(telemetry: Telemetry, policy: Policy, entries: Iterable[LedgerEntry]) -> list[Json]:
+    """Without their `by` values, which are content. A lock is in doubt if it needs an operator."""
+    overdue, listed = time.time() - policy.limits.result_wait, []
+    for entry in entries:
+        fields = {name: value for name, value in asdict(entry).items() if name != "by"}
+        in_doubt = entry.outcome is WriteOutcome.UNKNOWN or (
+            entry.outcome is WriteOutcome.UNSEEN and entry.at < overdue
+        )
+        listed.append(fields | {"tool": telemetry.name(entry.tool), "in_doubt": in_doubt})
+    return listed
 
 
 def status(telemetry: Telemetry, policy: Policy, breakers: list[Json]) -> Json:
@@ -92,6 +112,7 @@ def events(telemetry: Telemetry, wanted: Mapping[str, str], limit: int | None) -
 def _event(event: FoldedEvent) -> Json:
     latest = event.latest[-1]
     action, shadow = latest.action, latest.shadow
+    kinds_with_locks = ("gateway",) if shadow else ("once", "gateway")  # the locks of shadow mode stop nothing
     return {
         "id": latest.number,
         "time": latest.time,
@@ -102,7 +123,7 @@ def _event(event: FoldedEvent) -> Json:
         "action": action.kind,
         "rule": action.rule,
         "detail": action.detail,
-        "is_lock": bool(action.detail) and action.kind in ("once", "gateway") and action.rule != "undeclared",
+        "is_lock": bool(action.detail) and action.kind in kinds_with_locks and action.rule != "undeclared",
         "text": in_words(action, shadow),
         "shadow": shadow,
     }

@@ -14,7 +14,7 @@ from proxy.core.history.review import AnsweredCall
 from proxy.core.loop.fates import WITHHELD
 from proxy.core.policy.settings import MAX_NAME, Policy
 from proxy.core.resilience.health import JUDGED, NO_RESULT, Outcomes
-from proxy.core.values import Action, Outcome, ToolCall
+from proxy.core.values import Action, Outcome, ToolCall, ToolSet
 from proxy.ops import tracing
 from proxy.ops.events import Events
 from proxy.ops.evidence import Evidence
@@ -176,8 +176,11 @@ class Telemetry:
         self.counts["gateway_call", self.name(tool), f"{status // 100}xx"] += 1
         self.outcomes[self.name(tool)].add(outcome, time.time())
 
-    def delivered(self, credential: str, calls: Sequence[ToolCall]) -> None:
+    def delivered(self, credential: str, calls: Sequence[ToolCall], toolset: ToolSet) -> None:
         for call in calls:
+            if not toolset.may_have(call.name):  # the model made the name up
+                self.counts["call", ""] += 1
+                continue
             self.evidence.delivered(call)
             tool = self.name(call.name)
             self.counts["call", tool] += 1

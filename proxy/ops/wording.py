@@ -117,8 +117,9 @@ _WORDS = {
         "no_key": "withheld a write that lacks an argument of its key",
         "undeclared": "withheld a write whose schema lacks an argument that `once` goes by",
         "store_unavailable": "withheld a write, as the store could not lock it",
-        "unknown": "saw a result that leaves the outcome of a write unknown; it stays locked",
-        "no_result": "saw no result for a write; it stays locked",
+        "unknown": "saw a result that leaves the outcome of a write unknown",
+        "no_result": "saw no result for a write",
+        "released": "saw that an operator has released the lock of a write",
     },
     "key": {
         "undeclared": "could not fill in idempotency_arg, which the tool does not declare",
@@ -142,7 +143,7 @@ _WORDS = {
         "retry": "retried a call to the tool's service",
         "fallback": "answered with the tool's fallback",
         "repeat": "answered a repeated call with the stored response",
-        "unknown": "got no answer to a write, so its outcome is unknown; it stays locked",
+        "unknown": "got no answer to a write, so its outcome is unknown",
         "": "refused a call to the tool's service",
     },
 }

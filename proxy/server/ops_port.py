@@ -1,4 +1,4 @@
-"""The ops port. It is read-only, and asks neither the store nor the upstream."""
+"""The ops port. It is read-only, and its probes ask neither the store nor the upstream."""
 
 import re
 from importlib import resources
@@ -23,7 +23,10 @@ from proxy.state.shared import GATEWAY
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "dom", "health", "summary", "events")},
+    **{
+        f"/{name}.js": (f"{name}.js", "text/javascript")
+        for name in ("page", "dom", "health", "locks", "summary", "events")
+    },
 }
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -32,17 +35,23 @@ _PAGE_HEADERS = {
 
 
 class OpsPort:
-    def __init__(self, runtime: Runtime, door: Door) -> None:
-        self._door = door
+    def __init__(self, runtime: Runtime, door: Door, store_flags: str) -> None:
+        self._door, self._store_flags = door, store_flags
         self._runtime, self._telemetry = runtime, runtime.telemetry
         self.ready, self.base_url = False, ""
-        self._metrics = Metrics(self._telemetry, lambda: [(one["tool"], one["state"]) for one in self._breakers()])
+        self._metrics = Metrics(
+            self._telemetry,
+            lambda: [(one["tool"], one["state"]) for one in self._breakers()],
+            lambda: runtime.open_locks.counts,
+        )
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             self._door.check_ops(request)
         except ProxyError as refusal:
             return self.refuse(request, refusal)
+        if request.path in ("/metrics", "/status", "/events"):
+            await self._runtime.read_open_locks()
         self._telemetry.catch_up()
         match request.path if request.method in ("GET", "HEAD") else None:
             case "/healthz":
@@ -55,7 +64,7 @@ class OpsPort:
             case "/status":
                 seen = status.status(self._telemetry, self._runtime.policy, self._breakers())
                 about = {"version": __version__, "base_url": self.base_url, "wants_token": self._door.wants_token}
-                return _as_json(about | seen)
+                return _as_json(about | seen | self._locks())
             case "/events":
                 if not re.fullmatch(r"[0-9]{0,9}", limit := request.query.get("limit", "")):
                     return self.refuse(request, ProxyError(400, "bad_limit", "limit must be a whole number"))
@@ -72,6 +81,12 @@ class OpsPort:
 
     def refuse(self, _request: web.BaseRequest, error: ProxyError) -> web.StreamResponse:
         return web.json_response(openai_error(error), status=error.status, headers=error.headers)
+
+    def _locks(self) -> Json:
+        known, policy = self._runtime.open_locks, self._runtime.policy
+        flags = None if policy.store_kind == "memory" else self._store_flags
+        about = {"counts": known.counts, "trouble": known.trouble, "flags": flags}
+        return {"locks": status.listed_locks(self._telemetry, policy, known.latest), "ledger": about}
 
     def _breakers(self) -> list[Json]:
         scopes = (

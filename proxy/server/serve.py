@@ -30,6 +30,7 @@ from proxy.server.reload import Reloader
 from proxy.server.routes import Routes
 from proxy.server.start_checks import refuse_exposed_credentials, refuse_own_address
 from proxy.state.stores.base import StoreUnavailable
+from proxy.state.stores.choice import store_flags
 
 TICK = 0.5
 SWEEP_EVERY = 30
@@ -56,7 +57,8 @@ async def serve(options: Options, on_ready: Callable[[str, str], None] | None = 
         stack.push_async_callback(clients.close)
         recorder = _open_recorder(stack, runtime, options.record) if options.record else None
         routes = Routes(runtime, clients, Door(options.token, options.host, options.allowed_hosts), recorder)
-        ops = OpsPort(runtime, Door(options.token, options.ops_host, options.allowed_hosts))
+        flags = store_flags(policy, options.config, ("store",) in options.overrides)
+        ops = OpsPort(runtime, Door(options.token, options.ops_host, options.allowed_hosts), flags)
         files = open_files.raise_limit()
         most, most_ops = open_files.for_data_port(files), open_files.for_ops_port(files)
         agents = _connections(
@@ -122,6 +124,7 @@ async def _sweep_store(runtime: Runtime) -> None:
     while True:
         await asyncio.sleep(SWEEP_EVERY)
         await runtime.store.sweep()
+        await runtime.read_open_locks()  # so that releases are logged even if nobody is watching
 
 
 def _signals(runtime: Runtime, reloader: Reloader | None) -> asyncio.Event:

@@ -345,3 +345,11 @@ def test_the_server_accepts_what_inject_prints(cluster, tmp_path, capsys, kind):
     agent = container(OPENAI_BASE_URL=FROM_SECRET, ANTHROPIC_BASE_URL="http://claude")
     out = injected(tmp_path, capsys, workload(agent, kind=kind), "--redis-secret=redis")
     assert ok("kubectl", cluster, "apply", "--dry-run=server", "--validate=strict", "-f-", input=out).count("\n") == 2
+
+
+@pytest.mark.parametrize(("rolling", "strategy"), [(False, "Recreate"), (True, "RollingUpdate")])
+def test_replicas_with_once_are_replaced_together_unless_they_may_roll(charts, rolling, strategy):
+    values = {"policy": {"tools": {"pay": {"once": True}}}, "redis": {"secretName": "redis"}, "rollingUpdate": rolling}
+    rendered = ok("helm", "template", charts / "toolmend", "-f-", input=json.dumps(values))
+    deployment = next(one for one in yaml.safe_load_all(rendered) if one and one["kind"] == "Deployment")
+    assert deployment["spec"]["strategy"]["type"] == strategy

@@ -55,7 +55,7 @@ async def test_the_model_is_told_of_a_repeat_and_the_agent_never_gets_it(running
     provider.play(refunding(order | {"cents": 500.0}), DONE)
     assert (await talk.answer(TIMEOUT)).text == "Done."
     told = str(results_in(provider.bodies[1])[-1][1])
-    assert "already called for this order at 2" in told and "outcome is unknown" in told
+    assert f'already called for order "{order["order"]}" at 2' in told and "outcome is unknown" in told
     provider.play(refunding(order))
     got = await talk.another().ask()
     assert not got.calls and "was not run again" in got.text and len(provider.raw) == 2
@@ -71,6 +71,11 @@ async def test_the_model_is_told_of_a_repeat_and_the_agent_never_gets_it(running
         ("Error: HTTP 400 Bad Request", {"cents": 50}, False),
         ("Error: HTTP 409: cents were already refunded", {"cents": 50}, False),
         ("Error: invalid cents", {"cents": 50}, False),
+        ("Error executing tool refund: HTTPStatusError: Client error '422 Unprocessable' cents", {"cents": 50}, True),
+        ('{"error": {"message": "Too many cents.", "status": 422}}', {"cents": 50}, True),
+        ("Error: refund re_81 was issued, but the receipt failed: HTTP 422: invalid cents", {"cents": 50}, False),
+        ("Error: paid; HTTP 422: invalid cents", {"cents": 50}, False),
+        ('{"error": "Paid, and then the receipt got HTTP 422: invalid cents"}', {"cents": 50}, False),
         ("Refunded 400 cents with status 200", {"cents": 50}, False),
     ],
 )
@@ -215,11 +220,9 @@ async def test_an_operator_sees_an_unknown_outcome_and_releases_it(running, prov
     assert not (await talk.answer(TIMEOUT)).calls
     (unknown, *_), (repeat, *_) = [await events(http, proxy, f"once:{rule}") for rule in ("unknown", "repeat")]
     assert unknown["detail"] == repeat["detail"]
-    files = Path(proxy.env["XDG_STATE_HOME"], "toolmend").iterdir()
-    assert not any(order["order"].encode() in path.read_bytes() for path in files)
     assert (await toolmend(proxy, "release", unknown["detail"]))[1] == 0
     said, status = await toolmend(proxy, "release", unknown["detail"])
-    assert status == 1 and "has no lock" in said
+    assert status == 1 and "released already" in said
     assert (await talk.another().ask()).calls == [("refund", order)]
 
 
@@ -286,7 +289,9 @@ async def test_the_gateway_locks_on_the_same_values_and_gives_the_stored_answer(
     assert [(await http.post(url, **one)).status for one in sent] == [200, 422, 422, 400]
     again = await http.post(url, json={"cents": 50.0, "order": order["order"]}, headers={"Idempotency-Key": "new"})
     assert await again.text() == "Paid." and len(paid) == 2
-    assert (await toolmend(proxy, "release", (await events(http, proxy, "gateway:repeat"))[0]["detail"]))[1] == 0
+    assert (await toolmend(proxy, "release", (await events(http, proxy, "gateway:repeat"))[0]["detail"], "--force"))[
+        1
+    ] == 0
     assert (await http.post(url, json=corrected)).status == 200 and len(paid) == 3
     provider.play(refunding(order))
     assert [len(await got_call(proxy)) for _ in range(2)] == [1, 1]

@@ -3,10 +3,14 @@
 import asyncio
 import json
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from tests.exchange.test_once import POLICY as ONCE
+from tests.exchange.test_once import TIMEOUT, refunded
 from tests.ops.test_status import OVERFLOW
 from tests.rig import program, wire
 from tests.rig.servers import Proxy, answering
@@ -80,11 +84,11 @@ async def test_it_goes_from_empty_to_live_and_shows_names_as_text(page, provider
     for _ in range(15):
         await use(provider, talk, MARKUP, DOWN)
     await expect(page.locator("#headline")).to_have_text(f"{SHORT} is failing")
-    await expect(page.locator("#tools .name")).to_have_attribute("title", MARKUP)
+    await expect(page.locator("#tools .name")).to_have_text(MARKUP)
     await expect(page.locator("#tools tr")).to_contain_text("the outage began")
     await expect(page.locator("#tools tr")).to_contain_text("Breaker open: calls are held back")
     await expect(page.locator("#tools i.tool_failure")).to_have_count(15)
-    await expect(page.locator("#events")).to_contain_text(f"{SHORT}Opened the breaker")
+    await expect(page.locator("#events")).to_contain_text(f"{MARKUP}Opened the breaker")
     await page.locator("#events [data-field=tool]").first.click()
     await expect(page.locator("[name=tool]")).to_have_value(MARKUP)
     await expect(page.locator("#empty")).to_be_hidden()
@@ -218,19 +222,70 @@ async def test_counts_are_exact_and_each_column_adds_up_to_its_sum(page, provide
         assert sum(int(cell.replace(",", "")) for cell in cells) == total
 
 
-async def test_each_lock_shows_the_whole_command_that_frees_it(page, provider, http):
-    async with Proxy(f"{provider.url}/v1", {"tools": {"book": {"once": True}}}) as proxy:
-        for room in ("a", "a", "b", "b"):
-            provider.play(wire.call("book", {"q": room}), wire.Say("Done."))
-            await Talk(proxy.url).ask()
-        locks = [one["detail"] for one in await (await http.get(f"{proxy.ops}/events?action=once")).json()]
+async def test_a_refund_incident_is_worked_from_the_page_across_a_restart(page, provider, tmp_path):
+    async def run(command):
+        env = proxy.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        shell = await asyncio.create_subprocess_shell(command, env=env, cwd=tmp_path, stdout=asyncio.subprocess.PIPE)
+        return (await shell.communicate())[0].decode(), shell.returncode
+
+    async with Proxy(f"{provider.url}/v1", ONCE, "--store", f"sqlite:{tmp_path}/the shop's.db") as proxy:
         await page.set_viewport_size({"width": 360, "height": 700})
         await page.goto(proxy.ops)
-        await expect(page.locator("#summary [data-field=withheld]")).to_have_text("2")
-        await expect(page.locator(".lock code")).to_have_text([f"toolmend release {lock}" for lock in locks])
-        await page.locator(".lock code").first.click()
-        assert (await page.evaluate("getSelection().toString()")).strip() == f"toolmend release {locks[0]}"
-        assert len(set(locks)) == 2 and await page.evaluate("document.documentElement.scrollWidth") == 360
+        for result in (FINE, TIMEOUT):
+            talk, order = await refunded(proxy, provider)
+            await talk.answer(result)
+        await expect(page.locator("#summary [data-field=withheld]")).to_have_text("4")
+        assert "toolmend release" not in await page.inner_text("main")
+        proxy.kill()
+        await expect(page.locator("#headline")).to_have_text("The proxy is not answering")
+        await proxy.__aenter__()
+
+        await expect(page.locator("#headline")).to_have_text("The outcome of a write is unknown")
+        await expect(page.locator("#locks .pill")).to_have_text(["Unknown", "Succeeded"])
+        assert await page.evaluate("document.documentElement.scrollWidth") == 360
+        assert order["order"] not in await page.content()
+        await page.locator("#next-step code").click()
+        said, _ = await run(await page.evaluate("getSelection().toString()"))
+        assert f"refund order={order['order']}" in said and (await run(release := said.splitlines()[-1]))[1] == 0
+        await expect(page.locator("#locks .pill")).to_have_text(["Succeeded"])
+        await expect(page.locator("#next-step")).to_be_empty()
+
+        assert (await talk.another().ask()).calls and (await run(release))[1] == 1
+        await expect(page.locator("#events")).to_contain_text("an operator has released")
+
+
+async def test_shadow_mode_counts_what_it_would_have_withheld_and_offers_no_command(page, provider):
+    async with Proxy(f"{provider.url}/v1", ONCE | {"mode": "shadow"}) as proxy:
+        talk, _ = await refunded(proxy, provider)
+        await page.goto(proxy.ops)
+        await two_polls(page)
+        for _ in range(3):
+            await talk.another().ask()
+        await expect(page.locator("#summary [data-field=withheld]")).to_have_text("3")
+        await expect(page.locator("#events")).to_contain_text("Would have withheld")
+        assert "toolmend locks" not in await page.inner_text("main")
+
+
+async def test_health_is_readable_at_every_width_and_a_made_up_name_has_none(page, provider, proxy):
+    talk = Talk(proxy.url)
+    for _ in range(4):
+        await talk.another().after(("made_up", {}, DOWN), ("made_up", {}, DOWN)).ask()
+        await use(provider, talk, "book", DOWN)
+    await page.goto(proxy.ops)
+    await expect(page.locator("#headline")).to_have_text("book is failing")
+    for width in range(860, 1200, 40):
+        await page.set_viewport_size({"width": width, "height": 700})
+        assert (await page.locator("#tools .health .quiet").bounding_box())["width"] > 150
+        assert await page.evaluate("document.documentElement.scrollWidth") == width
+
+
+async def test_an_agent_without_the_token_is_not_waited_for(page, provider):
+    async with Proxy(f"{provider.url}/v1", env=os.environ | {"TOOLMEND_TOKEN": "sesame"}) as proxy:
+        assert (await Talk(proxy.url).post()).status == 401
+        await page.set_extra_http_headers({"x-toolmend-token": "sesame"})
+        await page.goto(proxy.ops)
+        await expect(page.locator("#warnings")).to_contain_text("refused for lack of the proxy's token")
+        await expect(page.locator("#headline")).to_contain_text("see the warning")
 
 
 async def test_a_fitted_prompt_and_the_learnt_window_show(page, provider, proxy):

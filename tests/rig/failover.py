@@ -78,6 +78,25 @@ class Lagging(Switched):
         self.replica = await self.enter_async_context(Redis(*QUICK_SYNC, "--replicaof", *self._following))
 
 
+class LaggingOfTwo(Lagging):
+    """A second replica keeps up, and can't be promoted."""
+
+    async def __aenter__(self):
+        await super().__aenter__()
+        self._other = await self.enter_async_context(Redis(*QUICK_SYNC, "--replica-priority", "0"))
+        await self._follow()
+        return self
+
+    async def fail_over(self):
+        await until(lambda: str(command(self.primary, "INFO", "replication")).count("'online'") == 2)
+        await super().fail_over()
+        await self._follow()
+
+    async def _follow(self):
+        command(self._other, "REPLICAOF", "127.0.0.1", self.primary.port)
+        await in_step(self._other)
+
+
 class Watched(contextlib.AsyncExitStack):
     """A primary, a replica and a Sentinel, with passwords. The URL also names a Sentinel that is gone."""
 

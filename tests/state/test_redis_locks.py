@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import signal
+import time
 
 import pytest
 
-from proxy.state.stores import redis_locks
-from proxy.state.stores.base import StoreUnavailable
+from proxy.state.stores import redis_ledger, redis_locks
+from proxy.state.stores.base import LedgerRow, StoreUnavailable
 from proxy.state.stores.redis import RedisStore
 from tests.rig.failover import Clustered, Switched, Watched, command
 from tests.rig.servers import Redis, until
@@ -34,9 +35,9 @@ async def test_a_lock_that_no_replica_confirms_is_refused(servers, monkeypatch):
         # In the Cluster, "{b}" leads to the one node that has a replica.
         await until(lambda: taken(store, "{b}confirmed"))
         redis.replica.process.send_signal(signal.SIGSTOP)
-        with pytest.raises(StoreUnavailable, match="no replica") as refused:
+        with pytest.raises(StoreUnavailable, match="did not confirm") as refused:
             await store.lock("{b}unconfirmed", None, b"1", 60)
-        assert refused.value.unsure and "no replica" in heard[-1][1]
+        assert refused.value.unsure and "did not confirm" in heard[-1][1]
 
 
 async def taken(store, name):
@@ -90,6 +91,7 @@ async def test_a_refusal_is_reported_as_what_it_is(redis, setting, cause):
 
 async def test_the_documented_commands_are_enough():
     allowed = "+get", "+set", "+del", "+eval", "+pttl", "+info", "+wait", "+zadd", "+zscore", "+zrem", "+zrangebyscore"
+    allowed += "+hset", "+hget", "+hmget", "+hdel", "+zcount", "+zrevrange"
     async with Redis("--maxmemory", "50mb", "--maxmemory-policy", "volatile-lru") as redis:
         command(redis, "ACL", "SETUSER", "app", "on", ">word", "~toolmend:*", *allowed)
         async with store_on(redis.url.replace("//", "//app:word@")) as (store, heard):
@@ -97,3 +99,48 @@ async def test_the_documented_commands_are_enough():
             await asyncio.sleep(0.01)
             await store.sweep()
             assert await store.get([name]) == [None] and not heard
+            await store.put_row(LedgerRow("id", "unknown", time.time(), b"row"))
+            assert await store.list_rows("unknown", 0, 1) == (1, [await store.get_row("id")])
+
+
+async def test_every_connected_replica_must_confirm_a_lock(monkeypatch):
+    monkeypatch.setattr(redis_locks, "REPLICA_WAIT", 0.3)
+    async with Switched() as redis, store_on(redis.url) as (store, _):
+        following = "--replicaof", "127.0.0.1", str(redis.primary.port), "--replica-priority", "0"
+        await redis.enter_async_context(Redis(*following))
+        await until(lambda: str(command(redis.primary, "INFO", "replication")).count("'online'") == 2)
+        await until(lambda: taken(store, "confirmed"))
+        redis.replica.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(StoreUnavailable, match="did not confirm"):
+            await store.lock("unconfirmed", None, b"1", 60)
+
+
+async def test_the_eviction_policy_counts_where_maxmemory_is_hidden(redis):
+    async def hide(reader, writer):
+        async def pipe(source, sink):
+            with contextlib.closing(sink):
+                while data := await source.read(65536):
+                    sink.write(data.replace(b"\nmaxmemory:", b"\nundefined:"))
+
+        far_reader, far = await asyncio.open_connection("127.0.0.1", redis.port)
+        await asyncio.gather(pipe(reader, far), pipe(far_reader, writer))
+
+    command(redis, "CONFIG", "SET", "maxmemory", "50mb", "maxmemory-policy", "allkeys-lru")
+    with contextlib.closing(managed := await asyncio.start_server(hide, "127.0.0.1", 0)):
+        async with store_on(f"redis://127.0.0.1:{managed.sockets[0].getsockname()[1]}") as (store, _):
+            with pytest.raises(StoreUnavailable, match="maxmemory-policy"):
+                await store.lock("k", None, b"1", 60)
+
+
+@pytest.mark.parametrize("servers", [Redis, Clustered])
+async def test_the_ledger_is_listed_in_pages_and_swept(servers, monkeypatch):
+    monkeypatch.setattr(redis_ledger, "PAGE", 2)
+    async with servers() as redis, store_on(redis.url) as (store, _):
+        now = time.time()
+        for number, until_ in enumerate([1, now - 1, *(now + 60 + later for later in range(5))]):
+            await store.put_row(LedgerRow(f"id{number}", "unseen", until_, b"%d" % number))
+        await store.put_row(LedgerRow("id4", "unknown", now + 60, b"moved"))
+        await store.sweep()
+        assert await store.list_rows("unseen", now, 3) == (4, [b"6", b"5", b"3"])
+        assert await store.list_rows("unseen", 0, 99) == (5, [b"6", b"5", b"3", b"2", b"1"])
+        assert [await store.get_row(one) for one in ("id0", "id4")] == [None, b"moved"]

@@ -1,5 +1,6 @@
 """The default store: it outlives a crash, and whatever is wrong with its file stops the write."""
 
+import asyncio
 import contextlib
 import resource
 import sqlite3
@@ -46,7 +47,7 @@ async def test_no_file_is_made_for_a_policy_that_locks_nothing(provider, tmp_pat
     ("spoil", "cause"),
     [
         (lambda path: path.write_bytes(b"not a database" * 100), "damaged"),
-        (lambda path: run_sql(path, "PRAGMA user_version = 2"), "a newer toolmend"),
+        (lambda path: run_sql(path, "PRAGMA user_version = 3"), "a newer toolmend"),
         (lambda path: run_sql(path, "PRAGMA application_id = 7"), "another program"),
     ],
 )
@@ -101,3 +102,29 @@ async def test_expired_records_are_swept(tmp_path):
     await store.sweep()
     await store.close()
     assert run_sql(tmp_path / "state.db", "SELECT key FROM records") == [("lasting",)]
+
+
+@pytest.mark.parametrize("pattern", ["state.db", "state.db*"])
+async def test_no_lock_is_lost_when_the_file_is_deleted_under_running_proxies(tmp_path, pattern):
+    path = tmp_path / "state.db"
+    one, other, restarted = (SqliteStore(path, lambda *_: None) for _ in range(3))
+    assert await one.lock("first", None, b"1", 60) and await other.lock("second", None, b"2", 60)
+    for file in tmp_path.glob(pattern):
+        file.unlink()
+    assert await one.lock("third", None, b"3", 60) and not await other.lock("third", None, b"4", 60)
+    for store in (one, other):
+        await store.close()
+    assert await restarted.get(["first", "second", "third"]) == [b"1", b"2", b"3"]
+    await restarted.close()
+
+
+async def test_a_writer_waits_for_its_turn_and_a_reader_does_not(tmp_path):
+    store = SqliteStore(tmp_path / "state.db", lambda *_: None)
+    await store.open()
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db-turn", isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        assert await store.get(["k"]) == [None]
+        writing = asyncio.create_task(store.lock("k", None, b"1", 60))
+        assert not (await asyncio.wait([writing], timeout=0.2))[0]
+    assert await writing
+    await store.close()

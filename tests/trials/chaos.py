@@ -13,7 +13,7 @@ import aiohttp
 from aiohttp import web
 
 from tests.rig import wire
-from tests.rig.failover import Lagging, Switched
+from tests.rig.failover import Lagging, LaggingOfTwo, Switched
 from tests.rig.servers import Provider, Proxy, until
 from tests.trials import finish, in_parallel
 
@@ -147,6 +147,8 @@ TRIALS = {
     "http-sqlite": (HttpWrites, None),
     "mcp-sqlite": (McpWrites, None),
     "once-crashing-redis": (OnceWrites, Lagging),
+    "once-redis-with-two-replicas": (OnceWrites, LaggingOfTwo),
+    "http-redis-with-two-replicas": (HttpWrites, LaggingOfTwo),
     "once-sqlite": (OnceWrites, None),
 }
 

@@ -29,12 +29,17 @@ labels:
 {{- end }}
 
 {{/*
-A pod with a volume must stop before the next one starts. Recreate is refused beside a rollingUpdate, and server-side
+A pod with a volume must stop before the next one starts. So must pods with `once`, unless they are known to read each
+other's locks. Recreate is refused beside a rollingUpdate, and server-side
 apply removes only fields that were stated, so they always are. Where the server may have filled them in, as in a
 parent's Deployment or one of chart 0.1.0, a rolling update with no surge stands in for Recreate.
 */}}
 {{- define "toolmend.strategy" -}}
-{{- if not (include "toolmend.persistent" .) -}}
+{{- $hasOnce := false -}}
+{{- range append (values ((.Values.policy).tools | default dict)) ((.Values.policy).defaults | default dict) -}}
+{{- if (. | default dict).once }}{{ $hasOnce = true }}{{ end -}}
+{{- end -}}
+{{- if not (or (include "toolmend.persistent" .) (and $hasOnce (not .Values.rollingUpdate))) -}}
 {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}}
 {{- else if or (eq .Values.mode "sidecar") (include "toolmend.hasDefaultedStrategy" .) -}}
 {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}}

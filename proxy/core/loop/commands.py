@@ -11,7 +11,7 @@ from proxy.core.resilience.mask import Mask
 from proxy.core.shortening.window import Window
 from proxy.core.values import Accept, Action, Entry, ModelReply, ProviderError, Rewrite, ToolCall
 from proxy.core.writes.key_choice import KeyUse
-from proxy.core.writes.once import OnceLock
+from proxy.core.writes.once import OnceLock, WantedLock
 
 
 class Lesson(Value, frozen=True):
@@ -140,7 +140,7 @@ class WhenFinished(Value, frozen=True):
 class TakeLocks(Value, frozen=True):
     """Take all these locks or none. The answer is a LockRefusal, or None if they were taken."""
 
-    locks: Mapping[str, tuple[OnceLock, float]]  # by id, each with the seconds that it lasts
+    locks: Mapping[str, WantedLock]  # by id
 
 
 class LockRefusal(Value, frozen=True):

@@ -16,8 +16,8 @@ from proxy.core.loop.commands import Attempt, Deliver
 from proxy.core.loop.context import LoopContext
 from proxy.core.text_calls.scanner import starts_as_json
 from proxy.core.values import Accept, Action, ModelReply, Problem, Reject, StopReason, ToolCall, ToolSet, Turn, Verdict
-from proxy.core.writes.once import lacking
-from proxy.core.writes.once_outcomes import arguments_of
+from proxy.core.writes.once import arguments_of
+from proxy.core.writes.once_keys import lacking
 
 
 class JudgedReply(Value, frozen=True):

@@ -66,6 +66,7 @@ class Patterns(Section):
     ok: tuple[Pattern, ...] = ()
     bad_arguments: tuple[Pattern, ...] = ()
     tool_failure: tuple[Pattern, ...] = ()
+    not_run: tuple[Pattern, ...] = ()
 
 
 class Fallback(Section):

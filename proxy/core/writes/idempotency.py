@@ -12,7 +12,8 @@ A call that certainly took no effect frees the key.
 from enum import Enum, StrEnum
 
 from proxy.core.frozen import Value
-from proxy.core.writes.once import Correctable
+from proxy.core.writes.ledger import LedgerEntry
+from proxy.core.writes.refusals import Correctable
 
 
 class KeyStage(StrEnum):
@@ -41,6 +42,7 @@ class IdempotencyRecord(Value, frozen=True):
     until: float  # when a running claim lapses
     answer: StoredAnswer = StoredAnswer()
     correctable: Correctable = Correctable()  # only under `once`
+    entry: LedgerEntry | None = None  # None in a record of version 1
 
 
 class OnRepeat(Enum):

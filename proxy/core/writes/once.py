@@ -4,109 +4,91 @@ The first call takes a lock, and any later one with the same values is a repeat.
 the first call was refused for an argument, and that argument has changed. Other refusals can follow a payment.
 """
 
-import re
-from collections.abc import Iterable, Mapping
-from decimal import Decimal
-from enum import StrEnum
+from collections.abc import Mapping
 from typing import Any
 
-from proxy.core import ids
-from proxy.core.calls.sameness import canonical
+from proxy.core import exact_json, ids
+from proxy.core.calls.sameness import call_digest
 from proxy.core.frozen import Value
-from proxy.core.policy.settings import Once, Policy, ToolRules
-from proxy.core.results import error_patterns
-from proxy.core.results.outcomes import EDGE
+from proxy.core.policy.settings import MAX_NAME, Policy
+from proxy.core.values import ToolCall, ToolSet
+from proxy.core.writes import once_keys
+from proxy.core.writes.ledger import LedgerEntry, WriteOutcome, kept_values, lock_id
+from proxy.core.writes.refusals import Correctable, correctable
 
-ANY_ARGUMENT = "*"
-MAX_ARGUMENTS = 64  # of one call, that a correction is recognised in
-_REFUSING_STATUSES = {"400", "422"}
-# The keys of an error's own JSON name no argument, even if the tool has one of that name.
-_ERROR_KEYS = re.compile(r"""["'](?:message|errors?|code|status|detail|details|type|title|reason|id)\\?["']\s*:""")
-_FRACTION = re.compile(r"-?(?:0|[1-9][0-9]{0,99})\.[0-9]{1,100}")
-_WORD = re.compile(r"\w+(?:-\w+)*")
-
-
-class FirstOutcome(StrEnum):
-    UNSEEN = "unseen"
-    SUCCEEDED = "succeeded"
-    REFUSED = "refused"  # for its arguments
-    UNKNOWN = "unknown"
-
-
-class Correctable(Value, frozen=True, omit_defaults=True):
-    """What shows whether a later call is a correction. It holds only digests."""
-
-    arguments: Mapping[str, str] = {}  # of each value, by that of its name
-    blamed: tuple[str, ...] = ()  # the names that the result gave as the cause of its refusal
-
-    def is_corrected_by(self, later: "Correctable") -> bool:
-        changed = {name for name, value in self.arguments.items() if later.arguments.get(name) != value}
-        return self.arguments != later.arguments if ANY_ARGUMENT in self.blamed else not changed.isdisjoint(self.blamed)
+VERSION = 2
+MAX_PAST = 32
 
 
 class OnceLock(Value, frozen=True):
-    """The record of a call that was delivered to an agent."""
+    """The record of a call that was delivered to an agent. One of version 1 has only the first five fields."""
 
     call: str  # a digest of all its arguments
     correctable: Correctable
-    holder: str = ""
     at: float = 0
     until: float = 0
-    outcome: FirstOutcome = FirstOutcome.UNSEEN
+    outcome: WriteOutcome = WriteOutcome.UNSEEN
+    version: int = 1
+    id: str = ""
+    tool: str = ""
+    by: Mapping[str, str] = {}
+    request_id: str = ""
+    released_at: float | None = None
+    taker: str = ""  # a digest of the id of the call that took it
+    past: tuple[str, ...] = ()  # digests of the results that were seen, and of earlier takers that had none
 
     def blocks(self, later: "OnceLock", now: float) -> bool:
         return now < self.until and not self.correctable.is_corrected_by(later.correctable)
 
-
-def tenant_of(scope: str, policy: Policy) -> str:
-    """From the digest of a caller's scope. API keys never keep writes apart, since a retry may use another."""
-    return scope if policy.scope.startswith("header:") else ""
-
-
-def lacking(once: Once, arguments: Mapping[str, Any]) -> list[str]:
-    return [name for name in once.by if arguments.get(name) in (None, "")]
+    @property
+    def entry(self) -> LedgerEntry:
+        times = self.at, self.until
+        return LedgerEntry(self.id, self.tool, self.by, *times, self.request_id, self.outcome, self.released_at)
 
 
-def key_of(once: Once, arguments: Mapping[str, Any], tenant: str) -> str:
-    chosen = {name: arguments[name] for name in once.by} if once.by else dict(arguments)
-    return ids.digest("once", tenant, canonical(_as_text(chosen, reads_fractions=True)))
+class WantedLock(Value, frozen=True):
+    lock: OnceLock
+    within: float
+    former_name: str  # under which version 1 would have stored it
+
+    def taken(self, before: OnceLock | None, now: float, request_id: str) -> OnceLock:
+        past = () if before is None else (*before.past, *[before.taker] * (before.outcome is WriteOutcome.UNSEEN))
+        return self.lock.replace(at=now, until=now + self.within, request_id=request_id, past=past[-MAX_PAST:])
 
 
-def correctable(arguments: Mapping[str, Any], declared: Iterable[str] = ()) -> Correctable:
-    """An argument that is declared and left out can be corrected too."""
-    names = list(dict.fromkeys((*sorted(declared), *arguments)))[:MAX_ARGUMENTS]
-    values = (canonical(_as_text({name: arguments.get(name)})) for name in names)
-    return Correctable({_short(name): _short(value) for name, value in zip(names, values, strict=True)})
+def is_locked_on_delivery(tool: str, policy: Policy) -> bool:
+    """A gateway locks its tools itself, except in shadow mode, where it only passes them on."""
+    rules = policy.rules(tool)
+    return bool(rules.once) and (not rules.url or policy.mode == "shadow")
 
 
-def blamed_in(text: str, status: int | None, rules: ToolRules, first: Correctable) -> tuple[str, ...]:
-    """For the text of a result that blames its caller. Without a `status`, the text must state one."""
-    head = text[:EDGE]
-    if rules.patterns and any(pattern.search(head) for pattern in rules.patterns.bad_arguments):
-        return (ANY_ARGUMENT,)
-    stated = {found[found.lastindex or 0] for found in error_patterns.STATUS.finditer(head)}
-    statuses = {str(status)} if status else stated
-    if not statuses or not statuses <= _REFUSING_STATUSES or error_patterns.MAY_HAVE_RUN.search(head):
-        return ()
-    named = set(map(_short, _WORD.findall(_ERROR_KEYS.sub("", head))))
-    return tuple(sorted(named.intersection(first.arguments)))
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    arguments = exact_json.as_object(call.arguments or "{}")
+    return {"input": call.arguments} if arguments is None and call.opaque else arguments
 
 
-def _short(text: str) -> str:
-    return ids.digest(text)[:12]
+def taker_of(call: ToolCall) -> str:
+    return ids.digest(call.id)[:12]
 
 
-def _as_text(value: Any, reads_fractions: bool = False) -> Any:
-    """An id is the same whether it is written as a number or as a string, which is all that a form can hold.
-
-    With `reads_fractions`, "4.50" is 4.5. That suits a key, but not a correction, which may be of the spelling alone.
-    """
-    if isinstance(value, dict):
-        return {key: _as_text(inner, reads_fractions) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_as_text(inner, reads_fractions) for inner in value]
-    if reads_fractions and isinstance(value, str) and _FRACTION.fullmatch(value):
-        value = Decimal(value)
-    if isinstance(value, Decimal) and abs(value.adjusted()) < 1000:
-        return str(int(value)) if value == value.to_integral_value() else f"{value:f}".rstrip("0")
-    return str(value) if type(value) is int else value
+def wanted_by(call: ToolCall, tool: str, toolset: ToolSet, tenant: str, policy: Policy, seed: str) -> WantedLock | None:
+    """None if the call takes no lock on delivery. Shadow mode has locks of its own, which stop nothing."""
+    rule = policy.rules(tool).once
+    if not rule or not is_locked_on_delivery(tool, policy):
+        return None
+    if (arguments := arguments_of(call)) is None or once_keys.lacking(rule, arguments):
+        return None
+    name = ids.digest(policy.mode, once_keys.own_name(tool, policy), once_keys.key_of(rule, arguments, tenant))
+    schema = toolset.tools.get(tool)
+    lock = OnceLock(
+        call_digest(call, policy),
+        correctable(arguments, schema.shape.declared if schema else ()),
+        version=VERSION,
+        id=lock_id(name, ids.digest(seed, name)),
+        tool=exact_json.without_half_surrogates(tool[:MAX_NAME]),
+        by=kept_values(rule.by, arguments),
+        taker=taker_of(call),
+    )
+    return WantedLock(
+        lock, rule.within, ids.digest(policy.mode, tool, once_keys.former_key_of(rule, arguments, tenant))
+    )

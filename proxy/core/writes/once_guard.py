@@ -5,21 +5,22 @@ The model is told why, once, and goes on from there. If its next reply must be w
 
 from proxy.core.calls import names
 from proxy.core.calls.feedback import explanation, feedback
-from proxy.core.calls.sameness import call_digest, meaning
+from proxy.core.calls.sameness import meaning
 from proxy.core.loop.commands import Deliver, LockRefusal, Steps, TakeLocks
 from proxy.core.loop.context import LoopContext
 from proxy.core.values import Accept, Action, Problem, Reject, StopReason, ToolCall
-from proxy.core.writes import once
+from proxy.core.writes import ledger
 from proxy.core.writes.key_guard import Guarded, time_in_words
-from proxy.core.writes.once import FirstOutcome, OnceLock
-from proxy.core.writes.once_outcomes import arguments_of, is_locked_on_delivery, lock_id
+from proxy.core.writes.ledger import WriteOutcome
+from proxy.core.writes.once import OnceLock, WantedLock, arguments_of, wanted_by
+from proxy.core.writes.once_keys import lacking
 
 REPEAT, SAME_KEY, UNDECLARED, NO_KEY, NO_STORE = "repeat", "same_key", "undeclared", "no_key", "store_unavailable"
 _OUTCOMES = {
-    FirstOutcome.SUCCEEDED: "It succeeded",
-    FirstOutcome.REFUSED: "It was refused for an argument, which this call does not correct",
-    FirstOutcome.UNKNOWN: "Its outcome is unknown, so it may have taken effect",
-    FirstOutcome.UNSEEN: "Its outcome is unknown, so it may have taken effect",
+    WriteOutcome.SUCCEEDED: "That call succeeded",
+    WriteOutcome.REFUSED: "That call was refused for an argument, which this one does not correct",
+    WriteOutcome.UNKNOWN: "That call's outcome is unknown, so it may have taken effect",
+    WriteOutcome.UNSEEN: "That call's outcome is unknown, so it may have taken effect",
 }
 
 
@@ -64,15 +65,15 @@ class OnceGuard:
                 dropped.append(Action("once", "duplicate", tool))
                 continue
             seen.add(meant)
-            if is_locked_on_delivery(tool, self._policy):
-                call = call.replace(lock=lock_id(tool, arguments_of(call), self._context.tenant, self._policy))
+            if wanted := self._wanted(call):
+                call = call.replace(lock=wanted.lock.id)
             kept.append(call)
         return tuple(kept), tuple(dropped)
 
     def _lock(self, calls: tuple[ToolCall, ...], is_cut: bool) -> Steps[tuple[Problem | None, ...]]:
         """If any call has a problem, no lock is taken."""
         problems = tuple(self._problem(call, calls[:at], is_cut) for at, call in enumerate(calls))
-        locks = {} if any(problems) else {call.lock: self._wanted(call) for call in calls if call.lock}
+        locks = {} if any(problems) else {one.lock.id: one for one in map(self._wanted, calls) if one}
         refusal: LockRefusal | None = (yield TakeLocks(locks)) if locks else None
         return tuple(self._refused(call, refusal) for call in calls) if refusal else problems
 
@@ -83,29 +84,33 @@ class OnceGuard:
             return None
         if undeclared := [name for name in rule.by if schema and name not in schema.shape.declared]:
             return Problem(UNDECLARED, tool, f"{tool} was not run, because it is set up wrongly", undeclared[0])
-        if is_cut or arguments is None or once.lacking(rule, arguments):
+        if is_cut or arguments is None or lacking(rule, arguments):
             return Problem(NO_KEY, tool, f"{tool} was not run, because its arguments were incomplete")
         if call.lock and any(other.lock == call.lock for other in earlier):
             return Problem(SAME_KEY, tool, f"{tool} was not run, because it may run only once {self._for_key(tool)}")
         return None
 
-    def _wanted(self, call: ToolCall) -> tuple[OnceLock, float]:
-        tool = self._tool(call)
-        rule, schema = self._policy.rules(tool).once, self._context.request.toolset.tools.get(tool)
-        assert rule
-        correctable = once.correctable(arguments_of(call) or {}, schema.shape.declared if schema else ())
-        return OnceLock(call_digest(call, self._policy), correctable), rule.within
+    def _wanted(self, call: ToolCall) -> WantedLock | None:
+        context = self._context
+        seed = context.judging.seed
+        return wanted_by(call, self._tool(call), context.request.toolset, context.tenant, self._policy, seed)
 
     def _refused(self, call: ToolCall, refusal: LockRefusal) -> Problem | None:
         tool = self._tool(call)
         if call.lock and not refusal.in_the_way:
             return Problem(NO_STORE, tool, f"{tool} was not run, because its earlier calls can't be checked right now")
-        if not (first := refusal.in_the_way.get(call.lock)):
-            return None
-        when = time_in_words(first.at)
-        said = f"{tool} was not run again, because it was already called {self._for_key(tool)} at {when}"
-        return Problem(REPEAT, tool, f"{said}. {_OUTCOMES[first.outcome]}", call.lock)
+        first, wanted = refusal.in_the_way.get(call.lock), self._wanted(call)
+        return Problem(REPEAT, tool, _repeat_in_words(tool, first, wanted.lock), first.id) if first and wanted else None
 
     def _for_key(self, tool: str) -> str:
         rule = self._policy.rules(tool).once
         return f"for this {' and '.join(rule.by)}" if rule and rule.by else "with these arguments"
+
+
+def _repeat_in_words(tool: str, first: OnceLock, later: OnceLock) -> str:
+    """A call with another amount must not be taken for done, or the model would confirm that amount to a customer."""
+    called = f"already called {ledger.in_words(first.by or later.by)} at {time_in_words(first.at)}"
+    if first.call == later.call or not (later.by and first.correctable.differs_from(later.correctable, later.by)):
+        return f"{tool} was not run again, because it was {called}. {_OUTCOMES[first.outcome]}"
+    said = f"{tool} was not run again, because it may run only once, and was {called} with other arguments"
+    return f"{said}. {_OUTCOMES[first.outcome]}. This call was not made, so what it asks for has not been done"

@@ -7,6 +7,7 @@ from typing import cast
 from multidict import CIMultiDict
 
 from proxy.core.errors import ProxyError, is_server_trouble
+from proxy.core.results.outcomes import EDGE
 from proxy.core.writes.idempotency import StoredAnswer
 from proxy.gateway.call import CallResult, Declined, KeyConflict, NoAnswer, ToolAnswer
 from proxy.http.upstream import retry_after
@@ -37,6 +38,10 @@ class HttpAnswer(ToolAnswer):
     @property
     def retry_after(self) -> float:
         return retry_after(self.headers)
+
+    @property
+    def opening(self) -> str:
+        return self.body[:EDGE].decode(errors="replace")
 
     def stored(self) -> StoredAnswer:
         headers = tuple((name, value) for name, value in self.headers.items() if name.lower() != "set-cookie")

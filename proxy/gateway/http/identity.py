@@ -40,14 +40,14 @@ def identify_call(
 
 
 def arguments_in(query: str, content_type: str, body: bytes, zipped: bool, limits: Limits) -> tuple[Json, str]:
-    """Those of the query, and of a body that is a form or a JSON object; and one spelling of all that was sent."""
+    """Those of the query, and of a body that is a form or a JSON object; and a digest of any other body."""
     body = (inflated(body, limits) if zipped else None) or body
     fields = object_of(read_json(body))
     is_form = not fields and "x-www-form-urlencoded" in content_type
     written = parse_qs(f"{query}&{body.decode(errors='replace') if is_form else ''}")
     arguments = {name: values[0] if len(values) == 1 else values for name, values in written.items()} | fields
     unread = "" if fields or is_form else identify_call(None, "", content_type, body, False, limits).payload
-    return arguments, canonical(arguments) + unread
+    return arguments, unread
 
 
 def _found(name: str, body: bytes) -> str | None:

@@ -10,13 +10,15 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.core import ids
+from proxy.core.calls.sameness import canonical
 from proxy.core.errors import ProxyError
 from proxy.core.policy.settings import MAX_NAME
+from proxy.core.writes.once_keys import folded
 from proxy.gateway.call import GatewayCall, NoAnswer, caller_of
 from proxy.gateway.http.answer import HttpAnswer, http_error, status_of
 from proxy.gateway.http.identity import arguments_in, identify_call
 from proxy.gateway.http.transport import HttpTransport
-from proxy.gateway.idempotency import under_once
+from proxy.gateway.once import under_once
 from proxy.gateway.stack import GatewayStack
 from proxy.http import upstream
 from proxy.http.bodies import respond
@@ -39,8 +41,11 @@ class HttpGateway:
         call = await self._call(request, headers, body)
         result = await self._stack.run_past_hangup(call, headers, status_of)
         if isinstance(result, NoAnswer):
-            raise http_error(result)
+            error = http_error(result)
+            error.headers |= call.reply_headers
+            raise error
         assert isinstance(result, HttpAnswer)
+        result.headers.update(call.reply_headers)
         return await respond(request, result.status, result.headers, result.body, call.policy.limits)
 
     async def _call(self, request: web.BaseRequest, headers: CIMultiDict[str], body: bytes) -> GatewayCall:
@@ -74,9 +79,10 @@ class HttpGateway:
         call = GatewayCall(tool, rules, policy, transport, credential, key, payload, report, request[SHARE].for_reply)
         if not (rules.once and policy.mode == "enforce"):
             return call
-        arguments, spelling = await asyncio.to_thread(arguments_in, *about[1:], body, zipped, policy.limits)
-        payload = ids.digest(request.method, url.raw_path, spelling)
-        return under_once(call, arguments, runtime.identify(request.headers).scope, payload)
+        arguments, unread = await asyncio.to_thread(arguments_in, *about[1:], body, zipped, policy.limits)
+        payload = ids.digest(request.method, url.raw_path, canonical(arguments) + unread)
+        rest = ids.digest(request.method, folded(url.path), unread)
+        return under_once(call, arguments, runtime.identify(request.headers).scope, payload, rest)
 
 
 def _leaves(path: str) -> bool:

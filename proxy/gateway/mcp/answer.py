@@ -1,5 +1,6 @@
 """What an MCP server's answer means to the layers."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,18 +9,24 @@ from multidict import CIMultiDict
 from proxy.core import exact_json
 from proxy.core.errors import is_server_trouble
 from proxy.core.policy.settings import ToolRules
-from proxy.core.results.outcomes import outcome_of, read_error, retry_after
+from proxy.core.results.outcomes import EDGE, outcome_of, read_error, retry_after
 from proxy.core.values import Outcome, ToolResult, ToolSet
 from proxy.core.writes.idempotency import StoredAnswer
 from proxy.dialects import content
-from proxy.dialects.base import Json, object_of
+from proxy.dialects.base import Json, object_of, text_of
 from proxy.gateway.call import CallResult, NoAnswer, ToolAnswer
 from proxy.gateway.http.answer import http_error
 from proxy.gateway.mcp.messages import is_unfinished
 from proxy.http.upstream import retry_after as asked_wait
 
-_INTERNAL_ERROR = -32603
-_REFUSED_CODES = (-32700, -32600, -32601, -32602, -32020, -32021, -32022, -32042)  # before the tool ran
+_INTERNAL_ERROR, _INVALID_PARAMS = -32603, -32602
+_REFUSED_CODES = (-32700, -32600, -32601, -32020, -32021, -32022, -32042)  # before the tool ran
+# The TypeScript SDK also answers -32602 when a handler has run and its result is invalid. The first blame decides.
+_BLAME = re.compile(
+    r"(\b(?:input|arguments?|param(?:eter)?s?)\b|unknown tool|\btool \S{1,200} (?:not found|disabled)|tool not found)"
+    r"|\b(?:result|output|response|structured)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,11 @@ class McpAnswer(ToolAnswer):
         if self.status != 200 or error:
             code = object_of(error).get("code")
             broken = is_server_trouble(self.status) or (self.status == 200 and code == _INTERNAL_ERROR)
-            return Outcome.TOOL_FAILURE if broken and code not in _REFUSED_CODES else Outcome.BAD_ARGUMENTS
+            return (
+                Outcome.TOOL_FAILURE
+                if broken and code not in (*_REFUSED_CODES, _INVALID_PARAMS)
+                else Outcome.BAD_ARGUMENTS
+            )
         if not self.message or is_unfinished(result):
             return None
         if result.get("isError") is not True or self.rules is None:
@@ -61,8 +72,14 @@ class McpAnswer(ToolAnswer):
     def may_have_run(self) -> bool:
         """A call that asks for input is made again, as the next round."""
         asks = object_of(self.message.get("result")).get("resultType") == "input_required"
-        refused = 300 <= self.status < 500 and self.status != 408
-        return not (asks or refused or object_of(self.message.get("error")).get("code") in _REFUSED_CODES)
+        if (code := object_of(self.message.get("error")).get("code")) == _INVALID_PARAMS:
+            return not ((blame := _BLAME.search(self.opening)) and blame[1])
+        return not (asks or code in _REFUSED_CODES or (300 <= self.status < 500 and self.status != 408))
+
+    @property
+    def opening(self) -> str:
+        said = text_of(object_of(self.message.get("error")).get("message"))
+        return (said or content.joined(object_of(self.message.get("result")).get("content")))[:EDGE]
 
     @property
     def retry_after(self) -> float:

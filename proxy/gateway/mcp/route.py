@@ -21,13 +21,13 @@ from proxy.core.policy.settings import MAX_NAME, McpServer, Policy, ToolRules
 from proxy.dialects.base import Json, object_of, text_of
 from proxy.dialects.document import read_json
 from proxy.gateway.call import GatewayCall, caller_of
-from proxy.gateway.idempotency import under_once
 from proxy.gateway.mcp.answer import McpAnswer, status_of
 from proxy.gateway.mcp.listing import ListReader
 from proxy.gateway.mcp.messages import STATELESS_FROM, is_id
 from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
 from proxy.gateway.mcp.transport import McpRequest, McpTransport
+from proxy.gateway.once import under_once
 from proxy.gateway.stack import GatewayStack
 from proxy.http import sse, upstream
 from proxy.http.bodies import read_body
@@ -159,6 +159,7 @@ class McpGateway:
         )
         if is_once:
             call = under_once(call, arguments, caller.scope, payload)
+        reply.own_headers = call.reply_headers
         running = self._running.setdefault(session := _session(routed), {})
         running[place := repr(message["id"])] = transport
         try:

@@ -4,7 +4,7 @@ export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString([]
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const number = new Intl.NumberFormat("en").format;
 
-// Long names tend to differ at their ends, so the middle goes.
+// For a sentence. Lists show whole names, since two may differ anywhere.
 export function short(name) {
   const letters = [...name];
   return letters.length > 40 ? `${letters.slice(0, 20).join("")}…${letters.slice(-19).join("")}` : name;

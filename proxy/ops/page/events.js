@@ -1,10 +1,13 @@
 // Single interventions, newest first. The list stands still while someone is reading it.
-import { byId, clock, get, holdsSelection, make, number, overwrite, sentence, short } from "./dom.js";
+import { byId, clock, get, holdsSelection, make, number, overwrite, sentence } from "./dom.js";
+import { lockCommand } from "./locks.js";
 
 const STEP = 50;
 const list = byId("events"), filter = byId("filter");
 const actions = new Set();
-let limit = STEP, newest, asked = 0, unserved = false;
+let limit = STEP, newest, asked = 0, unserved = false, ledger;
+
+export const useLedger = (known) => (ledger = known);
 
 const isBeingRead = () =>
   byId("pause").checked || list.scrollTop > 0 || list.matches(":hover, :focus-visible, :has(:focus-visible)") || holdsSelection(list);
@@ -12,15 +15,13 @@ const isBeingRead = () =>
 // A link, since Chromium lets no selection start in a button. The list is one tab stop, and arrow keys reach its links.
 function filterLink(field, value) {
   const attributes = { href: "#filter", draggable: "false", tabindex: -1, "data-field": field, "data-value": value };
-  return value && make("a", { ...attributes, title: `Show only ${value}` }, short(value));
+  return value && make("a", { ...attributes, title: `Show only ${value}` }, value);
 }
 
-function howToRelease(lock) {
-  return make(
-    "div", { class: "lock quiet" },
-    "Check in your own records whether this write happened. If it should run again, free its lock by this id: ",
-    make("code", {}, `toolmend release ${lock}`),
-  );
+// An event is history, so it offers no release. The command says whether its lock is still open.
+function howToLookUp(id) {
+  const command = ledger && lockCommand(id, ledger);
+  return command && make("div", { class: "lock" }, make("code", {}, command));
 }
 
 function repeats({ count, first_time: first }) {
@@ -42,7 +43,7 @@ function row(event) {
       !event.is_lock && event.detail && make("code", {}, event.detail), " ",
       make("span", { class: "quiet" }, filterLink("action", event.action), `:${event.rule}`), " ",
       repeats(event),
-      event.is_lock && howToRelease(event.detail),
+      event.is_lock && howToLookUp(event.detail),
     ),
   );
 }

@@ -1,5 +1,6 @@
 // Is anything wrong now? The headline, the warnings, the upstreams and the tools.
 import { byId, make, number, overwrite, sentence, short, update } from "./dom.js";
+import { lockCommand, locksInDoubt } from "./locks.js";
 import { FATES } from "./summary.js";
 
 const TONES = { failing: "bad", degraded: "warn", unknown: "plain", healthy: "good" };
@@ -21,7 +22,8 @@ export function announce(text, tone) {
 
 const having = (list, health) => list.filter((one) => one.health === health);
 
-function headline({ tools, upstreams }, warned) {
+function headline(status, warned) {
+  const { tools, upstreams } = status, inDoubt = locksInDoubt(status);
   const troubles = ["failing", "degraded"].flatMap((health) =>
     [
       [having(upstreams, health), "upstreams", (one) => (upstreams.length > 1 ? `upstream ${one.name}` : "the upstream")],
@@ -34,6 +36,10 @@ function headline({ tools, upstreams }, warned) {
         isName: plural === "tools",
       })),
   );
+  if (inDoubt) {
+    const text = inDoubt > 1 ? `the outcomes of ${number(inDoubt)} writes are unknown` : "the outcome of a write is unknown";
+    troubles.unshift({ text, tone: "bad" });
+  }
   if (troubles.length) {
     const text = troubles.map((one) => one.text).join(", ");
     return [troubles[0].isName ? text : sentence(text), troubles[0].tone];
@@ -63,7 +69,7 @@ const countCell = (label, count) => make("td", { class: count ? "count" : "count
 
 function upstreamRow(upstream, now) {
   const windows = Object.entries(upstream.windows).map(
-    ([model, tokens]) => `${short(model)}: a window of ${number(tokens)} tokens`,
+    ([model, tokens]) => `${model}: a window of ${number(tokens)} tokens`,
   );
   const line = (text) => make("div", { class: "quiet" }, text);
   return make(
@@ -95,7 +101,7 @@ function toolRow(tool, { now, mode }) {
   const bars = tool.outcomes.map((outcome) => make("i", { class: outcome }));
   return make(
     "tr", { "data-key": tool.tool },
-    make("td", { class: "name", title: tool.tool }, short(tool.tool)),
+    make("td", { class: "name" }, tool.tool),
     healthCell(tool, now, BREAKERS[tool.state]?.[mode]),
     make("td", { class: "results" }, bars.length && make("div", { class: "chart", role: "img", title: words }, ...bars)),
     ...fateCells(tool.calls, mode),
@@ -126,10 +132,13 @@ export function showHealth(status, idle) {
   const warnings = [
     !status.store.up && `Keyed writes are refused, and model traffic goes on with local state: ${status.store.trouble}.`,
     !status.policy_valid && "The policy file has a mistake, so the old policy is in force. The log says where.",
+    status.store.up && status.ledger.trouble && `The open locks can't be listed: ${status.ledger.trouble}.`,
     ...status.notices,
   ].filter(Boolean);
   update("warnings", ...warnings.map((text) => make("p", { class: "card warn" }, text)));
-  announce(...(idle && !warnings.length ? ["Waiting for your agent", ""] : headline(status, warnings.length)));
+  announce(...(idle && !warnings.length && !locksInDoubt(status) ? ["Waiting for your agent", ""] : headline(status, warnings.length)));
+  const first = status.locks.find((one) => one.in_doubt), command = first && lockCommand(first.id, status.ledger);
+  overwrite("next-step", ...(command ? [`To see which ${short(first.tool)} call that is, run:`, make("code", {}, command)] : []));
   overwrite("window-column", status.upstreams.some((one) => Object.keys(one.windows).length) && "Learnt context windows");
   update("upstreams", ...status.upstreams.map((upstream) => upstreamRow(upstream, status.now)));
   showTools(status);

@@ -1,7 +1,8 @@
 // Polls the ops port, and hands what it says to each part of the page.
 import { byId, clock, get, holdsSelection, make, overwrite, update } from "./dom.js";
-import { showEvents } from "./events.js";
+import { showEvents, useLedger } from "./events.js";
 import { announce, duration, showHealth } from "./health.js";
+import { showLocks } from "./locks.js";
 import { hasTraffic, showSummary } from "./summary.js";
 
 const MODES = { enforce: ["Enforcing", "good"], shadow: ["Shadow mode: model traffic is unchanged", "warn"] };
@@ -31,10 +32,12 @@ function show(status) {
   update("export", `export OPENAI_BASE_URL=${status.base_url}`, status.wants_token && `\n${SEND_TOKEN}`);
   byId("token").hidden = !status.wants_token;
   update("tool-names", ...status.tools.map(({ tool }) => make("option", { value: tool })));
-  byId("empty").hidden = Boolean(traffic);
+  byId("empty").hidden = Boolean(traffic || status.locks.length);
   byId("work").hidden = byId("advice").hidden = !traffic;
   byId("health").hidden = false;
   showHealth(status, !traffic);
+  showLocks(status);
+  useLedger(status.ledger);
   showSummary(status);
   const isBeingRead = byId("draft").matches(":hover") || holdsSelection(byId("draft"));
   if (traffic && !isBeingRead && status.now - draftedAt > REDRAFT_AFTER) {
@@ -53,13 +56,14 @@ function showSilence(error) {
   overwrite("warnings", make("p", { class: "card warn" }, `Nothing is known of the tools or the upstream now.${since}`));
   overwrite("tools");
   overwrite("upstreams");
-  byId("health").hidden = byId("empty").hidden = true;
+  overwrite("next-step");
+  byId("health").hidden = byId("empty").hidden = byId("locks-part").hidden = true;
 }
 
 async function poll() {
   try {
-    const [response] = await Promise.all([get("status"), showEvents()]);
-    show(await response.json());
+    show(await (await get("status")).json());
+    await showEvents();
   } catch (error) {
     showSilence(error);
   }

@@ -1,9 +1,9 @@
-"""What a store offers: values that expire, and compare-and-set on one key."""
+"""What a store offers: values that expire, compare-and-set on one key, and the rows of the ledger."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-Kind = Literal["breakers", "seen", "link", "keys", "finished", "write", "once"]
+Kind = Literal["breakers", "seen", "link", "keys", "finished", "write", "once", "ledger"]
 
 
 def key(kind: Kind, name: str) -> str:
@@ -21,6 +21,13 @@ class StoreUnavailable(Exception):
     def __init__(self, why: str, unsure: bool = False) -> None:
         super().__init__(why)
         self.unsure = unsure
+
+
+class LedgerRow(NamedTuple):
+    id: str
+    group: str
+    until: float
+    value: bytes | None  # one line; None deletes the row
 
 
 class Store(Protocol):
@@ -43,6 +50,14 @@ class LockStore(Store, Protocol):
 
     async def lock(self, key: str, old: bytes | None, new: bytes, ttl: float) -> bool:
         """Like `swap`, but it returns only once neither a crash nor eviction can undo it."""
+
+    async def put_row(self, row: LedgerRow) -> None:
+        """It is as safe as the next lock that is taken, and is swept `ledger.KEPT` after its `until`."""
+
+    async def get_row(self, row_id: str) -> bytes | None: ...
+
+    async def list_rows(self, group: str, after: float, most: int) -> tuple[int, list[bytes]]:
+        """How many rows of the group have an `until` after this time, and the latest of those."""
 
     async def sweep(self) -> None:
         """Delete what has expired."""

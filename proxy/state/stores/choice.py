@@ -1,6 +1,8 @@
 """From the policy's `store` to the store for locks. Each driver is imported only if it is used."""
 
 import os
+import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
@@ -31,3 +33,16 @@ def sqlite_path(policy: Policy) -> Path:
     if path := policy.store.partition(":")[2]:
         return Path(path).expanduser()
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "toolmend", "state.db")
+
+
+def store_flags(policy: Policy, config: Path | None, is_overridden: bool) -> str:
+    """The flags that lead `toolmend locks` to this store from any folder. They never hold a password."""
+    if policy.store_kind == "sqlite":
+        return f"--store {shlex.quote(f'sqlite:{sqlite_path(policy).absolute()}')}"
+    if not re.search("@|password=", policy.store):
+        return f"--store {shlex.quote(policy.store)}"
+    return (
+        f"--config {shlex.quote(str(config.absolute()))}"
+        if config and not is_overridden
+        else '--store "$TOOLMEND_STORE"'
+    )

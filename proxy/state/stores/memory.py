@@ -1,5 +1,6 @@
 """The store of a single process. Its records end with it."""
 
+import heapq
 import math
 import time
 from collections import OrderedDict
@@ -7,7 +8,8 @@ from collections.abc import Callable, MutableMapping, Sequence
 
 from cachetools import FIFOCache, TLRUCache
 
-from proxy.state.stores.base import StoreUnavailable, kind_of
+from proxy.core.writes.ledger import KEPT
+from proxy.state.stores.base import LedgerRow, StoreUnavailable, kind_of
 
 # In bytes. When one of these kinds is full, the records that were written longest ago go.
 CAPACITY = {"breakers": 8_000_000, "link": 32_000_000, "keys": 16_000_000, "finished": 8_000_000}
@@ -29,6 +31,7 @@ class MemoryStore:
         }
         self._evictable["seen"] = self._marks
         self._writes = TLRUCache[str, Expiring](math.inf, lambda _key, record, _now: record[1], clock, _weight)
+        self._rows: dict[str, LedgerRow] = {}
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         return list(map(self._read, keys))
@@ -44,11 +47,25 @@ class MemoryStore:
 
     lock = swap
 
+    async def put_row(self, row: LedgerRow) -> None:
+        self._rows[row.id] = row
+        if row.value is None:
+            del self._rows[row.id]
+
+    async def get_row(self, row_id: str) -> bytes | None:
+        return row.value if (row := self._rows.get(row_id)) else None
+
+    async def list_rows(self, group: str, after: float, most: int) -> tuple[int, list[bytes]]:
+        rows = [(one.until, one.value) for one in self._rows.values() if one.group == group and one.until > after]
+        return len(rows), [value for _, value in heapq.nlargest(most, rows) if value]
+
     async def open(self) -> None:
         """There is nothing to open."""
 
     async def sweep(self) -> None:
         """Expired records go when room is needed."""
+        oldest = self._clock() - KEPT
+        self._rows = {row.id: row for row in self._rows.values() if row.until > oldest}
 
     async def close(self) -> None:
         """There is nothing to release."""

@@ -15,7 +15,9 @@ from typing import Any
 
 from redis import exceptions
 
-from proxy.state.stores.base import StoreUnavailable, key
+from proxy.core.writes.ledger import KEPT
+from proxy.state.stores import redis_ledger
+from proxy.state.stores.base import LedgerRow, StoreUnavailable, key
 from proxy.state.stores.patience import give_up, patience
 from proxy.state.stores.redis_clients import RedisClients
 from proxy.state.stores.redis_locks import REPLICA_WAIT, SWAP, RedisLocks, milliseconds
@@ -24,6 +26,7 @@ TIMEOUT = 0.25
 CONNECT_TIMEOUT = 1.25  # for an operation that must open a connection first
 PROBE_EVERY = 0.5
 CONNECTIONS = 32
+_LEDGER = "the ledger"
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError, TimeoutError)
 # Redis is there, and says no. Its own words are not passed on, since they may quote what was stored.
@@ -81,6 +84,23 @@ class RedisStore:
         take = partial(self._locks.take, key, old, new, ttl)
         return bool(await self._ask("a lock", [key], lambda _: take(), CONNECT_TIMEOUT + REPLICA_WAIT))
 
+    async def put_row(self, row: LedgerRow) -> None:
+        await self._ask(_LEDGER, [redis_ledger.ROWS], partial(redis_ledger.put, row=row))
+
+    async def get_row(self, row_id: str) -> bytes | None:
+        found = await self._ask(_LEDGER, [redis_ledger.ROWS], lambda client: client.hget(redis_ledger.ROWS, row_id))
+        return bytes(found) if found else None
+
+    async def list_rows(self, group: str, after: float, most: int) -> tuple[int, list[bytes]]:
+        rows: list[bytes] = []
+        while True:
+            stop = min(len(rows) + redis_ledger.PAGE, most)
+            page = partial(redis_ledger.page, group=group, after=after, start=len(rows), stop=stop)
+            count, lines = await self._ask(_LEDGER, [redis_ledger.ROWS], page)
+            rows += lines.splitlines()
+            if stop >= min(count, most):
+                return count, list(dict.fromkeys(rows))  # a new row moves the others, so one may come twice
+
     async def sweep(self) -> None:
         async def delete(name: bytes) -> None:
             await self._ask("a sweep", [name.decode()], lambda _: self._locks.delete_if_expired(name, now))
@@ -90,6 +110,8 @@ class RedisStore:
             while names := await self._ask("a sweep", [key("seen", "probe")], lambda _: self._locks.expired(now)):
                 for name in names:
                     await delete(name)
+            while await self._ask(_LEDGER, [redis_ledger.ROWS], partial(redis_ledger.sweep, before=now - KEPT)):
+                pass
 
     async def close(self) -> None:
         if self._probe:
@@ -129,7 +151,7 @@ class RedisStore:
         return StoreUnavailable("Redis is not answering", unsure=True)
 
     def _note_refusal(self, what: str, why: str) -> None:
-        if self._refused.get(what) != why:
+        if what != _LEDGER and self._refused.get(what) != why:  # locks hold without their ledger
             self._refused[what] = why
             self._on_change(False, why)
 

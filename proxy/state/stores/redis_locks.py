@@ -44,20 +44,23 @@ class RedisLocks:
     async def take(self, name: str, old: bytes | None, new: bytes, ttl: float) -> bool:
         primary = await self._clients.primary_of(name)
         memory, replication = await primary.pipeline(transaction=False).info("memory").info("replication").execute()
-        policy = str(memory.get("maxmemory_policy")) if memory.get("maxmemory") else ""
+        # Managed services may hide `maxmemory`, or both. A lock with no expiry is safe under most policies.
+        policy = "" if memory.get("maxmemory") == 0 else str(memory.get("maxmemory_policy", "volatile"))
         if policy.startswith("allkeys"):
             raise StoreUnavailable(f"Redis may evict a lock under maxmemory-policy {policy}; set it to noeviction")
-        has_replicas = self._has_replicas(replication)
+        replicas = self._replicas(replication)
         if never_expires := policy.startswith("volatile"):
             await self._clients.current.zadd(EXPIRIES, {name: time.time() + ttl}, gt=True)
         # WAIT speaks only of what its own connection has written.
         steps = primary.pipeline(transaction=False)
         steps.eval(SWAP, 1, name, old or b"", new, "" if never_expires else milliseconds(ttl))
-        if has_replicas:
-            steps.wait(1, milliseconds(REPLICA_WAIT))
+        if replicas:  # any of them may be the one that is promoted
+            steps.wait(replicas, milliseconds(REPLICA_WAIT))
         taken, *acknowledged = await steps.execute()
-        if taken and acknowledged == [0]:
-            raise StoreUnavailable("no replica of Redis confirmed the lock, so a failover could lose it", unsure=True)
+        if taken and sum(acknowledged) < replicas:
+            raise StoreUnavailable(
+                "a replica of Redis did not confirm the lock, so a failover could lose it", unsure=True
+            )
         return bool(taken)
 
     async def expired(self, now: float) -> list[bytes]:
@@ -72,10 +75,10 @@ class RedisLocks:
             await client.eval(SWAP, 1, name, value, b"", "")
         await client.eval(_FORGET, 1, EXPIRIES, name, now)
 
-    def _has_replicas(self, replication: dict[str, Any]) -> bool:
+    def _replicas(self, replication: dict[str, Any]) -> int:
         primary = replication.get("master_replid")
-        if any(isinstance(one, dict) and one.get("state") == "online" for one in replication.values()):
+        if online := sum(isinstance(one, dict) and one.get("state") == "online" for one in replication.values()):
             self._had_replicas[primary] = True
         elif primary in self._had_replicas:
             raise StoreUnavailable("Redis has just lost its replica, so a failover could lose a lock")
-        return primary in self._had_replicas
+        return online

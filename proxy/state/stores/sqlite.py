@@ -13,18 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from proxy.state.stores.base import StoreUnavailable
+from proxy.core.writes.ledger import GROUPS, KEPT
+from proxy.state.stores.base import LedgerRow, StoreUnavailable
+from proxy.state.stores.sqlite_file import PATIENCE, SqliteFile
 
-VERSION = 1
-PATIENCE = 3.0  # seconds, for the thread's turn and another process's lock together
 SWEPT_AT_ONCE = 2000
-_APPLICATION_ID = int.from_bytes(b"tmnd")
-_SCHEMA = (
-    "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires REAL NOT NULL)",
-    "CREATE INDEX by_expiry ON records (expires)",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSION}",
-)
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "another process keeps it locked",
     sqlite3.SQLITE_FULL: "its disk is full",
@@ -43,7 +36,7 @@ class SqliteStore:
         """`on_change` hears whether the store can be written, and why not. The file is made on first use."""
         self._path, self._on_change, self._clock = path, on_change, clock
         self._thread = ThreadPoolExecutor(1, "sqlite")
-        self._db: sqlite3.Connection | None = None
+        self._file = SqliteFile(path)
         self._trouble = ""
 
     async def open(self) -> None:
@@ -61,28 +54,49 @@ class SqliteStore:
     async def lock(self, key: str, old: bytes | None, new: bytes, ttl: float) -> bool:
         return await self._in_thread(lambda db: self._swap(db, key, old, new, ttl), writes=True, synced=True)
 
+    async def put_row(self, row: LedgerRow) -> None:
+        statement = "REPLACE INTO ledger VALUES (?, ?, ?, ?)" if row.value else "DELETE FROM ledger WHERE id = ?"
+        await self._in_thread(lambda db: db.execute(statement, row if row.value else row[:1]).close(), writes=True)
+
+    async def get_row(self, row_id: str) -> bytes | None:
+        query = "SELECT value FROM ledger WHERE id = ?"
+        found = await self._in_thread(lambda db: db.execute(query, (row_id,)).fetchall(), writes=False)
+        return found[0][0] if found else None
+
+    async def list_rows(self, group: str, after: float, most: int) -> tuple[int, list[bytes]]:
+        def read(db: sqlite3.Connection) -> tuple[int, list[bytes]]:
+            those = "FROM ledger WHERE grouping = ? AND until > ?"
+            rows = db.execute(f"SELECT value {those} ORDER BY until DESC LIMIT ?", (group, after, most))
+            return db.execute(f"SELECT count(*) {those}", (group, after)).fetchone()[0], [value for (value,) in rows]
+
+        return await self._in_thread(read, writes=False)
+
     async def sweep(self) -> None:
         def delete_some(db: sqlite3.Connection) -> int:
-            expired = "SELECT key FROM records WHERE expires <= ? LIMIT ?"
-            return db.execute(f"DELETE FROM records WHERE key IN ({expired})", (self._clock(), SWEPT_AT_ONCE)).rowcount
+            now, expired = self._clock(), "SELECT key FROM records WHERE expires <= ? LIMIT ?"
+            count = db.execute(f"DELETE FROM records WHERE key IN ({expired})", (now, SWEPT_AT_ONCE)).rowcount
+            forgotten = (
+                "DELETE FROM ledger WHERE id IN (SELECT id FROM ledger WHERE grouping = ? AND until <= ? LIMIT ?)"
+            )
+            return count + db.executemany(forgotten, [(one, now - KEPT, SWEPT_AT_ONCE) for one in GROUPS]).rowcount
 
         with suppress(StoreUnavailable):
-            while self._db and await self._in_thread(delete_some, writes=False) == SWEPT_AT_ONCE:
+            while self._file.is_open and await self._in_thread(delete_some, writes=True, proves_health=False) > 0:
                 pass
 
     async def close(self) -> None:
-        if self._db:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._file.close)
         self._thread.shutdown()
 
-    async def _in_thread(self, work: Callable[[sqlite3.Connection], T], writes: bool, synced: bool = False) -> T:
+    async def _in_thread(
+        self, work: Callable[[sqlite3.Connection], T], writes: bool, synced: bool = False, proves_health: bool = True
+    ) -> T:
         deadline = time.monotonic() + PATIENCE
 
         def run() -> T:
-            db = self._db = self._db or self._connect()
-            db.execute(f"PRAGMA busy_timeout = {max(int((deadline - time.monotonic()) * 1000), 0)}")
-            db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
-            return work(db)
+            with self._file.use(deadline, writes) as db:
+                db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+                return work(db)
 
         try:
             result = await asyncio.get_running_loop().run_in_executor(self._thread, run)
@@ -90,8 +104,8 @@ class SqliteStore:
             cause = _CAUSES.get(getattr(failure, "sqlite_errorcode", 0) & 0xFF, str(failure))
             trouble = f"the store {self._path} can't be used: {cause}"
             self._note(trouble)
-            raise StoreUnavailable(trouble, unsure=self._db is not None and writes) from None
-        if writes:
+            raise StoreUnavailable(trouble, unsure=self._file.is_open and writes) from None
+        if writes and proves_health:
             self._note("")
         return result
 
@@ -99,31 +113,6 @@ class SqliteStore:
         if trouble != self._trouble:
             self._trouble = trouble
             self._on_change(not trouble, trouble or "the store is back")
-
-    def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        self._path.touch(0o600)  # SQLite gives its other files the same mode
-        db = sqlite3.connect(self._path, timeout=PATIENCE, isolation_level=None)
-        try:
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                owner, version = (
-                    db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
-                )
-                if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                    for statement in _SCHEMA:
-                        db.execute(statement)
-                elif owner != _APPLICATION_ID:
-                    raise sqlite3.DatabaseError("it belongs to another program")
-                elif version > VERSION:
-                    raise sqlite3.DatabaseError(
-                        f"a newer toolmend wrote it (schema {version}, and this one reads {VERSION})"
-                    )
-            _use_write_ahead_log(db)
-        except sqlite3.Error:
-            db.close()
-            raise
-        return db
 
     def _swap(self, db: sqlite3.Connection, key: str, old: bytes | None, new: bytes | None, ttl: float) -> bool:
         with db:
@@ -142,15 +131,3 @@ class SqliteStore:
             db.execute("DELETE FROM records WHERE key = ?", (key,))
         else:
             db.execute("REPLACE INTO records VALUES (?, ?, ?)", (key, value, self._clock() + ttl))
-
-
-def _use_write_ahead_log(db: sqlite3.Connection) -> None:
-    """SQLite doesn't wait for the lock that this takes, and processes that start together all ask for it."""
-    for attempts_left in reversed(range(30)):
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError:
-            if not attempts_left:
-                raise
-            time.sleep(PATIENCE / 30)

@@ -40,7 +40,8 @@ from proxy.core.values import (
     ToolSet,
     Turn,
 )
-from proxy.core.writes.once import Correctable, OnceLock
+from proxy.core.writes.once import OnceLock
+from proxy.core.writes.refusals import Correctable
 
 TOOLSET = ToolSet({"add": Schema({"properties": {"n": {"type": "integer"}}, "required": ["n"]})})
 QUESTION = [Message("user", "Add one.")]

@@ -1,4 +1,5 @@
-from proxy.core.writes.once import Correctable, OnceLock
+from proxy.core.writes.once import OnceLock, WantedLock
+from proxy.core.writes.refusals import Correctable
 from proxy.state.stores.base import StoreUnavailable
 from proxy.state.stores.memory import MemoryStore
 from proxy.state.writes.once_locks import HeldLocks
@@ -16,7 +17,10 @@ class LosesAnAnswer(MemoryStore):
 
 
 async def test_a_lock_whose_answer_was_lost_does_not_block_its_own_request():
-    locks, wanted = HeldLocks(LosesAnAnswer()), {"a": (OnceLock("call", Correctable()), 60)}
+    locks, wanted = (
+        HeldLocks(LosesAnAnswer()),
+        {"a-1": WantedLock(OnceLock("call", Correctable(), id="a-1"), 60, "old")},
+    )
     assert not (await locks.take(wanted)).in_the_way
     assert await locks.take(wanted) is None
-    assert "a" in (await locks.take(wanted)).in_the_way
+    assert "a-1" in (await locks.take(wanted)).in_the_way

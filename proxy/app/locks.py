@@ -1,0 +1,122 @@
+"""`toolmend locks` and `toolmend release`: finding a locked write, and freeing it after a person has checked it."""
+
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import cache, partial
+
+import msgspec
+
+from proxy.app.terminal import printable
+from proxy.core.errors import CommandError
+from proxy.core.policy.settings import Policy
+from proxy.core.writes.ledger import GROUPS, KEPT, MAX_VALUE, RELEASED, LedgerEntry, WriteOutcome
+from proxy.core.writes.once_keys import folded, own_name
+from proxy.state.stores.base import LockStore, StoreUnavailable
+from proxy.state.stores.choice import sqlite_path, store_named_in
+from proxy.state.writes import ledger, releases
+
+_ID = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{8})?")
+_OUTCOMES = {
+    WriteOutcome.UNKNOWN: "unknown: the write may have happened",
+    WriteOutcome.UNSEEN: "unseen: no result has come, so the write may have happened or may still be running",
+    WriteOutcome.REFUSED: "refused: the write did not happen",
+    WriteOutcome.SUCCEEDED: "succeeded",
+}
+
+
+async def show_locks(words: Sequence[str], with_ended: bool, as_json: bool, policy: Policy, flags: str) -> str:
+    """`flags` lead another command to the same store."""
+    async with _store_of(policy) as store:
+        if len(words) == 1 and _ID.fullmatch(lock_id := words[0].strip().lower()):
+            if not (entry := await releases.entry_of(store, lock_id)):
+                raise _no_lock(lock_id, policy)
+            return msgspec.json.encode([entry]).decode() if as_json else _in_full(entry, flags)
+        is_wanted, after = _filter(words, policy), time.time() - (KEPT if with_ended else 0)
+        groups = [group for group in GROUPS if with_ended or group != RELEASED]
+        entries = [entry for group in groups for entry in (await ledger.listed(store, group, after))[1]]
+    entries = list(filter(is_wanted, entries)) if words else entries
+    if as_json:
+        return msgspec.json.encode(entries).decode()
+    if not entries:
+        ended = "" if with_ended else " --all adds those that have ended."
+        return f"{_where(policy)} has no {'such ' * bool(words)}{'open ' * (not with_ended)}lock.{ended}"
+    now = time.time()
+    lines = (f"{one.id}  {_state(one, now):<18} {_time(one.at)}  {_write(one)}" for one in entries)
+    return "\n".join((f"{'ID':<41}  {'OUTCOME':<18} {'TAKEN':<23}  WRITE", *lines))
+
+
+async def release(lock_id: str, force: bool, policy: Policy) -> str:
+    if not _ID.fullmatch(lock_id := lock_id.strip().lower()):
+        raise CommandError("that is not a lock's id; `toolmend locks` lists the ids, and so does the status page")
+    async with _store_of(policy) as store:
+        if not (entry := await releases.release(store, lock_id, force)):
+            raise _no_lock(lock_id, policy)
+    return f"Released {_write(entry)}. The next call with that key will run."
+
+
+@asynccontextmanager
+async def _store_of(policy: Policy) -> AsyncIterator[LockStore]:
+    if policy.store_kind == "memory":
+        raise CommandError("with store: memory the locks are inside the proxy, and only a restart frees them")
+    if policy.store_kind == "sqlite" and not sqlite_path(policy).exists():
+        raise CommandError(f"there is no store at {_where(policy)}; give the proxy's --config or --store")
+    store = store_named_in(policy, lambda _up, _why: None)
+    try:
+        yield store
+    except StoreUnavailable as why:
+        raise CommandError(str(why)) from None
+    finally:
+        await store.close()
+
+
+def _filter(words: Sequence[str], policy: Policy) -> Callable[[LedgerEntry], bool]:
+    """It finds a write under any spelling that would meet its lock."""
+    tool = own_name(words[0], policy) if words and "=" not in words[0] else ""
+    pairs = [word.partition("=") for word in words[bool(tool) :]]
+    if stray := next((name for name, equals, _ in pairs if not equals), None):
+        raise CommandError(f"expected NAME=VALUE, such as order_id=A1, and found {stray!r}")
+    values, own = (
+        [(name, folded(value[:MAX_VALUE])) for name, _, value in pairs],
+        cache(partial(own_name, policy=policy)),
+    )
+
+    def is_wanted(entry: LedgerEntry) -> bool:
+        is_its_tool = not tool or own(entry.tool) == tool
+        return is_its_tool and all(name in entry.by and folded(entry.by[name]) == value for name, value in values)
+
+    return is_wanted
+
+
+def _in_full(entry: LedgerEntry, flags: str) -> str:
+    is_open = entry.until > time.time()
+    end = "released" if entry.released_at else "until" if is_open else "ended"
+    facts = {"lock": entry.id, "write": _write(entry), "outcome": _OUTCOMES[entry.outcome], "taken": _time(entry.at)}
+    facts |= {"request": entry.request_id, end: _time(entry.until)}
+    lines = [f"{name:<9}{fact}" for name, fact in facts.items() if fact]
+    if is_open and entry.outcome is not WriteOutcome.SUCCEEDED:
+        lines += ["", "Check in your own records whether this write happened. If it did not, and should run again:"]
+        lines.append(f"  toolmend release {entry.id} {flags}".rstrip())
+    return "\n".join(lines)
+
+
+def _write(entry: LedgerEntry) -> str:
+    values = [f"{name}={value}" for name, value in entry.by.items()]
+    return printable(" ".join([entry.tool or "a write that toolmend 0.2 locked", *values]))
+
+
+def _state(entry: LedgerEntry, now: float) -> str:
+    return entry.outcome + ("" if entry.until > now else ",released" if entry.released_at else ",ended")
+
+
+def _time(when: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(when))
+
+
+def _where(policy: Policy) -> str:
+    return str(sqlite_path(policy)) if policy.store_kind == "sqlite" else "Redis"
+
+
+def _no_lock(lock_id: str, policy: Policy) -> CommandError:
+    return CommandError(f"{_where(policy)} has no lock {lock_id}; it has expired, or the proxy uses another --store")
