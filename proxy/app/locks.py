@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import cache, partial
 
@@ -15,7 +15,7 @@ from proxy.core.writes.ledger import GROUPS, KEPT, MAX_VALUE, RELEASED, LedgerEn
 from proxy.core.writes.once_keys import folded, own_name
 from proxy.state.stores.base import LockStore, StoreUnavailable
 from proxy.state.stores.choice import sqlite_path, store_named_in
-from proxy.state.writes import ledger, releases
+from proxy.state.writes import ledger
 
 _ID = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{8})?")
 _OUTCOMES = {
@@ -30,13 +30,15 @@ async def show_locks(words: Sequence[str], with_ended: bool, as_json: bool, poli
     """`flags` lead another command to the same store."""
     async with _store_of(policy) as store:
         if len(words) == 1 and _ID.fullmatch(lock_id := words[0].strip().lower()):
-            if not (entry := await releases.entry_of(store, lock_id)):
+            from proxy.state.writes.releases import entry_of  # a listing need not wait for its imports
+
+            if not (entry := await entry_of(store, lock_id)):
                 raise _no_lock(lock_id, policy)
             return msgspec.json.encode([entry]).decode() if as_json else _in_full(entry, flags)
-        is_wanted, after = _filter(words, policy), time.time() - (KEPT if with_ended else 0)
+        after = time.time() - (KEPT if with_ended else 0)
         groups = [group for group in GROUPS if with_ended or group != RELEASED]
         entries = [entry for group in groups for entry in (await ledger.listed(store, group, after))[1]]
-    entries = list(filter(is_wanted, entries)) if words else entries
+    entries = _matching(entries, words, policy) if words else entries
     if as_json:
         return msgspec.json.encode(entries).decode()
     if not entries:
@@ -48,6 +50,8 @@ async def show_locks(words: Sequence[str], with_ended: bool, as_json: bool, poli
 
 
 async def release(lock_id: str, force: bool, policy: Policy) -> str:
+    from proxy.state.writes import releases
+
     if not _ID.fullmatch(lock_id := lock_id.strip().lower()):
         raise CommandError("that is not a lock's id; `toolmend locks` lists the ids, and so does the status page")
     async with _store_of(policy) as store:
@@ -71,22 +75,18 @@ async def _store_of(policy: Policy) -> AsyncIterator[LockStore]:
         await store.close()
 
 
-def _filter(words: Sequence[str], policy: Policy) -> Callable[[LedgerEntry], bool]:
+def _matching(entries: list[LedgerEntry], words: Sequence[str], policy: Policy) -> list[LedgerEntry]:
     """It finds a write under any spelling that would meet its lock."""
-    tool = own_name(words[0], policy) if words and "=" not in words[0] else ""
+    tool = own_name(words[0], policy) if "=" not in words[0] else ""
     pairs = [word.partition("=") for word in words[bool(tool) :]]
     if stray := next((name for name, equals, _ in pairs if not equals), None):
         raise CommandError(f"expected NAME=VALUE, such as order_id=A1, and found {stray!r}")
-    values, own = (
-        [(name, folded(value[:MAX_VALUE])) for name, _, value in pairs],
-        cache(partial(own_name, policy=policy)),
-    )
-
-    def is_wanted(entry: LedgerEntry) -> bool:
-        is_its_tool = not tool or own(entry.tool) == tool
-        return is_its_tool and all(name in entry.by and folded(entry.by[name]) == value for name, value in values)
-
-    return is_wanted
+    own = cache(partial(own_name, policy=policy))
+    entries = [one for one in entries if not tool or own(one.tool) == tool]
+    for name, _, value in pairs:
+        wanted = folded(value[:MAX_VALUE])
+        entries = [one for one in entries if name in one.by and folded(one.by[name]) == wanted]
+    return entries
 
 
 def _in_full(entry: LedgerEntry, flags: str) -> str:
@@ -102,8 +102,10 @@ def _in_full(entry: LedgerEntry, flags: str) -> str:
 
 
 def _write(entry: LedgerEntry) -> str:
-    values = [f"{name}={value}" for name, value in entry.by.items()]
-    return printable(" ".join([entry.tool or "a write that toolmend 0.2 locked", *values]))
+    said = entry.tool or "a write that toolmend 0.2 locked"
+    for name, value in entry.by.items():
+        said += f" {name}={value}"
+    return printable(said)
 
 
 def _state(entry: LedgerEntry, now: float) -> str:
@@ -111,7 +113,12 @@ def _state(entry: LedgerEntry, now: float) -> str:
 
 
 def _time(when: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(when))
+    return f"{_minute(int(when) // 60)}:{int(when) % 60:02} UTC"
+
+
+@cache
+def _minute(since_1970: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(since_1970 * 60))
 
 
 def _where(policy: Policy) -> str:

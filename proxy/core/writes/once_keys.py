@@ -17,7 +17,7 @@ from proxy.core.policy.settings import Once, Policy
 _NUMBER = re.compile(
     r"[+-]?(?:[0-9]{1,100}(?:[,_][0-9]{3}){0,30}(?:\.[0-9]{0,100})?|\.[0-9]{1,100})(?:e[+-]?[0-9]{1,2})?"
 )
-_LEADING_ZEROS = re.compile(r"(?<![0-9.,])0+(?=[0-9])")
+_LEADING_ZEROS = re.compile(r"0(?<![0-9.,]0)0*(?=[0-9])")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _DASHES = re.compile("[\u2010-\u2015\u2212]")
 _FRACTION = re.compile(r"-?(?:0|[1-9][0-9]{0,99})\.[0-9]{1,100}")
@@ -45,7 +45,8 @@ def folded(text: str) -> str:
     """One spelling for all the ways in which a model or a person may write a value."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold())
-    text = " ".join(_DASHES.sub("-", text).lower().split()).strip("# ")
+        text = _DASHES.sub("-", text)
+    text = " ".join(text.lower().split()).strip("# ")
     if _NUMBER.fullmatch(text):
         return str(as_text(Decimal(text.replace(",", ""))))
     return _LEADING_ZEROS.sub("", text)

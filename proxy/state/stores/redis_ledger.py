@@ -8,7 +8,7 @@ from typing import Any
 from proxy.core.writes.ledger import GROUPS
 from proxy.state.stores.base import LedgerRow, key
 
-PAGE = 4000  # rows for each script, during which Redis serves nobody else
+PAGE = 5000  # rows for each script, during which Redis serves nobody else
 ROWS = key("ledger", "{ledger}:rows")
 _GROUP_KEYS = {group: key("ledger", f"{{ledger}}:{group}") for group in GROUPS}
 
