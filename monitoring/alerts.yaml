@@ -51,6 +51,13 @@ groups:
         expr: max without (instance, pod) (toolmend_open_locks{outcome="unknown"}) > 0
         labels: {severity: critical}
         annotations: {summary: "{{ $value }} write(s) may or may not have happened; `toolmend locks` lists them"}
+      - alert: ToolmendWriteWithoutResult
+        # A series is born at 1, which increase() alone would miss.
+        expr: >-
+          increase(toolmend_once_total{rule="no_result"}[15m]) > 0
+          or (toolmend_once_total{rule="no_result"} unless toolmend_once_total{rule="no_result"} offset 15m)
+        labels: {severity: warning}
+        annotations: {summary: "No result came for a call to {{ $labels.tool }}; `toolmend locks` lists it as unseen"}
       - alert: ToolmendUpstreamFailing
         expr: >-
           sum by (upstream) (rate(toolmend_upstream_requests_total{outcome="failure"}[5m]))

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import sys
@@ -247,6 +248,7 @@ def _suggest(arguments: argparse.Namespace) -> int:
 def _locks(arguments: argparse.Namespace) -> int:
     from proxy.app.locks import show_locks
 
+    gc.disable()  # a long listing makes many objects and no cycles
     policy = _policy_with_store(arguments)
     flags = store_flags(policy, arguments.config, bool(arguments.store))
     print(asyncio.run(show_locks(arguments.which, arguments.all, arguments.json, policy, flags)))

@@ -148,6 +148,7 @@ class OnceKey(Value, frozen=True):
     correctable: Correctable
     by: Mapping[str, str]
     former: str  # the key that version 1 would have given it
+    former_payload: str
 
 
 @dataclass(frozen=True)

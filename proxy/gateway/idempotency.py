@@ -72,7 +72,7 @@ class _Lock:
         found = await self._store.get(keys) if call.once else [None]  # a caller's own key is mostly new
         while True:
             records = {name: read_record(one) for name, one in zip(names, found, strict=True) if one}
-            repeats = ((on_repeat(one, self._claim, call.writes, time.time()), name) for name, one in records.items())
+            repeats = ((self._on_repeat(name, one), name) for name, one in records.items())
             repeat, name = next((one for one in repeats if one[0] is not OnRepeat.CLAIM), (OnRepeat.CLAIM, ""))
             if repeat is OnRepeat.CLAIM:
                 if await self._claimed(found[0], records.get(self._name)):
@@ -97,6 +97,11 @@ class _Lock:
             self._spawn(self._persist(record, entry))
         if call.writes and entry.outcome is WriteOutcome.UNKNOWN:
             call.report("unknown", entry.id)
+
+    def _on_repeat(self, name: str, record: IdempotencyRecord) -> OnRepeat:
+        once = self._call.once
+        claim = self._claim.replace(payload=once.former_payload) if once and name != self._name else self._claim
+        return on_repeat(record, claim, self._call.writes, time.time())
 
     def _new_claim(self) -> tuple[IdempotencyRecord, LedgerEntry]:
         call, holder, now = self._call, secrets.token_hex(8), time.time()
@@ -134,6 +139,8 @@ class _Lock:
             await ledger.enter(self._store, entry.replace(outcome=WriteOutcome.UNKNOWN))
         code, why = _CONFLICTS[repeat]
         which = in_words((entry and entry.by) or call.once.by) if call.once else "with this idempotency key"
+        if entry and call.once and repeat is OnRepeat.OTHER_PAYLOAD:
+            why += f". The earlier one's outcome: {entry.outcome}"
         return KeyConflict(code, why.format(which), lock_id=entry.id if entry else name)
 
     async def _settled(self, after: IdempotencyRecord | None, entry: LedgerEntry) -> bool:

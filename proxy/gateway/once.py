@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from proxy.core import ids
+from proxy.core.calls.sameness import canonical
 from proxy.core.writes import once_keys
 from proxy.core.writes.ledger import kept_values
 from proxy.core.writes.refusals import correctable
@@ -23,5 +24,7 @@ def under_once(
     tenant = once_keys.tenant_of(scope, call.policy)
     key = ids.digest(once_keys.key_of(rule, arguments, tenant), "" if rule.by else rest)
     former = once_keys.former_key_of(rule, arguments if rule.by else {"": payload}, tenant)
-    once = OnceKey(correctable(arguments), kept_values(rule.by, arguments), former)
-    return replace(call, key=key, payload=payload, once=once)
+    once = OnceKey(correctable(arguments), kept_values(rule.by, arguments), former, payload)
+    # Another spelling of the key is still the same call, and gets the stored answer.
+    others = {name: value for name, value in arguments.items() if name not in rule.by} if rule.by else {}
+    return replace(call, key=key, payload=ids.digest(rest, canonical(others)), once=once)

@@ -124,7 +124,9 @@ async def test_a_correction_ends_the_lock_before_it_and_a_declined_call_leaves_n
     [
         ("MCP error -32602: Invalid tools/call result: expected string for input", 1),
         ("Output validation error: Invalid structured content for tool pay", 1),
-        ("Something is wrong", 1),
+        ("Refund re_81 was issued, but the receipt failed: invalid parameter email", 1),
+        ("MCP error -32602: Invalid arguments for tool send_receipt", 1),
+        ("Unknown tool: pay", 2),
         ("MCP error -32602: Input validation error: Invalid arguments for tool pay: result is required", 2),
         ("Invalid params", 2),
         ("Tool pay not found", 2),
@@ -160,7 +162,32 @@ async def test_a_call_that_ran_without_its_lock_takes_it_one_time(proxy, provide
     provider.play(refunding(order))
     assert not (await talk.post()).calls
     assert (await cli(proxy, "release", (await locks_of(proxy, order))[0]["id"]))[1] == 0
+    talk.history.insert(0, {"role": "system", "content": "Be brief."})
     assert (await talk.post()).calls
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_a_call_that_is_approved_after_its_release_takes_the_lock_again(proxy, provider, stored):
+    talk, order = await refunded(proxy, provider, "responses")
+    assert (await cli(proxy, "release", (await locks_of(proxy, order))[0]["id"]))[1] == 0
+    talk.history, link = ([], {"previous_response_id": talk.last.id}) if stored else (talk.history, {})
+    assert not (await talk.answer(FINE, **link)).calls
+    assert [one["outcome"] for one in await locks_of(proxy, order)] == ["succeeded"]
+
+
+async def test_a_second_run_that_got_past_the_lock_is_in_the_ledger(proxy, provider):
+    talk, order = await refunded(proxy, provider)
+    await talk.answer(FINE)
+    for _ in range(2):
+        await talk.another().after(("refund", order | {"cents": 1}, TIMEOUT)).post()
+    assert [one["outcome"] for one in await locks_of(proxy, order, "--all")] == ["unknown", "succeeded"]
+
+
+async def test_the_gateway_gives_another_spelling_the_stored_answer(proxy, provider, http):
+    order, way = new_order(), Http(proxy, provider, http)
+    await way.write(order)
+    assert await (await way.post(order | {"order": order["order"].upper()})).text() == FINE
+    assert "outcome: succeeded" in await (await way.post(order | {"cents": 1})).text()
 
 
 async def test_a_refusal_frees_nothing_if_another_call_has_run_meanwhile(proxy, provider):

@@ -76,6 +76,7 @@ async def test_the_model_is_told_of_a_repeat_and_the_agent_never_gets_it(running
         ("Error: refund re_81 was issued, but the receipt failed: HTTP 422: invalid cents", {"cents": 50}, False),
         ("Error: paid; HTTP 422: invalid cents", {"cents": 50}, False),
         ('{"error": "Paid, and then the receipt got HTTP 422: invalid cents"}', {"cents": 50}, False),
+        ('{"error": "Paid, and then the receipt got HTTP 422: invalid cents", "code": 422}', {"cents": 50}, False),
         ("Refunded 400 cents with status 200", {"cents": 50}, False),
     ],
 )

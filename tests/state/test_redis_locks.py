@@ -91,7 +91,7 @@ async def test_a_refusal_is_reported_as_what_it_is(redis, setting, cause):
 
 async def test_the_documented_commands_are_enough():
     allowed = "+get", "+set", "+del", "+eval", "+pttl", "+info", "+wait", "+zadd", "+zscore", "+zrem", "+zrangebyscore"
-    allowed += "+hset", "+hget", "+hmget", "+hdel", "+zcount", "+zrevrange"
+    allowed += "+hset", "+hget", "+hdel", "+zcount", "+zrevrange"
     async with Redis("--maxmemory", "50mb", "--maxmemory-policy", "volatile-lru") as redis:
         command(redis, "ACL", "SETUSER", "app", "on", ">word", "~toolmend:*", *allowed)
         async with store_on(redis.url.replace("//", "//app:word@")) as (store, heard):
@@ -138,9 +138,14 @@ async def test_the_ledger_is_listed_in_pages_and_swept(servers, monkeypatch):
     async with servers() as redis, store_on(redis.url) as (store, _):
         now = time.time()
         for number, until_ in enumerate([1, now - 1, *(now + 60 + later for later in range(5))]):
-            await store.put_row(LedgerRow(f"id{number}", "unseen", until_, b"%d" % number))
-        await store.put_row(LedgerRow("id4", "unknown", now + 60, b"moved"))
+            await store.put_row(LedgerRow(f"id{number}", "unseen", until_, row(number)))
+        await store.put_row(LedgerRow("id4", "unknown", now + 60, row(4)))
         await store.sweep()
-        assert await store.list_rows("unseen", now, 3) == (4, [b"6", b"5", b"3"])
-        assert await store.list_rows("unseen", 0, 99) == (5, [b"6", b"5", b"3", b"2", b"1"])
-        assert [await store.get_row(one) for one in ("id0", "id4")] == [None, b"moved"]
+        for after, most, count, numbers in ((now, 3, 4, [6, 5, 3]), (0, 99, 5, [6, 5, 3, 2, 1])):
+            found, pages = await store.list_rows("unseen", after, most)
+            assert (found, b"\n".join(pages).splitlines()) == (count, list(map(row, numbers)))
+        assert [await store.get_row(one) for one in ("id0", "id4")] == [None, row(4)]
+
+
+def row(number):
+    return b'{"id":"id%d"}' % number

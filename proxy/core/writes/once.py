@@ -17,7 +17,7 @@ from proxy.core.writes.ledger import LedgerEntry, WriteOutcome, kept_values, loc
 from proxy.core.writes.refusals import Correctable, correctable
 
 VERSION = 2
-MAX_PAST = 32
+MAX_PAST = 64
 
 
 class OnceLock(Value, frozen=True):

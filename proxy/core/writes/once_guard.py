@@ -110,7 +110,9 @@ class OnceGuard:
 def _repeat_in_words(tool: str, first: OnceLock, later: OnceLock) -> str:
     """A call with another amount must not be taken for done, or the model would confirm that amount to a customer."""
     called = f"already called {ledger.in_words(first.by or later.by)} at {time_in_words(first.at)}"
-    if first.call == later.call or not (later.by and first.correctable.differs_from(later.correctable, later.by)):
+    differs = first.call != later.call and later.by and first.correctable.differs_from(later.correctable, later.by)
+    if not differs and first.tool in ("", later.tool):
         return f"{tool} was not run again, because it was {called}. {_OUTCOMES[first.outcome]}"
-    said = f"{tool} was not run again, because it may run only once, and was {called} with other arguments"
+    said = f"{tool} was not run again, because it may run only once, and {first.tool or tool} was {called}"
+    said += " with other arguments" if differs else ""
     return f"{said}. {_OUTCOMES[first.outcome]}. This call was not made, so what it asks for has not been done"

@@ -57,7 +57,7 @@ def own_name(tool: str, policy: Policy) -> str:
     if parts := mcp_names.split(tool):
         tool = parts[1]
     labels = (label for of_server in policy.mcp_labels.values() for label in of_server)
-    own = tool.rpartition("__")[2] if "__" in tool.strip("_") else mcp_names.unprefixed(tool, labels)
+    own = tool.rpartition("__")[2] if tool.startswith("mcp__") else mcp_names.unprefixed(tool, labels)
     return (own or tool).replace("-", "_").replace(".", "_").lower()
 
 

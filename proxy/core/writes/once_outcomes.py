@@ -15,8 +15,8 @@ from proxy.core.policy.settings import Policy, ToolRules
 from proxy.core.results.outcomes import EDGE, clearly_succeeded, outcome_of, read_result
 from proxy.core.values import Outcome, ToolCall, ToolSet
 from proxy.core.writes import refusals
-from proxy.core.writes.ledger import WriteOutcome, name_in
-from proxy.core.writes.once import MAX_PAST, OnceLock, WantedLock, is_locked_on_delivery, taker_of, wanted_by
+from proxy.core.writes.ledger import LedgerEntry, WriteOutcome, lock_id, name_in
+from proxy.core.writes.once import MAX_PAST, VERSION, OnceLock, WantedLock, is_locked_on_delivery, taker_of, wanted_by
 
 # LangChain leaves the model's call in the history when a reviewer edits it, and says in the result what ran.
 _EDIT_NOTICE = re.compile(
@@ -40,25 +40,45 @@ class AnsweredWrite(Value, frozen=True):
         return (name_in(self.run.call.lock),)
 
     def lock_after(self, held: OnceLock | None, now: float, request_id: str) -> OnceLock | None:
-        """A call that ran without its lock takes it now, as one must that a reviewer has edited."""
-        call, text = self.run.call, self.run.result.text
-        mark = ids.digest(call.id, self.digest, str(self.run.at), text[:EDGE])[:12]
-        if held and mark in held.past:
+        """A call that ran without its lock takes it now, as after a reviewer's edit, or an approval that came late."""
+        result, in_its_place = self._marks
+        if held and in_its_place in held.past:
             return held
-        after = held and self._told(held, now)
-        if self.wanted and not self.not_run and after == held and not (held and self._is_covered_by(held, now)):
-            after = self._with_outcome(self.wanted.taken(held, now, request_id))
-        return after and after.replace(past=(*after.past, mark)[-MAX_PAST:])
+        after = self._told(held, now) if held and now < held.until else held
+        may_take = after == held and not self.not_run and not (held and self._is_covered_by(held, now))
+        if may_take and (wanted := self.wanted or (held and self._again(held))):
+            after = self._with_outcome(wanted.taken(held, now, request_id))
+        return after and after.replace(past=(*after.past, result, in_its_place)[-MAX_PAST:])
+
+    def second_run(self, held: OnceLock, now: float, request_id: str) -> LedgerEntry | None:
+        """An entry for a call that got past a lock whose own call has had its result. The lock stays as it is."""
+        if not self.wanted or self.not_run or self._marks[0] in held.past or held.taker in ("", self.wanted.lock.taker):
+            return None
+        entry = self._with_outcome(self.wanted.taken(held, now, request_id)).entry.replace(until=now)
+        return None if entry.outcome is WriteOutcome.REFUSED else entry
+
+    @property
+    def _marks(self) -> tuple[str, str]:
+        """Of the result, and of it at its place in the history, where an equal one may be another call's."""
+        result = ids.digest(self.run.call.id, self.digest, self.run.result.text[:EDGE])[:12]
+        return result, ids.digest(result, str(self.run.at))[:12]
+
+    def _again(self, held: OnceLock) -> WantedLock | None:
+        """A stored conversation keeps no arguments, but the lock that has ended knows all that a new one needs."""
+        if not (self.rules.once and held.call == self.digest):
+            return None
+        lock = held.replace(id=lock_id(name_in(held.id), self._marks[0]), released_at=None, version=VERSION)
+        return WantedLock(lock, self.rules.once.within, "")
 
     def _told(self, held: OnceLock, now: float) -> OnceLock:
         """The lock with its outcome, if it was waiting for one."""
         taker = taker_of(self.run.call)
         is_equal, has_its_id = held.call == self.digest, held.taker == taker
-        if held.outcome is not WriteOutcome.UNSEEN or not (is_equal or now < held.until):
+        if held.outcome is not WriteOutcome.UNSEEN:
             return held
         if self.not_run:
             is_its_own = is_equal and has_its_id and taker not in held.past
-            return held.replace(outcome=WriteOutcome.REFUSED, until=min(held.until, now)) if is_its_own else held
+            return held.replace(outcome=WriteOutcome.REFUSED, until=now) if is_its_own else held
         if is_equal:
             return self._with_outcome(held)
         if not self.wanted:
@@ -70,8 +90,10 @@ class AnsweredWrite(Value, frozen=True):
 
     def _is_covered_by(self, held: OnceLock, now: float) -> bool:
         """A lock of version 1 doesn't know its results, so an equal call is taken for the one that it has seen."""
-        is_firm = now < held.until and held.outcome is not WriteOutcome.REFUSED
-        return is_firm or (held.version == 1 and held.call == self.digest)
+        was_seen = held.version == 1 and held.call == self.digest and held.outcome is not WriteOutcome.UNSEEN
+        return (
+            was_seen or self._marks[0] in held.past or (now < held.until and held.outcome is not WriteOutcome.REFUSED)
+        )
 
     def _with_outcome(self, lock: OnceLock) -> OnceLock:
         text, outcome = self.run.result.text, self.run.outcome

@@ -81,10 +81,14 @@ def _opening_status(text: str) -> str:
     """What follows the frames of libraries, or what an error in JSON gives as its own status. It may be empty."""
     text = inner.text if (inner := unwrapped(text)) else text[:MAX_PARSED]
     if fields := exact_json.as_object(text):
-        error = fields.get("error")
-        for key, value in (fields | (error if isinstance(error, dict) else {})).items():
-            if _STATUS_KEY.fullmatch(key) and str(value).isdigit():
-                return str(value)
+        fields |= error if isinstance(error := fields.get("error"), dict) else {}
+        own = [str(value) for key, value in fields.items() if _STATUS_KEY.fullmatch(key) and str(value).isdigit()]
+        stating = [value for value in fields.values() if isinstance(value, str) and error_patterns.STATUS.search(value)]
+        return next(iter([*sorted(map(_status_after_frames, stating)), *own]), "")  # an empty one sorts first
+    return _status_after_frames(text)
+
+
+def _status_after_frames(text: str) -> str:
     for _ in range(MAX_FRAMES):
         text = error_patterns.LEAD.sub("", text[:EDGE], 1)
         text = text[frame.end() :] if (frame := error_patterns.FRAME.match(text)) else text

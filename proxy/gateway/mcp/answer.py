@@ -21,11 +21,16 @@ from proxy.http.upstream import retry_after as asked_wait
 
 _INTERNAL_ERROR, _INVALID_PARAMS = -32603, -32602
 _REFUSED_CODES = (-32700, -32600, -32601, -32020, -32021, -32022, -32042)  # before the tool ran
-# The TypeScript SDK also answers -32602 when a handler has run and its result is invalid. The first blame decides.
-_BLAME = re.compile(
-    r"(\b(?:input|arguments?|param(?:eter)?s?)\b|unknown tool|\btool \S{1,200} (?:not found|disabled)|tool not found)"
-    r"|\b(?:result|output|response|structured)",
+# The TypeScript SDK also answers -32602 when a handler has run and its result is invalid. So the message must open with
+# its blame of the input or the name, and any tool that it names must be the one that was called.
+_BLAMES_CALL = re.compile(
+    r"(?:MCP error -32602: ){0,2}(?:Error: )?"
+    r"(?:(?:invalid|missing|unknown|bad)(?: \w{1,20}){0,2}? (?:input|argument|param)"
+    r"|input validation|unknown tool|tool (?:\S{1,200} )?(?:not found|disabled))",
     re.IGNORECASE,
+)
+_NAMED_TOOL = re.compile(
+    r"\b(?:for tool|unknown tool:?|tool(?= \S{1,200} (?:not found|disabled))) \W?([\w./-]*\w)", re.IGNORECASE
 )
 
 
@@ -73,7 +78,8 @@ class McpAnswer(ToolAnswer):
         """A call that asks for input is made again, as the next round."""
         asks = object_of(self.message.get("result")).get("resultType") == "input_required"
         if (code := object_of(self.message.get("error")).get("code")) == _INVALID_PARAMS:
-            return not ((blame := _BLAME.search(self.opening)) and blame[1])
+            named = _NAMED_TOOL.search(self.opening)
+            return not _BLAMES_CALL.match(self.opening) or bool(named and not f"/{self.tool}".endswith(f"/{named[1]}"))
         return not (asks or code in _REFUSED_CODES or (300 <= self.status < 500 and self.status != 408))
 
     @property

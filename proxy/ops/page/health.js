@@ -138,7 +138,7 @@ export function showHealth(status, idle) {
   update("warnings", ...warnings.map((text) => make("p", { class: "card warn" }, text)));
   announce(...(idle && !warnings.length && !locksInDoubt(status) ? ["Waiting for your agent", ""] : headline(status, warnings.length)));
   const first = status.locks.find((one) => one.in_doubt), command = first && lockCommand(first.id, status.ledger);
-  overwrite("next-step", ...(command ? [`To see which ${short(first.tool)} call that is, run:`, make("code", {}, command)] : []));
+  overwrite("next-step", ...(command ? [`To see the latest, a call to ${short(first.tool)}, run:`, make("code", {}, command)] : []));
   overwrite("window-column", status.upstreams.some((one) => Object.keys(one.windows).length) && "Learnt context windows");
   update("upstreams", ...status.upstreams.map((upstream) => upstreamRow(upstream, status.now)));
   showTools(status);

@@ -8,7 +8,7 @@ const OUTCOMES = {
   refused: ["Refused", "plain", "refused"],
   succeeded: ["Succeeded", "good", "succeeded"],
 };
-const LOCKS_SHOWN = 5;
+const LOCKS_SHOWN = 3;
 let allLocks = false;
 
 export const lockCommand = (id, { flags }) => flags !== null && `toolmend locks ${id} ${flags}`;
@@ -23,7 +23,7 @@ function row(lock, ledger) {
     "li", { "data-key": lock.id },
     make("span", { class: `pill ${lock.in_doubt ? "bad" : tone}` }, label),
     make("span", { class: "name" }, lock.tool),
-    make("time", { datetime: when.toISOString() }, when.toLocaleString([], { hourCycle: "h23" })),
+    make("time", { datetime: when.toISOString() }, when.toLocaleString([], { hourCycle: "h23", timeZoneName: "short" })),
     make("span", { class: "quiet" }, `request ${lock.request_id}`),
     command && make("code", {}, command),
   );

@@ -27,7 +27,7 @@ class LedgerRow(NamedTuple):
     id: str
     group: str
     until: float
-    value: bytes | None  # one line; None deletes the row
+    value: bytes | None  # a line of JSON that has this `id`; None deletes the row
 
 
 class Store(Protocol):
@@ -57,7 +57,10 @@ class LockStore(Store, Protocol):
     async def get_row(self, row_id: str) -> bytes | None: ...
 
     async def list_rows(self, group: str, after: float, most: int) -> tuple[int, list[bytes]]:
-        """How many rows of the group have an `until` after this time, and the latest of those."""
+        """How many rows of the group have an `until` after this time, and the latest of those.
+
+        One text may hold several lines, and a row may come twice if another was added meanwhile.
+        """
 
     async def sweep(self) -> None:
         """Delete what has expired."""

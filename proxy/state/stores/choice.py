@@ -10,6 +10,8 @@ from proxy.core.policy.settings import Policy
 from proxy.state.stores.base import LockStore
 from proxy.state.stores.memory import MemoryStore
 
+_FROM_VARIABLE = '--store "${TOOLMEND_STORE:?set it to the Redis URL of the proxy}"'
+
 
 def lock_store(policy: Policy, on_change: Callable[[bool, str], None]) -> LockStore:
     """The file is made only for a policy that needs it."""
@@ -41,8 +43,4 @@ def store_flags(policy: Policy, config: Path | None, is_overridden: bool) -> str
         return f"--store {shlex.quote(f'sqlite:{sqlite_path(policy).absolute()}')}"
     if not re.search("@|password=", policy.store):
         return f"--store {shlex.quote(policy.store)}"
-    return (
-        f"--config {shlex.quote(str(config.absolute()))}"
-        if config and not is_overridden
-        else '--store "$TOOLMEND_STORE"'
-    )
+    return f"--config {shlex.quote(str(config.absolute()))}" if config and not is_overridden else _FROM_VARIABLE

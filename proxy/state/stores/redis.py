@@ -92,14 +92,14 @@ class RedisStore:
         return bytes(found) if found else None
 
     async def list_rows(self, group: str, after: float, most: int) -> tuple[int, list[bytes]]:
-        rows: list[bytes] = []
+        pages: list[bytes] = []
         while True:
-            stop = min(len(rows) + redis_ledger.PAGE, most)
-            page = partial(redis_ledger.page, group=group, after=after, start=len(rows), stop=stop)
+            start, stop = len(pages) * redis_ledger.PAGE, min((len(pages) + 1) * redis_ledger.PAGE, most)
+            page = partial(redis_ledger.page, group=group, after=after, start=start, stop=stop)
             count, lines = await self._ask(_LEDGER, [redis_ledger.ROWS], page)
-            rows += lines.splitlines()
+            pages.append(lines)
             if stop >= min(count, most):
-                return count, list(dict.fromkeys(rows))  # a new row moves the others, so one may come twice
+                return count, pages
 
     async def sweep(self) -> None:
         async def delete(name: bytes) -> None:

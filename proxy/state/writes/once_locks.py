@@ -106,8 +106,12 @@ class HeldLocks:
                 if await self._lock(place, after):
                     return after
             elif await change_lock(self._store, place, after):
-                await self._enter(after)
-                return after if after.outcome is not held.outcome else None
+                if after.outcome is not held.outcome:
+                    await self._enter(after)
+                    return after
+                if not self._is_shadow and (entry := write.second_run(held, time.time(), self._request_id)):
+                    await ledger.enter(self._store, entry)
+                return None
 
     async def _try(self, wanted: Mapping[str, WantedLock]) -> tuple[LockRefusal | None, bool]:
         """In one order everywhere, so that of two batches which overlap, one gets all."""

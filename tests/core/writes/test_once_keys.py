@@ -24,5 +24,6 @@ def test_every_spelling_of_a_value_is_one_key_and_no_other_value_is(rule):
 
 def test_a_clients_prefix_is_no_part_of_a_tools_name():
     policy = Policy.model_validate({"mcp": {"shop": {"url": "http://127.0.0.1:1"}}})
-    names = "refund", "mcp__store__refund", "store__refund", "shop_refund", "mcp_shop_refund", "mcp:shop/refund"
-    assert {own_name(name, policy) for name in names} == {"refund"} != {own_name("undo_refund", policy)}
+    names = "refund", "mcp__store__refund", "shop__refund", "shop_refund", "mcp_shop_refund", "mcp:shop/refund"
+    assert {own_name(name, policy) for name in names} == {"refund"}
+    assert "refund" not in {own_name(name, policy) for name in ("undo_refund", "taxes__refund")}
