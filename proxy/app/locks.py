@@ -45,8 +45,8 @@ async def show_locks(words: Sequence[str], with_ended: bool, as_json: bool, poli
         ended = "" if with_ended else " --all adds those that have ended."
         return f"{_where(policy)} has no {'such ' * bool(words)}{'open ' * (not with_ended)}lock.{ended}"
     now = time.time()
-    lines = (f"{one.id}  {_state(one, now):<18} {_time(one.at)}  {_write(one)}" for one in entries)
-    return "\n".join((f"{'ID':<41}  {'OUTCOME':<18} {'TAKEN':<23}  WRITE", *lines))
+    lines = (f"{one.id}  {_state(one, now).ljust(18)} {_minute(one.at // 60)}  {_write(one)}" for one in entries)
+    return "\n".join((f"{'ID':<41}  {'OUTCOME':<18} {'TAKEN':<20}  WRITE", *lines))
 
 
 async def release(lock_id: str, force: bool, policy: Policy) -> str:
@@ -109,16 +109,16 @@ def _write(entry: LedgerEntry) -> str:
 
 
 def _state(entry: LedgerEntry, now: float) -> str:
-    return entry.outcome + ("" if entry.until > now else ",released" if entry.released_at else ",ended")
+    return entry.outcome if entry.until > now else f"{entry.outcome},{'released' if entry.released_at else 'ended'}"
 
 
 def _time(when: float) -> str:
-    return f"{_minute(int(when) // 60)}:{int(when) % 60:02} UTC"
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(when))
 
 
 @cache
-def _minute(since_1970: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(since_1970 * 60))
+def _minute(since_1970: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(since_1970 * 60))
 
 
 def _where(policy: Policy) -> str:

@@ -92,14 +92,16 @@ class RedisStore:
         return bytes(found) if found else None
 
     async def list_rows(self, group: str, after: float, most: int) -> tuple[int, list[bytes]]:
-        pages: list[bytes] = []
-        while True:
-            start, stop = len(pages) * redis_ledger.PAGE, min((len(pages) + 1) * redis_ledger.PAGE, most)
-            page = partial(redis_ledger.page, group=group, after=after, start=start, stop=stop)
-            count, lines = await self._ask(_LEDGER, [redis_ledger.ROWS], page)
-            pages.append(lines)
-            if stop >= min(count, most):
-                return count, pages
+        async def page(start: int) -> tuple[int, bytes]:
+            read = partial(redis_ledger.page, group=group, after=after, start=start, stop=min(start + size, most))
+            async with two_at_once:  # so that Redis works on one page while the other is read
+                count, lines = await self._ask(_LEDGER, [redis_ledger.ROWS], read, CONNECT_TIMEOUT)
+            return count, lines
+
+        size, two_at_once = redis_ledger.PAGE, asyncio.Semaphore(2)
+        count, first = await page(0)
+        rest = await asyncio.gather(*map(page, range(size, min(count, most), size)))
+        return count, [first, *(lines for _, lines in rest)]
 
     async def sweep(self) -> None:
         async def delete(name: bytes) -> None:

@@ -33,4 +33,4 @@ async def listed(
 ) -> tuple[int, Sequence[LedgerEntry]]:
     """How many of the group's locks last past this time, and the latest of those."""
     count, rows = await store.list_rows(group, after, most)
-    return count, list({entry.id: entry for entry in _read.decode_lines(b"\n".join(rows))}.values())
+    return count, list({entry.id: entry for lines in rows for entry in _read.decode_lines(lines)}.values())
