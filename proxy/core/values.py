@@ -4,7 +4,7 @@ A `source` is the wire form that a value was read from. Only its dialect looks i
 the proxy made up has none.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, StrEnum
 from operator import attrgetter
 from typing import Any
@@ -169,6 +169,17 @@ class Rewrite(Value, frozen=True):
     kind: str  # of its action: `heal` for the history, and `adapt` for the rest
     blind: int = 0  # the request in which it is tried after an error that names no cause; 0 for never
     frees_choice: bool = False  # under it no `tool_choice` can hold a reply to a tool
+    key: str = ""  # the field that it changes, if it could be any of several
+    amount: int = 0  # how far it goes, if that depends on the refusal
+
+
+REPLY_LIMIT = "reply_limit"  # the rewrite whose amount is a lower limit on the reply, in tokens
+
+
+def with_rewrites(made: frozenset[Rewrite], new: Collection[Rewrite]) -> frozenset[Rewrite]:
+    """A rewrite with a new amount takes the place of the one with the old."""
+    replaced = {one.name for one in new if one.amount}
+    return frozenset(one for one in made if one.name not in replaced).union(new)
 
 
 class Overflow(Value, frozen=True):
@@ -188,12 +199,13 @@ class ProviderError(Value, frozen=True):
     named: frozenset[Rewrite] = frozenset()  # the rewrites that its words call for, and that would change the request
     blind: frozenset[Rewrite] = frozenset()  # those that may be tried since it names no cause
     too_many_tools: bool = False
+    is_overload: bool = False  # it came inside a 200 before anything was said, so no client would try again
 
     @property
     def is_refusal(self) -> bool:
         """Whether it may be about the form of the request. Some servers answer 500 to a schema they can't compile."""
         plausible = self.status in (200, 400, 422, 500, 501) or bool(self.named)
-        return plausible and not (self.unanswered or self.overflow)
+        return plausible and not (self.unanswered or self.overflow or self.is_overload)
 
     @property
     def blames_request(self) -> bool:
@@ -203,7 +215,9 @@ class ProviderError(Value, frozen=True):
     @property
     def agent_can_recover(self) -> bool:
         """Whether the agent can do something about it: send the request again, or shorten it."""
-        return bool(self.unanswered or self.overflow) or self.status in (408, 429) or self.status > 501
+        return (
+            bool(self.unanswered or self.overflow or self.is_overload) or self.status in (408, 429) or self.status > 501
+        )
 
 
 class Action(Value, frozen=True):

@@ -8,13 +8,13 @@ from proxy.core.policy.settings import Policy
 from proxy.core.text_calls.scanner import read_text
 from proxy.core.values import ModelReply, ProviderError, StopReason, ToolSet
 from proxy.dialects import quirks
-from proxy.dialects.base import Json, object_of, text_of
+from proxy.dialects.base import Json, NotInspected, object_of, text_of
 from proxy.dialects.dialect import Dialect, ReceivedReply, WireRequest
 from proxy.dialects.document import read_reply
 from proxy.dialects.overflows import overflow_in
+from proxy.dialects.rewrites.blame import TOO_MANY_TOOLS, blame_in
 from proxy.dialects.rewrites.table import ALIASES, to_try
 from proxy.dialects.rewrites.tools import with_own_names
-from proxy.dialects.rewrites.wordings import TOO_MANY_TOOLS, UNRELATED, causes_in
 from proxy.dialects.stream.buffer import StreamBuffer
 
 MAX_MESSAGE = 2000  # of an error, to be searched
@@ -29,7 +29,13 @@ def read_received(
         return ReceivedReply(tuple(ending.replies.values()), ending.error, ending.usage, body)
     if status != 200:
         return ReceivedReply((), _error_body(body))
-    return dialect.read_reply(body, wire.fields, toolset, lift)
+    try:
+        return dialect.read_reply(body, wire.fields, toolset, lift)
+    except NotInspected:
+        fields = object_of(read_reply(body))
+        if not fields.get("error") or fields.get(dialect.reply_field):
+            raise
+        return ReceivedReply((), fields)  # an error that came with status 200
 
 
 def attempt_of(
@@ -42,30 +48,28 @@ def attempt_of(
         return Attempt(prompt, replies, None, received.usage, received.source)
     given = _error_in(received.error)
     error, read = _unwrapped(given), ProviderError(status, given)
-    if request.toolset.tools and request.one_choice and _is_about_malformed_call(error, api):
+    blame = blame_in(error, 400 if status == 200 else status)  # an error inside a stream has no status of its own
+    if request.toolset.tools and request.one_choice and _is_about_malformed_call(error, status, api):
         reply = _malformed_reply(error, replies, request.toolset, policy.repair.lift)
         return Attempt(prompt, (reply,), read, received.usage, received.source)
     # An error that comes after some of the reply has streamed is not about the prompt alone.
-    if not any(reply.text for reply in replies) and (overflow := overflow_in(error, status)):
-        read = read.replace(overflow=overflow)
-    elif not any(reply.text or reply.calls for reply in replies) and (status == 400 or not request.acts):
-        read = _as_refusal(read, error, wire, prompt, policy)
+    if not any(reply.text for reply in replies):
+        is_overload = status == 200 and blame.is_overload
+        read = read.replace(
+            is_overload=is_overload, overflow=None if is_overload else overflow_in(blame, error, status)
+        )
+        if not (is_overload or any(reply.calls for reply in replies)) and (status == 400 or not request.acts):
+            named, blind = to_try(wire, prompt, policy, status, blame, read.overflow)
+            read = read.replace(named=named, blind=blind, too_many_tools=TOO_MANY_TOOLS in blame.causes)
     return Attempt(prompt, (), read, received.usage, received.source)
 
 
-def _is_about_malformed_call(error: Json, api: str) -> bool:
+def _is_about_malformed_call(error: Json, status: int, api: str) -> bool:
+    opening = text_of(error.get("message"))[: quirks.OWN_WORDS]
+    if status in (200, 500) and quirks.PARSER_FAILED.search(opening) and not quirks.READS_THE_REQUEST.search(opening):
+        return True
     signs = ((field, sign) for field, sign, only_in in quirks.MALFORMED_CALLS if only_in in ("", api))
     return any(sign.search(text_of(error.get(field))[:MAX_MESSAGE]) for field, sign in signs)
-
-
-def _as_refusal(read: ProviderError, error: Json, wire: WireRequest, prompt: Prompt, policy: Policy) -> ProviderError:
-    status = 400 if read.status == 200 else read.status  # an error inside a stream has no status of its own
-    message = text_of(error.get("message")) or exact_json.dumps(error)
-    causes = causes_in(status, message, text_of(error.get("code")), text_of(error.get("param")))
-    if TOO_MANY_TOOLS in causes:
-        return read.replace(too_many_tools=True)
-    named, blind = to_try(wire, prompt, policy, causes, may_guess=read.status == 400 and UNRELATED not in causes)
-    return read.replace(named=named, blind=blind)
 
 
 def _error_body(body: bytes) -> Any:

@@ -8,6 +8,7 @@ from proxy.dialects.base import Json, object_of, objects_in, text_of
 
 CALLS = ("function_call", "custom_tool_call", "tool_use")
 RESULTS = ("function_call_output", "custom_tool_call_output", "tool_result")
+REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "max_tool_calls")
 
 
@@ -52,3 +53,11 @@ def changed_within(node: Any, fields: Collection[str], change: Callable[[Json], 
     if not isinstance(node, dict):
         return node
     return change(node | {name: changed_within(node[name], fields, change) for name in fields if name in node})
+
+
+def parts_within(node: Any, fields: Collection[str]) -> Iterator[Json]:
+    """The objects that `changed_within` would change, in the order in which they stand."""
+    for one in [node] if isinstance(node, dict) else objects_in(node):
+        yield one
+        for name in fields:
+            yield from parts_within(one.get(name), fields)

@@ -1,101 +1,102 @@
-"""How providers say that a prompt is too long. A new wording is a row here.
+"""Whether an error says that the prompt is too long, and which of its numbers are the window and the prompt.
 
-A row's groups name tokens: the `limit`, those of the `prompt`, and those of the `reply` that count against the limit.
-A `total` is the sum of the last two. All rows that match add to what is known.
+It does if it is a 413, or speaks of size and of excess. A number is known by the words around it.
 """
 
 import re
 
 from proxy.core.values import Overflow
 from proxy.dialects.base import Json
+from proxy.dialects.rewrites.blame import TOO_MANY_TOOLS, Blame
 
-_MAX_TEXT = 6000
-
-
-def _rows(*rows: tuple[str, str]) -> tuple[re.Pattern[str], ...]:
-    """In a wording, {name} stands for a number."""
-    number = r"(?P<\1>\\d[\\d,]{0,12}+(?!k))"
-    return tuple(re.compile(re.sub(r"\{([a-z]+)\}", number, wording), re.IGNORECASE | re.DOTALL) for _, wording in rows)
-
-
-_OVERFLOWS = _rows(
-    ("OpenAI, vLLM, DeepSeek, OpenRouter", r"maximum context length (?:is|of) {limit}"),
-    ("OpenAI", r"input tokens exceed the configured limit of {limit}"),
-    ("OpenAI, Groq, Cerebras, LiteLLM", r"context[_ ]?(?:length|window)[_ ]?exceeded"),
-    ("OpenAI, Cloudflare", r"exceed(?:s|ed)? (?:the |this |its )?(?:model(?:'s)? )?context (?:window|length|limit)"),
-    ("Groq, Cerebras", r"reduce the length of the messages"),
-    ("Anthropic", r"prompt is too long: {prompt} tokens > {limit}"),
-    ("Anthropic", r"exceed context limit: {prompt} \+ {reply} > {limit}"),
-    ("Bedrock, Ollama", r"(?:prompt|input) (?:is )?too long|too many (?:input|prompt) tokens|input length exceeds"),
-    ("llama.cpp", r"exceed_context_size_error|exceeds the available context size"),
-    ("llama.cpp", r"prompt has {prompt} tokens?, but the configured context size is {limit}"),
-    ("LM Studio", r"greater than the context length|context length of only {limit}|context the overflows"),
-    ("TGI, Together", r"must (?:be <=|not exceed) {limit}\. Given: {prompt} `inputs` tokens and {reply}"),
-    ("TGI", r"`inputs` must have less than {limit} tokens\. Given: {prompt}"),
-    ("vLLM", r"\(length {prompt}\) is longer than the maximum model length of {limit}"),
-    ("vLLM", r"context length is only {limit}"),
-    ("SGLang, Together", r"input \({prompt} tokens\) is longer than the model'?s context length \({limit}"),
-    ("SGLang", r"input length \(?{prompt}.{0,10} exceeds .{0,24}(?:maximum|max)[a-z ]{0,24}\(?{limit}"),
-    ("Gemini", r"input token count (?:\({prompt}\) )?exceeds the maximum number of tokens allowed \(?{limit}"),
-    ("xAI", r"maximum prompt length is {limit}(?: but the request contains {prompt})?"),
-    ("Mistral", r"prompt contains {prompt} tokens.{0,60}too large for model with {limit}"),
-    ("Moonshot", r"exceeded model token limit(?:: {limit})?"),
-    ("Copilot", r"prompt token count of {prompt} exceeds the limit of {limit}"),
-    ("Qwen", r"range of input length should be \[1, ?{limit}\]"),
-    ("Fireworks", r"prompt is too long: {prompt}, model maximum context length: {limit}"),
-    ("MiniMax, Z.ai", r"context window exceeds limit|model_context_window_exceeded|prompt exceeds max length"),
-    ("vLLM", r"prompt \({prompt} tokens\) is too long and exceeds limit of {limit}"),
-    ("vLLM", r"max_tokens must be at least 1, got -\d"),  # it has taken the prompt off the window
-    ("llama.cpp", r"input \({prompt} tokens\) is larger than the max context size \({limit}"),
-    ("LM Studio", r"n_keep \({prompt}\) >= n_ctx \({limit}"),
-    ("Vertex", r"input token count is {prompt} but model only supports up to {limit}"),
-    ("Mistral", r"prompt {prompt} > {limit} maximum context length"),
-    ("Cohere", r"tokens in the prompt cannot exceed {limit} - received {prompt}"),
-    ("Cohere", r"too many tokens: size limit exceeded(?:.{0,120}limit for this model is {limit})?"),
-    ("GitHub Models", r"request body too large for .{0,80}max size: {limit} tokens"),
-    ("watsonx", r"input tokens {prompt} cannot exceed the total tokens limit {limit}"),
-    ("TabbyAPI", r"prompt length {prompt} is greater than max_seq_len {limit}"),
-    ("SiliconFlow", r"input tokens \({prompt}\) has exceeded max_prompt_tokens \({limit}"),
-    ("SiliconFlow", r"prompt_tokens \({prompt}\) must be less than max_seq_len \({limit}"),
-    ("Volcengine", r"exceeds? max message tokens"),
-    ("several", r"exceeds (?:the )?(?:model'?s )?maximum (?:context|allowed input) length"),
-    ("several", r"maximum context length is \d{1,4}k\b"),
+_FEWEST, _MOST = 512, 100_000_000  # tokens in a window
+_NOT_OVERFLOWS = (401, 402, 403, 404, 408, 429, 504)
+_SIZE = re.compile(
+    r"tokens\b|token.(?:count|limit)|context(?!=| deadline| cancel|_management)|n_ctx|length|too.(?:long|large|big)"
+    r"|(?:request|payload|input|prompt|body) size|上下文|长度"
 )
-# These give numbers, but alone they don't say that there was an overflow.
-_COUNTS = _rows(
-    ("llama.cpp", r"'n_ctx': {limit}"),
-    ("llama.cpp", r"'n_prompt_tokens': {prompt}"),
-    ("llama.cpp", r"request \({prompt} tokens\).{0,60}\({limit} tokens\)"),
-    ("LM Studio", r"context length of only {limit}"),
-    ("LM Studio", r"n_keep: {prompt} ?>= n_ctx: {limit}"),
-    ("OpenAI", r"messages resulted in {prompt}"),
-    ("vLLM", r"(?:has|contains(?: at least)?|passed) {prompt} input tokens"),
-    ("vLLM", r"\({reply} > \d+ - \d+\)"),
-    ("several", r"\b{reply} (?:tokens )?(?:(?:in|for) (?:the|your) (?:completion|output)|output tokens)"),
-    ("several", r"requested:? (?:about |a total of )?{total}(?![\d,]| output)"),
-    ("Cerebras", r"current length is {prompt} while limit is {limit}"),
-    ("llama-cpp-python", r"requested tokens \({prompt}\) exceed context window of {limit}"),
-    ("Cloudflare", r"context window limit \({limit}"),
-    ("several", r"maximum (?:context|allowed input) length (?:of |\(){limit}"),
+_EXCESS = re.compile(
+    r"exceed|too.(?:long|large|big|many)|(?:more|greater|larger|longer|less) than|limit|max|overflow|reduce"
+    r"|\bfit\b|\bfull\b"
+    r"|\bover\b|\bonly\b|\brange\b|[<>]|超"
 )
-# No cut can help with a limit on tokens per minute.
-_RATE_LIMIT = re.compile(r"rate.?limit|\b[IO]?TP[MD]\b|per (?:min|day)|quota|please wait", re.IGNORECASE)
-# Nor can one help if the reply's limit alone is blamed.
-_REPLY_LIMIT = re.compile(r"(?<!\+ )(?<!and )(?<!plus )\bmax_\w{0,11}tokens[ =(`'\"\d,)]{1,20}exceeds", re.IGNORECASE)
-# From here on, an error quotes the request or the model, whose words are not the provider's.
-_QUOTATION = re.compile(r"""["'](?:input|failed_generation)\\?["']:|input_value=""")
+# Ollama's template says the first after it has dropped the question. vLLM has taken the prompt off the window.
+_SENTENCES = re.compile(r"no user query found|max_tokens must be at least 1, got -\d")
+# These are about the size of something that no cut makes smaller.
+_OTHER_FIELD = re.compile(
+    r"(?:\b(?:tools|functions)[\[.]\d|[ ._](?:id|name|description|stop|metadata|user)\b:|(?:tool"
+    r"|function)[ _]name|call.id\b)"
+    r"|minimum length|min_?length|too short"
+)
+_REPLY_LIMIT = re.compile(r"\bmax(?:imum)?[_ ](?:new[_ ]|output_|completion_)?tokens|(?:output|completion) tokens")
+_PROMPT = re.compile(r"prompt|input|\bmessages\b|in request|\| context_length")
+_NUMBER = re.compile(r"(?<![\w.-])\d{1,3}(?:,\d{3})+(?![\w-])|(?<![\w.-])\d++(?![\w-]|\.\d)")
+_LIMIT_FOLLOWS = re.compile(
+    r"(?:max|limit|context|n_ctx|window|exceed|[<>]|less than|up to|only|\[1,)(?:[^\d.]|\.\S){0,40}\Z"
+)
+_NO_LIMIT_FOLLOWS = re.compile(
+    r"(?:\bby|request\w*|given|got|received|has|contains|current|but|-)\W{0,3}(?:\w+ ){0,3}\Z"
+)
+_REPLY_FOLLOWS = re.compile(
+    r"(?:\+ |(?<!\+ )(?<!and )(?<!plus )\bmax_(?:new_|output_|completion_)?tokens(?: is too large)?[ :=(]{1,3})\Z"
+)
+_REPLY_PRECEDES = re.compile(
+    r" (?:tokens )?(?:(?:in|for) (?:the|your) (?:completion|output)|output tokens|max_new_tokens|> \d+ - )"
+)
+_OTHER_UNIT = re.compile(r" ?(?:bytes|char|pixels|[km]i?b\b)")
 
 
-def overflow_in(error: Json, status: int) -> Overflow | None:
-    text = " ".join(_QUOTATION.split(str(part)[:_MAX_TEXT], 1)[0] for part in (error.get("message"), error))
-    if status == 429 or _RATE_LIMIT.search(text) or _REPLY_LIMIT.search(text):
+def overflow_in(blame: Blame, error: Json, status: int) -> Overflow | None:
+    text = blame.text
+    if blame.is_off_limits or status in _NOT_OVERFLOWS or TOO_MANY_TOOLS in blame.causes:
         return None
-    if not (signs := list(filter(None, (row.search(text) for row in _OVERFLOWS)))):
+    if _SENTENCES.search(text):
+        return Overflow()
+    if status != 413 and not (_SIZE.search(text) and _EXCESS.search(text) and not _OTHER_FIELD.search(text)):
         return None
-    tokens: dict[str, int] = {}
-    for found in filter(None, (*signs, *(row.search(text) for row in _COUNTS))):
-        tokens = {name: int(count.replace(",", "")) for name, count in found.groupdict().items() if count} | tokens
-    limit, reply = tokens.get("limit", 0), tokens.get("reply", 0)
-    prompt = tokens.get("prompt") or max(tokens.get("total", 0) - reply, 0)
+    if blames_only_the_reply(text):
+        return None
+    if type(window := error.get("n_ctx")) is int and type(prompt := error.get("n_prompt_tokens")) is int:  # llama.cpp
+        return Overflow(window, prompt)
+    return _counted(text) if status != 413 or "token" in text else Overflow()
+
+
+def blames_only_the_reply(text: str) -> bool:
+    names_a_sum = "requested" in text and "maximum context length" in text
+    return bool(_REPLY_LIMIT.search(text)) and not (
+        _PROMPT.search(text) or names_a_sum or "context_length_exceeded" in text
+    )
+
+
+def numbers_in(text: str) -> list[tuple[int, re.Match[str]]]:
+    found = ((int(one[0].replace(",", "")), one) for one in _NUMBER.finditer(text) if len(one[0]) < 12)
+    return [(count, one) for count, one in found if count < _MOST and not _OTHER_UNIT.match(text, one.end())]
+
+
+def _counted(text: str) -> Overflow:
+    limits, others, reply = [], [], 0
+    for count, found in numbers_in(text):
+        before = text[max(found.start() - 60, 0) : found.start()]
+        if _REPLY_PRECEDES.match(text, found.end()) or _REPLY_FOLLOWS.search(before):
+            reply = reply or count
+        elif text.startswith(" + ", found.end()):
+            others.append(count)
+        elif count >= _FEWEST and _LIMIT_FOLLOWS.search(before) and not _NO_LIMIT_FOLLOWS.search(before):
+            limits.append(count)
+        elif not re.search(r"(?:\bby|code:?|\|) \Z", before):
+            others.append(count)
+    limit = min(limits, default=0)
+    prompt = max((count for count in (*limits, *others) if count != limit), default=0)
+    if reply and (
+        prompt - reply in others or re.search(rf"requested:? (?:about |a total of )?{prompt}\b", text.replace(",", ""))
+    ):
+        prompt -= reply  # it was the sum
     # vLLM stops counting at the first token that doesn't fit, so that count is not the prompt's.
-    return Overflow(limit, 0 if prompt + reply == limit + 1 else prompt, bool(reply))
+    is_unknown = (
+        prompt + reply <= limit + 1 or not limit or (not reply and _REPLY_LIMIT.search(text) and _is_a_sum(text))
+    )
+    return Overflow(limit, 0 if is_unknown else prompt, bool(reply))
+
+
+def _is_a_sum(text: str) -> bool:
+    return bool(re.search(r"(?:\+|\band|plus) max", text))

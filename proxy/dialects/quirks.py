@@ -1,22 +1,36 @@
 """What particular providers do. A new quirk is a row here."""
 
 import re
+from typing import Any
 
 from proxy.core.values import StopReason
+from proxy.dialects.base import object_of
 
 
 def _rows(*rows: tuple[str, str, str, str]) -> tuple[tuple[str, re.Pattern[str], str], ...]:
     return tuple((field, re.compile(sign, re.IGNORECASE | re.DOTALL), api) for _, field, sign, api in rows)
 
 
-# Errors that stand for a call which the server could not parse: the provider, a field of the error, its wording,
+# A server's own error stands for a call that it could not parse if it opens by speaking of a call or of parsing, and
+# not of the request. Further on it may quote whatever the model wrote.
+OWN_WORDS = 160  # characters
+PARSER_FAILED = re.compile(
+    r"tool.?call|function.?(?:call|name)|\btool \S{1,100} not found|\bpars(?:e|ing)\b|syntax error"
+    r"|unexpected end of json"
+    r"|invalid character|expected element|arg_(?:key|value)",
+    re.IGNORECASE,
+)
+READS_THE_REQUEST = re.compile(
+    r"\A(?:(?!raw=|at pos \d).)*?(?:jinja|template|grammar|schema|request|\bmessages?\b|support|--|image"
+    r"|surrogate|utf-?8"
+    r"|tools\b|context|\bids?\b|_id\b|upstream|provider|response)",
+    re.IGNORECASE | re.DOTALL,
+)
+# Other errors that stand for such a call: the provider, a field of the error, its wording,
 # and the path of the one API in which it means that, if it doesn't in all.
 MALFORMED_CALLS = _rows(
     ("Groq", "code", r"\Atool_use_failed\Z", ""),
-    ("llama.cpp", "message", r"\A(?:Failed to parse (?:tool call arguments|input at pos)|Invalid diff:)", ""),
-    ("llama.cpp", "message", r"does not match the expected \S+ format", ""),
-    ("Ollama", "message", r"\A(?:[\w .]{0,60}: )?XML syntax error on line|\Afailed to parse (?:\w+ )?tool call", ""),
-    ("Ollama", "message", r"\Aerror parsing tool call", ""),
+    ("llama.cpp", "message", r"\AInvalid diff:|does not match the expected \S+ format", ""),
     ("vLLM", "message", r"tokens remaining (?:in message header|after extracting content-type)", ""),
     # It decodes the model's arguments only for Messages. In the other APIs these words are about the history.
     (
@@ -52,3 +66,9 @@ RANDOM_SIGNATURE = re.compile("[0-9a-f]{32}")  # vLLM's for thinking on Messages
 HIDES_ERRORS = "fp_ollama"  # the fingerprint of a server that ends a stream with no word when it can't parse a call
 # Ollama drops messages that don't fit, and says nothing. It is known by a sign in its reply or by its port.
 SILENT_DROP_SIGN, SILENT_DROP_PORT, LOADED_MODELS_PATH = b'"fp_ollama"', ":11434", "/api/ps"
+# llama.cpp is known by a field of its replies or by its fingerprint. It says what its chat template leaves out.
+LLAMA_CPP_SIGN, PROPERTIES_PATH = re.compile(rb'"timings": ?\{|"system_fingerprint": ?"b\d+-'), "/props"
+
+
+def drops_past_calls(properties: Any) -> bool:
+    return object_of(object_of(properties).get("chat_template_caps")).get("supports_tool_calls") is False

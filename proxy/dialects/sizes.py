@@ -9,11 +9,11 @@ from proxy.core.values import Entry, Message, ToolResult, Turn
 from proxy.dialects.base import object_of, objects_in, text_of
 from proxy.dialects.clients import is_coding_agent
 from proxy.dialects.dialect import WireRequest
+from proxy.dialects.layout import REPLY_LIMITS
 
 # An image, a file or encrypted reasoning takes far fewer tokens than its encoding has bytes.
 _ENCODED = re.compile(r"[\",][A-Za-z0-9+/=_-]{2000,}")
 _PER_ENCODED = 2000
-_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 class RequestSizing(Sizing):
@@ -23,7 +23,7 @@ class RequestSizing(Sizing):
     @cached_property
     def max_tokens(self) -> int:
         return next(
-            (count for count in map(self._wire.fields.get, _REPLY_LIMITS) if type(count) is int and count > 0), 0
+            (count for count in map(self._wire.fields.get, REPLY_LIMITS) if type(count) is int and count > 0), 0
         )
 
     @cached_property

@@ -70,6 +70,8 @@ class ClientReply:
             setting = usage_setting(inbound.http.headers, inbound.policy.repair)
             usage = total_usage([attempt for attempt, _ in self.attempts], chosen, setting)
         assert reply
+        if verdicts[0].lifted and reply.is_from_llama_cpp():
+            inbound.runtime.providers.note_lift(self._prepared.provider)
         self._count(None if answer.is_apology else chosen, answer)
         size, write = self._prepared.size + reply.work_size, self._writer.deliver
         body = await inbound.trace.in_thread_if_large(size, write, chosen.source, earlier, verdicts, usage)

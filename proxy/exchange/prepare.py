@@ -25,9 +25,10 @@ from proxy.core.writes.open_keys import opening_of
 from proxy.dialects.base import text_of
 from proxy.dialects.clients import limits_of
 from proxy.dialects.dialect import WireRequest
-from proxy.dialects.rewrites.table import stated_by, still_fitting
+from proxy.dialects.rewrites.table import TOOLS_BY_PROMPT, stated_by, still_fitting
 from proxy.dialects.sizes import RequestSizing
 from proxy.exchange.inbound import Inbound
+from proxy.exchange.server_facts import template_drops_calls
 from proxy.http.bodies import inflated
 from proxy.http.memory import SHARE, UNCOUNTED
 from proxy.ops.request_trace import HUGE, LARGE
@@ -153,12 +154,22 @@ async def _what_is_known(
     """What the policy states, what the provider has shown of itself, and what it has taught this conversation."""
     providers, stated = inbound.runtime.providers, stated_by(inbound.policy, wire.request)
     support, served, has_taught = providers.known_of(provider)
+    if (
+        providers.drops_calls(provider) is not False
+        and _has_calls(wire)
+        and await template_drops_calls(inbound, provider)
+    ):
+        stated |= still_fitting(frozenset({TOOLS_BY_PROMPT}), wire, inbound.policy)
     if has_taught and (
         kept := providers.lesson_for(provider, await inbound.trace.in_thread_if_large(size, wire.lineage))
     ):
         rewrites = stated | still_fitting(kept.lesson.rewrites, wire, inbound.policy)
         return Lesson(as_served(kept.lesson.window, served), rewrites), support
     return Lesson(served, stated), support
+
+
+def _has_calls(wire: WireRequest) -> bool:
+    return any(isinstance(entry, Turn) and entry.calls for entry in wire.request.history)
 
 
 async def _locks_of(inbound: Inbound, toolset: ToolSet, review: HistoryReview, caller: Caller, size: int) -> HeldLocks:

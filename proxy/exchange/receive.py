@@ -13,7 +13,7 @@ from proxy.core.loop.commands import Ask, Attempt, Prompt
 from proxy.core.shortening.window import SMALLEST_SUSPECT
 from proxy.dialects.attempts import attempt_of, read_received
 from proxy.dialects.base import NotInspected
-from proxy.dialects.quirks import SILENT_DROP_PORT, SILENT_DROP_SIGN
+from proxy.dialects.quirks import LLAMA_CPP_SIGN, SILENT_DROP_PORT, SILENT_DROP_SIGN
 from proxy.dialects.rewrites.table import ALIASES
 from proxy.dialects.rewrites.tools import under_aliases_too
 from proxy.dialects.stream.buffer import StreamBuffer
@@ -117,6 +117,9 @@ class UpstreamReply:
         may_be_refusal = self.status != 200 or (self.buffer and not self.buffer.parts)
         trying = self._prepared.size * WORK_OF_REWRITING if may_be_refusal else 0  # which rewrites would change it
         return await self._inbound.trace.in_thread_if_large(self.work_size + trying, self._attempt, prompt)
+
+    def is_from_llama_cpp(self) -> bool:
+        return bool(LLAMA_CPP_SIGN.search(self._first_chunk + self.buffer.unsent() if self.buffer else self.body))
 
     def has_sent_more(self) -> bool:
         """Whether the provider has sent anything since this was last asked."""

@@ -1,10 +1,5 @@
 """Carrying out the loop's commands that read or change what requests share."""
 
-import asyncio
-from contextlib import suppress
-
-from multidict import CIMultiDict
-
 from proxy.core.loop.commands import (
     AskWindow,
     NoteFinished,
@@ -16,15 +11,8 @@ from proxy.core.loop.commands import (
     UseKey,
     WhenFinished,
 )
-from proxy.dialects.document import read_json
-from proxy.dialects.quirks import LOADED_MODELS_PATH
-from proxy.dialects.sizes import window_of_loaded
 from proxy.exchange.prepare import PreparedRequest
-from proxy.http import upstream
-from proxy.http.bodies import read_answer
-from proxy.http.memory import SHARE, SMALL
-
-_ASK_WITHIN = 2  # seconds
+from proxy.exchange.server_facts import window_of_loaded_model
 
 
 async def carry_out(command: StateCommand, prepared: PreparedRequest) -> object:
@@ -43,7 +31,9 @@ async def carry_out(command: StateCommand, prepared: PreparedRequest) -> object:
         case Report():
             prepared.inbound.trace.report(command.actions)
         case AskWindow():
-            runtime.providers.note_served(prepared.provider, tokens := await _window_of_loaded_model(prepared))
+            runtime.providers.note_served(
+                prepared.provider, tokens := await window_of_loaded_model(prepared.inbound, prepared.provider)
+            )
             if tokens:
                 runtime.telemetry.window_learnt(prepared.provider.base_url, prepared.provider.model, tokens)
             return tokens
@@ -64,17 +54,3 @@ async def carry_out_in_shadow(command: StateCommand, prepared: PreparedRequest) 
     if isinstance(command, UseKey):
         return command.choose(()), False
     return None if isinstance(command, NoteFinished | WhenFinished) else await carry_out(command, prepared)
-
-
-async def _window_of_loaded_model(prepared: PreparedRequest) -> int | None:
-    inbound, base_url = prepared.inbound, prepared.provider.base_url
-    url = upstream.joined(base_url.partition("?")[0].rstrip("/").removesuffix("/v1"), LOADED_MODELS_PATH)
-    headers = CIMultiDict(
-        {name: inbound.http.headers[name] for name in ["Authorization"] if name in inbound.http.headers}
-    )
-    with suppress(*upstream.FAILURES):
-        async with asyncio.timeout(_ASK_WITHIN):
-            with await inbound.runtime.upstream.client.request("GET", url, headers, b"") as answer:
-                listed = await read_answer(answer.content, SMALL, inbound.http[SHARE].for_reply)
-                return window_of_loaded(read_json(listed or b""), prepared.provider.model)
-    return None

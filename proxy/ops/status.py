@@ -19,7 +19,7 @@ from proxy.core.writes.ledger import LedgerEntry, WriteOutcome
 from proxy.dialects.base import Json
 from proxy.ops.events import FoldedEvent
 from proxy.ops.telemetry import Counts, Telemetry
-from proxy.ops.wording import in_words
+from proxy.ops.wording import advice_for, in_words
 
 MAX_LISTED = 500
 _WORST_STATE, _WORST_HEALTH = (breaker.State.OPEN, breaker.State.HALF_OPEN, breaker.State.CLOSED), tuple(Health)
@@ -30,6 +30,8 @@ _NOTICES = {
     " --max-model-len for vLLM.",
     ("adapt", "too_many_tools"): "The provider refused a request for having too many tools. Most take 128. toolmend"
     " can't choose among them, so switch off some tools or MCP servers in the agent.",
+    ("truncate", "loop"): "The model is going round in a loop, and has been told so. Filter the interventions by the"
+    ' action "truncate:loop" to see which tool.',
     ("once", "undeclared"): "A tool's calls are withheld, because its schema lacks an argument that `once` goes by."
     ' Filter the interventions by the action "once" to see which, and correct `by` in the policy.',
     ("error", "token_required"): "A request was refused for lack of the proxy's token. The agent must send the value of"
@@ -125,6 +127,7 @@ def _event(event: FoldedEvent) -> Json:
         "detail": action.detail,
         "is_lock": bool(action.detail) and action.kind in kinds_with_locks and action.rule != "undeclared",
         "text": in_words(action, shadow),
+        "advice": advice_for(action),
         "shadow": shadow,
     }
 
@@ -173,7 +176,8 @@ def _summary(counts: Counts) -> dict[str, int]:
     sums["fitted"] = sum(counts.get(("fit", "", rule), 0) for rule in ("old_results", "newest_results"))
     sums["adapt"] -= counts.get(("adapt", "", "too_many_tools"), 0)  # which is only seen
     names = {"requests": "request", "gateway_calls": "gateway_call", "replays": "replay", "reprompts": "reprompt"}
-    names |= {"fitted": "fitted", "adaptations": "adapt"}
+    sums["loops"] = sum(count for key, count in counts.items() if key[::2] == ("truncate", "loop"))
+    names |= {"loops": "loops", "fitted": "fitted", "adaptations": "adapt"}
     names |= {fate: fate for fate in FATES} | {"tokens_spent": "spent", "tokens_saved": "saved"}
     return {name: sums[kind] for name, kind in names.items()}
 

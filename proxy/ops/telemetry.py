@@ -113,7 +113,7 @@ class Telemetry:
         self.events.add(shown, self.shadow, times)
         self.log.say_soon(_line(shown, self.shadow, self.log.as_json), [request_id for request_id, _ in times])
         self.counts[action.kind, tool, action.rule] += len(times)
-        if action.kind in ("relay", "fit", "adapt", "once"):
+        if action.kind in ("relay", "fit", "adapt", "once") or action.rule == "loop":
             self.last_seen[action.kind, action.rule] = now
 
     def blind_spot(self, rule: str) -> None:

@@ -29,6 +29,58 @@ _FAULTS = {
     "too_large": "the arguments were too large",
     "not_in_conversation": "the mended call would not be in the stored conversation",
 }
+_ONE_PROVIDER = "keep each conversation with the model and the API key that began it"
+# What each rewrite does, and the setting that would save its refused request.
+_REWRITES = {
+    "roles": ("put the roles in the order that the provider wants", "have the agent send one `system` message, first"),
+    "system_role": (
+        "moved the system prompt into the first message",
+        "turn off the agent's system role for this model",
+    ),
+    "blank_text": ("left out empty text", "have the agent drop empty text from its history"),
+    "empty_result": ("filled in an empty result", "have each tool return some text"),
+    "null_content": ("replaced null content", "have the agent send empty text in place of null"),
+    "empty_turn": ("left out an empty turn", "have the agent drop empty replies from its history"),
+    "call_form": ("gave past calls legal names", "have the agent drop calls to unknown tools from its history"),
+    "id_form": ("gave past calls ids that the provider takes", _ONE_PROVIDER),
+    "duplicate_tool": ("dropped a tool that was declared twice", "register each tool and MCP server only once"),
+    "tools_kept": (
+        "kept masked tools on offer, as the provider wants some",
+        "set `upstream.mask: reject` in the policy",
+    ),
+    "schema": (
+        "simplified the schemas that the provider refuses",
+        "turn off strict tools in the agent, or simplify them",
+    ),
+    "no_parameters": (
+        "left out the schema of a tool that has no arguments",
+        "declare such a tool without `parameters`",
+    ),
+    "name": (
+        "gave aliases to the tools whose names the provider refuses",
+        "shorten the names of tools and MCP servers",
+    ),
+    "tool_choice": ("enforced a tool_choice that the provider refuses", "set the agent's `tool_choice` to `auto`"),
+    "tools_by_prompt": ("described the tools in the prompt", "set `upstream.tools: prompt` in the policy"),
+    "hint": ("left out a hint that the provider refuses", "stop the agent from sending `{}`"),
+    "parameter": ("left out a parameter that the provider refuses", "unset `{}` in the agent's model settings"),
+    "echo": ("left out a field that the agent had echoed", "stop the agent from sending `{}` back"),
+    "limit_name": ("gave the limit on the reply its other name", "set the agent's limit by a name other than `{}`"),
+    "reply_limit": ("lowered the limit on the reply", "lower `max_tokens` in the agent's model settings"),
+    "without_thinking": ("left out thinking whose signature the provider refuses", _ONE_PROVIDER),
+    "old_reasoning": ("left out reasoning items that the provider can't read", _ONE_PROVIDER),
+    "lone_reasoning": ("left out reasoning that led to nothing", "have the agent keep each reply's items together"),
+    "thinking_off": ("turned thinking off for a turn that has lost its block", "have the agent keep thinking blocks"),
+    "reasoning_content": ("filled in missing reasoning", "have the agent send `reasoning_content` back"),
+    "thought_signature": ("filled in a missing thought signature", "have the agent send `extra_content` back"),
+    "image_type": ("corrected the type of an image", "have the tool state its images' real type"),
+    "image_in_result": ("moved an image out of a result", "have the agent send a tool's images as the user's"),
+    "image_note": (
+        "replaced a tool's images with a note",
+        "have the agent keep fewer images, or use a model that sees",
+    ),
+    "surrogate": ("replaced half a surrogate pair", "have the agent cut texts between whole characters"),
+}
 _WORDS = {
     "repair": {
         "syntax": "mended the JSON of a call",
@@ -99,17 +151,9 @@ _WORDS = {
         "newest_results": "shortened even the newest results to fit the model's window",
         "no_room": "could not fit the prompt into the model's window, even with its results cut",
     },
-    "adapt": {
-        "schema": "simplified the schemas that the provider refuses",
-        "name": "gave aliases to the tools whose names the provider refuses",
-        "tool_choice": "enforced a tool_choice that the provider refuses",
-        "surrogate": "replaced half a surrogate pair, which the provider refuses",
-        "tools_by_prompt": "described the tools in the prompt",
-        "system_role": "moved the system prompt into the first message, as the model has no system role",
-        "too_many_tools": "saw the provider refuse a request for having too many tools",
-        "": "put a request in a form that the provider takes",
-    },
-    "heal": {"": "mended a history that providers refuse"},
+    "adapt": {name: said for name, (said, _) in _REWRITES.items()}
+    | {"too_many_tools": "saw the provider refuse a request for having too many tools"},
+    "heal": {name: said for name, (said, _) in _REWRITES.items()} | {"": "mended a history that providers refuse"},
     "once": {
         "repeat": "withheld a repeat of a write that may run only once",
         "duplicate": "dropped the second of two equal writes in one reply",
@@ -157,3 +201,10 @@ def in_words(action: Action, shadow: bool = False) -> str:
         return said
     verb, _, rest = said.partition(" ")
     return f"{WOULD_HAVE} {_PARTICIPLES.get(verb, verb)} {rest}"
+
+
+def advice_for(action: Action) -> str:
+    """Empty unless the action is a rewrite."""
+    if action.kind not in ("adapt", "heal") or action.rule not in _REWRITES:
+        return ""
+    return f"To save the refused request, {_REWRITES[action.rule][1].format(action.detail)}."

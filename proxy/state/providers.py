@@ -51,6 +51,7 @@ class ProviderFacts:
     support: KnownSupport = MappingProxyType({})
     window, window_until, kind_until = 0, 0.0, 0.0  # what the server said, or 0 if it was asked in vain
     support_until = lessons_until = 0.0
+    drops_calls, template_until, lifted_until = False, 0.0, 0.0  # the last is set by a lift from llama.cpp
 
 
 class Providers:
@@ -82,6 +83,20 @@ class Providers:
             facts.window, facts.window_until, facts.kind_until = tokens or 0, now + WINDOW_LASTS, now + KIND_LASTS
         else:
             facts.window_until = 0
+
+    def note_lift(self, provider: ProviderName) -> None:
+        self._to_change(provider).lifted_until = self._clock() + KIND_LASTS
+
+    def drops_calls(self, provider: ProviderName) -> bool | None:
+        """Whether its template leaves past calls out of the prompt. None if it is time to ask the server."""
+        facts, now = self._facts.get(provider.digest), self._clock()
+        if not facts or now >= facts.lifted_until:
+            return False
+        return facts.drops_calls if now < facts.template_until else None
+
+    def note_template(self, provider: ProviderName, drops_calls: bool) -> None:
+        facts = self._to_change(provider)
+        facts.drops_calls, facts.template_until = drops_calls, self._clock() + WINDOW_LASTS
 
     def _to_change(self, provider: ProviderName) -> ProviderFacts:
         facts = self._facts[provider.digest] = self._facts.pop(provider.digest, ProviderFacts())

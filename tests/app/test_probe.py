@@ -120,3 +120,10 @@ async def test_each_mistake_is_one_line_that_says_what_to_do(serve, probe, provi
 )
 def test_a_reply_is_marked_as_a_strict_agent_would_take_it(task, say, wanted):
     assert score(BY_NAME[task], Answer(200, json.dumps(whole(say)).encode())) == wanted
+
+
+async def test_a_template_that_drops_past_calls_is_reported_with_its_remedy(provider, serve, probe, monkeypatch):
+    serve(in_text)
+    monkeypatch.setattr(provider, "properties", {"chat_template_caps": {"supports_tool_calls": False}})
+    said = str(await probe())
+    assert "drops past calls" in said and "  tools: prompt" in said

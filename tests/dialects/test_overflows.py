@@ -2,6 +2,7 @@ import pytest
 
 from proxy.core.values import Overflow
 from proxy.dialects.overflows import overflow_in
+from proxy.dialects.rewrites.blame import blame_in
 
 BOTH, LIMIT, NEITHER = Overflow(4096, 9000), Overflow(4096), Overflow()
 
@@ -34,4 +35,4 @@ BOTH, LIMIT, NEITHER = Overflow(4096, 9000), Overflow(4096), Overflow()
     ],
 )
 def test_what_a_wording_tells(message, overflow):
-    assert overflow_in({"message": message}, 400) == overflow
+    assert overflow_in(blame_in(error := {"message": message}, 400), error, 400) == overflow

@@ -57,6 +57,7 @@ class Provider:
 
     def __init__(self):
         self.count, self.stored, self.backend, self.loaded_models = 0, {}, None, []
+        self.properties = {}
         self.play(wire.Say("Done."))
 
     def play(self, *answers):
@@ -80,6 +81,8 @@ class Provider:
     async def handle(self, request):
         if request.path.startswith("/backend"):
             return await self.backend(request)
+        if request.path == "/props":
+            return web.json_response(self.properties)
         if request.path == "/api/ps":
             return web.json_response({"models": self.loaded_models})
         self.requests.append(request)

@@ -34,6 +34,7 @@ class ProbeReport:
     model: str
     unlisted: bool  # the server answered, though its list of models lacks this one
     tools: str
+    drops_calls: bool  # its chat template leaves past calls out of the prompt
     constraints: dict[str, str]
     context_window: int | None
     settings: Json  # for the policy's `upstream`
@@ -68,7 +69,7 @@ def as_json(report: ProbeReport) -> Json:
         "gain": report.change("right"),
         "verdict": _verdict(report),
         "notes": _notes(report),
-        "supports": supports | {"context_window": report.context_window},
+        "supports": supports | {"context_window": report.context_window, "drops_past_calls": report.drops_calls},
         "policy": report.policy,
         "tasks": [asdict(one) for one in report.tasks],
         "extra_requests": report.proxy_requests,
@@ -112,6 +113,11 @@ def _notes(report: ProbeReport) -> list[str]:
     notes = []
     if report.unlisted:
         notes.append("The server doesn't list this model, so another one may have answered.")
+    if report.drops_calls:
+        notes.append(
+            "The chat template drops past calls, so the model would see results that answer nothing. `tools:"
+            " prompt` shows them."
+        )
     if cut := sum(one.finish_reason == "length" for one in report.tasks):
         notes.append(f"Replies that ended at the token limit: {cut}. For a model that thinks, raise --max-tokens.")
     if errors := [one.status for one in report.tasks if one.status != 200 and report.tools != "refused"]:

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Callable
 from functools import reduce
+from urllib.parse import urlencode
 
 from proxy.app.probe.model_server import Answer, ModelServer, as_objects
 from proxy.app.probe.tasks import declared
 from proxy.dialects.base import Json, object_of
-from proxy.dialects.rewrites.wordings import causes_in
+from proxy.dialects.quirks import PROPERTIES_PATH, drops_past_calls
+from proxy.dialects.rewrites.blame import blame_in
 
 _GREETING = {"messages": [{"role": "user", "content": "Say hello, in one word."}]}
 _REFUSALS = (400, 404, 422, 500, 501)
@@ -65,9 +67,13 @@ async def tool_support(server: ModelServer, common: Json, greeting: Answer) -> s
     """A server that drops the tools in silence counts as many tokens with them as without."""
     answer = await server.chat(common | _GREETING | {"tools": declared("get_tide")})
     if not answer.choice:
-        return "refused" if "tools" in causes_in(answer.status, answer.error, "", "") else "unknown"
+        return "refused" if "tools" in blame_in({"message": answer.error}, answer.status).causes else "unknown"
     unseen = not answer.calls and answer.prompt_tokens and answer.prompt_tokens == greeting.prompt_tokens
     return "ignored" if unseen else "accepted"
+
+
+async def template_drops_calls(server: ModelServer, model: str) -> bool:
+    return drops_past_calls(await server.get(f"{PROPERTIES_PATH}?{urlencode({'model': model})}"))
 
 
 async def constraint_support(server: ModelServer, common: Json) -> dict[str, str]:

@@ -38,7 +38,8 @@ async def probe(base_url: str, model: str, max_tokens: int) -> ProbeReport:
         constraints = await support.constraint_support(server, common)
         window = await support.context_window(server, model)
         settings: Json = {"context_window": window} if window else {}
-        settings |= {"tools": "prompt"} if tools in ("refused", "ignored") else {}
+        drops_calls = await support.template_drops_calls(server, model)
+        settings |= {"tools": "prompt"} if tools in ("refused", "ignored") or drops_calls else {}
         replay = FirstReplies(server)
         upstream = {"base_url": await stack.enter_async_context(replay.listening())} | settings
         proxy_url = await stack.enter_async_context(_proxy(upstream))
@@ -65,6 +66,7 @@ async def probe(base_url: str, model: str, max_tokens: int) -> ProbeReport:
         model=model,
         unlisted=bool(models) and not any(support.is_model(one, model) for one in models),
         tools=tools,
+        drops_calls=drops_calls,
         constraints=constraints,
         context_window=window,
         settings=settings,

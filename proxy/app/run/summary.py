@@ -15,7 +15,12 @@ _COUNTS = {
     "rescued": "rescued",
     "given_up": "given up",
 }
-_RARER_COUNTS = {"reprompts": "re-prompts", "replays": "replays", "gateway_calls": "gateway calls"}
+_RARER_COUNTS = {
+    "reprompts": "re-prompts",
+    "replays": "replays",
+    "loops": "calls in a loop",
+    "gateway_calls": "gateway calls",
+}
 
 
 def summary(ops_url: str, token: str) -> list[str]:

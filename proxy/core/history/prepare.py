@@ -35,7 +35,7 @@ def prepare_history(
     if seen.rounds.replays:
         history = fold(history, seen.rounds)
         as_shown = review(history, policy, summary, request.toolset)
-    looping = loops.looping(history, policy)
+    looping = loops.looping(history, policy, request.toolset)
     shortener = Shortener(history, request, policy, as_shown.notable, looping)
     if not (as_shown.notable or looping):
         return PreparedHistory(summary, seen, Shortened(history), shortener, actions)
@@ -51,7 +51,7 @@ def _done(seen: HistoryReview, shown: Shortened, looping: dict[int, str]) -> Ite
         assert isinstance(entry, ToolResult)
         if entry.whole:
             yield Action("truncate", "result" if run.outcome is Outcome.OK else "error", run.call.name)
-        elif entry.text.removesuffix(loops.NOTE) != run.result.text.removesuffix(loops.NOTE):
+        elif entry.text.removesuffix(looping.get(run.at, "")) != run.result.text:
             yield Action("truncate", "note", run.call.name)
         if run.at in looping:
             yield Action("truncate", "loop", run.call.name)

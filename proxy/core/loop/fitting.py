@@ -5,7 +5,7 @@ from proxy.core.loop.context import LoopContext
 from proxy.core.shortening import window
 from proxy.core.shortening.fit import Room
 from proxy.core.shortening.shorten import Shortened
-from proxy.core.values import Action, Overflow
+from proxy.core.values import REPLY_LIMIT, Action, Overflow
 
 
 class Fitting:
@@ -13,6 +13,7 @@ class Fitting:
 
     def __init__(self, context: LoopContext) -> None:
         self._context, self._request = context, context.request
+        self.rewrites = context.lesson.rewrites
         self.lesson = context.lesson.window  # what the conversation's later requests may rely on
         # Most of a stored conversation is out of sight, so its size says nothing about the window.
         stated = context.policy.upstream.context_window
@@ -50,9 +51,13 @@ class Fitting:
         else:
             self._window = self._window.replace(asked=True)
 
+    def leaves_to_agent(self, overflow: Overflow) -> bool:
+        """Whether the agent does better with the error than with a shorter reply, as it then compacts its history."""
+        return 2 * overflow.prompt > overflow.limit and self._context.sizing.agent_compacts
+
     def after_overflow(self, attempt: Attempt, overflow: Overflow) -> bool:
         """Whether a shorter prompt is worth a try."""
-        max_tokens, size = self._context.sizing.max_tokens, self._room.taken_by(attempt.prompt.history)
+        max_tokens, size = self._max_tokens, self._room.taken_by(attempt.prompt.history)
         oversized_reply = overflow.counts_reply and overflow.limit and max_tokens >= 0.75 * overflow.limit
         if oversized_reply or self.overflows == window.MAX_OVERFLOWS:
             return False
@@ -75,9 +80,9 @@ class Fitting:
         dropped = self._window.drops_silently and window.was_dropped(self._window, size, tokens)
         if dropped and size <= self._room.size and self.overflows < window.MAX_OVERFLOWS:
             overflow = Overflow(self._window.tokens)
-            self._window = window.after_overflow(self._window, overflow, size, self._context.sizing.max_tokens, 0)
+            self._window = window.after_overflow(self._window, overflow, size, self._max_tokens, 0)
         elif self._window.tokens and not dropped:
-            self._window = window.after_count(self._window, size, tokens, self._context.sizing.max_tokens)
+            self._window = window.after_count(self._window, size, tokens, self._max_tokens)
         # A guessed window is kept only now that a prompt has been seen to fit it.
         if self.overflows or self._window.bytes_per_token != known.bytes_per_token:
             self.lesson = self._window
@@ -85,5 +90,10 @@ class Fitting:
         return dropped and self.overflows < window.MAX_OVERFLOWS
 
     @property
+    def _max_tokens(self) -> int:
+        lowered = (one.amount for one in self.rewrites if one.name == REPLY_LIMIT)
+        return min((self._context.sizing.max_tokens, *lowered))
+
+    @property
     def _room(self) -> Room:
-        return Room(self._window.room(self._context.sizing.max_tokens), self._context.sizing.size_without_results)
+        return Room(self._window.room(self._max_tokens), self._context.sizing.size_without_results)

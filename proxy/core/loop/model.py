@@ -20,10 +20,11 @@ from proxy.core.loop.context import LoopContext
 from proxy.core.loop.fitting import Fitting
 from proxy.core.resilience.plan import Forward
 from proxy.core.shortening.shorten import Shortened
-from proxy.core.values import Action, Entry, ProviderError, Rewrite
+from proxy.core.values import Action, Entry, ProviderError, Rewrite, with_rewrites
 
 MAX_REQUESTS = 16  # to the provider for one of the agent's, whatever they are for
 MAX_RESENDS = 3
+MAX_GUESSES = 2  # requests with blind rewrites
 FIRST_WAIT = 0.5  # seconds, and twice as many before each further resend
 MAX_WAIT = 60  # seconds in all
 
@@ -37,7 +38,7 @@ class Model:
     ever_shortened: tuple[Shortened, ...] = ()
     _hidden: tuple[Entry, ...] = ()
     _spared: frozenset[int] = frozenset()  # the places of results that must stay whole
-    _samples = _resends = 0
+    _samples = _resends = _guesses = 0
     _waited = 0.0
     _stream_has_begun = False
 
@@ -136,7 +137,7 @@ class Model:
 
     def _after_error(self, asked: Ask, attempt: Attempt, error: ProviderError) -> Steps[Ask | None]:
         if new := self._rewrites_for(error, asked.prompt.constraint):
-            self.rewrites |= new
+            self.rewrites = self._fitting.rewrites = with_rewrites(self.rewrites, new)
             return Ask(asked.prompt.replace(rewrites=self.rewrites), _actions_of(new), asked.live)
         if error.overflow:
             self.first_overflow = self.first_overflow or attempt
@@ -154,9 +155,14 @@ class Model:
         """All that the error names, or else the blind ones whose turn it is."""
         if constraint:  # the provider took the request without it, so only the hidden turns may be at fault beside it
             return frozenset(one for one in error.named - self.rewrites if one.kind == "heal")
+        if error.overflow and self._fitting.leaves_to_agent(error.overflow):
+            return frozenset()
+        if (named := error.named - self.rewrites) or self._guesses == MAX_GUESSES:
+            return named
         blind = error.blind - self.rewrites
         turn = min((one.blind for one in blind), default=0)
-        return error.named - self.rewrites or frozenset(one for one in blind if one.blind == turn)
+        self._guesses += bool(blind)
+        return frozenset(one for one in blind if one.blind == turn or self._guesses == MAX_GUESSES)
 
     def _shorter(self, asked: Ask, cause: str, may_try: bool) -> Steps[Ask | None]:
         yield Report((Action("fit", cause),))
@@ -172,11 +178,14 @@ class Model:
     def _wait_after(self, error: ProviderError, constraint: Constraint | None) -> float:
         """How long to wait before sending the same again, or 0 if it is not to be sent again.
 
-        A client sends its request again after such a status, but not once its stream has begun.
+        A client sends its request again after such a status, but not once its stream has begun, nor after a 200.
         """
-        passing = is_server_trouble(error.status) and error.status != 504  # a timeout has been waited for already
+        # A timeout has been waited for already.
+        passing = error.is_overload or (
+            is_server_trouble(error.status) and error.status != 504 and self._stream_has_begun
+        )
         # Some servers answer 500 to a schema that they can't compile.
-        if not (passing and self._stream_has_begun) or (constraint and error.is_refusal) or self.context.request.acts:
+        if not passing or (constraint and error.is_refusal) or self.context.request.acts:
             return 0
         wait = error.retry_after or FIRST_WAIT * 2.0**self._resends
         if self._resends == MAX_RESENDS or self._waited + wait > MAX_WAIT:
@@ -186,4 +195,6 @@ class Model:
 
 
 def _actions_of(rewrites: frozenset[Rewrite]) -> tuple[Action, ...]:
-    return tuple(Action(one.kind, one.name) for one in sorted(rewrites, key=lambda one: one.name))
+    return tuple(
+        Action(one.kind, one.name, detail=one.key) for one in sorted(rewrites, key=lambda one: (one.name, one.key))
+    )

@@ -28,7 +28,7 @@ CACHE_CHARS = 4_000_000
 _MAX_REFERENCES = 12  # that are followed, one inside the other
 _MANY_REFERENCES, _FEW_REFERENCES = (_MAX_REFERENCES, 4), (2, 1, 0)
 _SHARED_BUDGET = 60_000  # characters
-_ANY_ARGUMENTS = '{"type":"object","properties":{}}'
+_ANY_ARGUMENTS = '{"type":"object","properties":{},"required":[]}'
 _MAX_DEPTH = 12
 _MAX_COMBINATOR_DEPTH = 24
 _MAX_COMBINATIONS = 64
@@ -133,6 +133,10 @@ def _converted(texts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(done[text] or _ANY_ARGUMENTS for text in texts)
 
 
+def _any_of_type(kind: str) -> Node:
+    return {"type": kind, "required": []} if kind == "object" else {"type": kind}
+
+
 def _own_budget(text: str) -> int:
     return 200 + 2 * len(text)
 
@@ -228,7 +232,7 @@ class _Conversion:
             # A list of any values needs `items` too, so somewhere a list must be the innermost.
             is_innermost = depth >= _MAX_DEPTH or (shape.items is None and not (shape.types or shape.values))
             items = None if is_innermost else self._convert(shape.items, shape.references, depth + 1)
-            node["items"] = items or {"anyOf": [{"type": one} for one in _ANY_TYPE if one != "array"]}
+            node["items"] = items or {"anyOf": [_any_of_type(one) for one in _ANY_TYPE if one != "array"]}
         if kind == "object":
             properties = {}
             if depth < _MAX_DEPTH:
@@ -240,11 +244,9 @@ class _Conversion:
             # With an empty `properties`, llama.cpp would let the model write nothing but {}.
             if properties:
                 node["properties"] = properties
-            if shape.required is not None:
-                if (declared := [name for name in shape.required if name in properties]) or not shape.required:
-                    node["required"] = declared
-                if undeclared := [name for name in shape.required if name not in properties]:
-                    sentences.append(f"Must have the properties {_quote(undeclared)}.")
+            node["required"] = [name for name in shape.required or () if name in properties]  # Moonshot wants a list
+            if undeclared := [name for name in shape.required or () if name not in properties]:
+                sentences.append(f"Must have the properties {_quote(undeclared)}.")
         if sentences:
             node["description"] = "\n".join(dict.fromkeys(filter(None, sentences)))
         return node

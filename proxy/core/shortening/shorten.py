@@ -7,9 +7,9 @@ text is rendered from the agent's own. So nothing is ever lengthened, and no cut
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 
 from proxy.core.frozen import Value
-from proxy.core.history import loops
 from proxy.core.history.review import AnsweredCall
 from proxy.core.policy.settings import Policy, Results, ToolRules
 from proxy.core.results import error_patterns, workspace
@@ -40,9 +40,9 @@ class Shortener:
         request: ModelRequest,
         policy: Policy,
         notable: Sequence[AnsweredCall] = (),
-        looping: Collection[int] = (),
+        looping: Mapping[int, str] = MappingProxyType({}),
     ) -> None:
-        """`notable` has the results that failed or are over their limit, and `looping` those that get the loop note."""
+        """`notable` has the results that failed or are over their limit, and `looping` the notes on loops."""
         self._history, self._request, self._policy = history, request, policy
         self._notable, self._looping = notable, looping
 
@@ -55,11 +55,12 @@ class Shortener:
         shown = self._rendered(whole, forms)
         if room is None or (size := room.taken_by(shown.history)) <= room.size:
             return shown if room is None else shown.replace(page_size=fit.page_size(room))
-        if len(self._looping) > 1:  # the latest loop note says it all
+        cuts = self._cuts(shown, forms, size, room, spared)
+        if cuts is None and len(self._looping) > 1:  # the latest loop note says it all
             forms |= {at: forms[at].replace(ending="") for at in sorted(self._looping)[:-1]}
-            size = room.taken_by((shown := self._rendered(whole, forms)).history)
-        notes = {at: len(form.note) + len(form.ending) for at, form in forms.items()}
-        if (cuts := fit.cuts(shown.history, len(self._history), size, room.size, spared, notes)) is None:
+            shown = self._rendered(whole, forms)
+            cuts = self._cuts(shown, forms, room.taken_by(shown.history), room, spared)
+        if cuts is None:
             return shown.replace(fits=False, page_size=fit.page_size(room))
         contexts = results_in_context(whole) if hidden else self._contexts
         for at, cut in cuts.items():
@@ -69,6 +70,12 @@ class Shortener:
             forms[at] = form.replace(limit=limit, with_ends=not cut.is_newest, name=name, query=contexts[at].query)
         rule = "newest_results" if any(cut.is_newest for cut in cuts.values()) else "old_results"
         return self._rendered(whole, forms).replace(fitted=rule, page_size=fit.page_size(room))
+
+    def _cuts(
+        self, shown: Shortened, forms: Mapping[int, ResultForm], size: int, room: fit.Room, spared: Collection[int]
+    ) -> dict[int, fit.Cut] | None:
+        notes = {at: len(form.note) + len(form.ending) for at, form in forms.items()}
+        return fit.cuts(shown.history, len(self._history), size, room.size, spared, notes)
 
     def _rendered(self, whole: list[Entry], forms: Mapping[int, ResultForm]) -> Shortened:
         history, places, readable, needs_pager = whole, [], {}, False
@@ -114,7 +121,7 @@ class Shortener:
             forms[run.at] = form = form.replace(name=name, query=context.query)
             if name and render(run.result.text, run.result.reading, form, advice_for(name))[1] is Loss.CONTENT:
                 pages_until = _NO_LIMIT
-        return forms | {at: forms.get(at, ResultForm()).replace(ending=loops.NOTE) for at in self._looping}
+        return forms | {at: forms.get(at, ResultForm()).replace(ending=note) for at, note in self._looping.items()}
 
     def _own_form(self, run: AnsweredCall, rules: ToolRules) -> ResultForm:
         tool, toolset, results = run.call.name, self._request.toolset, rules.results

@@ -62,20 +62,6 @@ def with_tools_in_prompt(body: Json, wire: WireRequest) -> Json:
     return rest | {layout.history_field: messages} | _stop_sequences(body, layout)
 
 
-def without_system_role(body: Json, wire: WireRequest) -> Json:
-    """The system prompt that tools by prompt has written opens the user's first message instead."""
-    layout = wire.layout
-    messages, system = objects_in(body.get(layout.history_field)), body.get(layout.system_field)
-    if messages and messages[0].get("role") == "system":
-        system, messages = messages[0]["content"], messages[1:]
-    if not system:
-        return body
-    opening = messages.pop(0)["content"] if messages and messages[0].get("role") == "user" else []
-    first = _message("user", [system, *([opening] if isinstance(opening, str) else opening)], layout)
-    rest = {name: value for name, value in body.items() if name != layout.system_field}
-    return rest | {layout.history_field: [first, *messages]}
-
-
 def _pieces(node: Json, role: str) -> Iterator[Piece]:
     """Of a message, an item or a part of either."""
     kind, call_id = node.get("type"), text_of(node.get(call_id_field(node)))

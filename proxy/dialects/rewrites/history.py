@@ -1,28 +1,28 @@
 """The rewrites of a request's history. Each gives a changed copy of the body, and keeps all that was said."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial, wraps
-from itertools import groupby, pairwise
+from typing import Any
 
 from proxy.core import ids
 from proxy.core.history.heal import legal_name
 from proxy.dialects import content
-from proxy.dialects.anthropic.blocks import is_thinking
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.layout import CALLS, call_id_field, changed_within, is_result
-from proxy.dialects.quirks import NO_SIGNATURE, SIGNED_REASONING_FIELDS
+from proxy.dialects.quirks import NO_SIGNATURE
 
 Change = Callable[[Json, WireRequest], Json]
 Messages = list[Json]
 
 _PORTABLE_ID, _NINE_CHARACTERS = re.compile(r"[A-Za-z0-9_-]{1,40}"), re.compile(r"[A-Za-z0-9]{9}")
-_LEAD_TO_PARTS = ("tool_calls", "content")
+LEAD_TO_PARTS = ("tool_calls", "content", "output")
+_NOTHING_SAID = "(empty)"
 _SAYING = ("content", "refusal", "audio", "function_call", "tool_calls")
 
 
-def _of_history(change: Callable[[Messages], Messages]) -> Change:
+def of_history(change: Callable[[Messages], Messages]) -> Change:
     @wraps(change)
     def changed(body: Json, wire: WireRequest) -> Json:
         field = wire.layout.history_field
@@ -31,13 +31,13 @@ def _of_history(change: Callable[[Messages], Messages]) -> Change:
     return changed
 
 
-def _of_each_part(change: Callable[[Json], Json]) -> Change:
+def of_each_part(change: Callable[[Json], Json]) -> Change:
     """The change is made to every message, item, block and call."""
-    return _of_history(partial(changed_within, fields=_LEAD_TO_PARTS, change=change))
+    return of_history(partial(changed_within, fields=LEAD_TO_PARTS, change=change))
 
 
 def _of_each_turn(change: Callable[[Json], Json]) -> Change:
-    return _of_history(lambda messages: [change(one) if one.get("role") == "assistant" else one for one in messages])
+    return of_history(lambda messages: [change(one) if one.get("role") == "assistant" else one for one in messages])
 
 
 def _with_id_in(form: re.Pattern[str], node: Json) -> Json:
@@ -45,11 +45,11 @@ def _with_id_in(form: re.Pattern[str], node: Json) -> Json:
     return node | {field: ids.derived(node[field])} if field and not form.fullmatch(node[field]) else node
 
 
-portable_ids = _of_each_part(partial(_with_id_in, _PORTABLE_ID))
-nine_character_ids = _of_each_part(partial(_with_id_in, _NINE_CHARACTERS))
+portable_ids = of_each_part(partial(_with_id_in, _PORTABLE_ID))
+nine_character_ids = of_each_part(partial(_with_id_in, _NINE_CHARACTERS))
 
 
-@_of_each_part
+@of_each_part
 def legal_names(node: Json) -> Json:
     """A model may have called a tool by any name, such as a whole sentence."""
 
@@ -60,35 +60,9 @@ def legal_names(node: Json) -> Json:
     return renamed(node) if node.get("type") in CALLS else node | inner
 
 
-@_of_history
+@of_history
 def without_empty_turns(messages: Messages) -> Messages:
     return [one for one in messages if one.get("role") != "assistant" or any(map(one.get, _SAYING))]
-
-
-@_of_history
-def late_system_as_user(messages: Messages) -> Messages:
-    return [one | {"role": "user"} if at and one.get("role") == "system" else one for at, one in enumerate(messages)]
-
-
-@_of_history
-def turn_after_results(messages: Messages) -> Messages:
-    """A turn of the model's goes between results and the user's next words."""
-    mended: Messages = []
-    follows_results = False
-    for message, holds_results in (pair for one in messages for pair in _results_apart(one)):
-        if follows_results and not holds_results and message.get("role") == "user":
-            mended.append({"role": "assistant", "content": "Noted."})
-        mended.append(message)
-        follows_results = holds_results
-    return mended
-
-
-def _results_apart(message: Json) -> Iterator[tuple[Json, bool]]:
-    """In the Messages API, one message may hold results and then words of the user's."""
-    if any(map(is_result, blocks := objects_in(message.get("content")))):
-        yield from ((message | {"content": list(run)}, are_results) for are_results, run in groupby(blocks, is_result))
-    else:
-        yield message, is_result(message)
 
 
 def _some_output(node: Json) -> Json:
@@ -101,7 +75,7 @@ def _some_content(node: Json) -> Json:
     return node | {"content": ""} if is_null else _some_output(node)
 
 
-some_output, some_content = _of_each_part(_some_output), _of_each_part(_some_content)
+some_output, some_content = of_each_part(_some_output), of_each_part(_some_content)
 
 
 @_of_each_turn
@@ -118,50 +92,28 @@ def some_signature(turn: Json) -> Json:
     return turn | {"tool_calls": [first | {"extra_content": NO_SIGNATURE}, *others]}
 
 
-@_of_history
-def images_after_results(messages: Messages) -> Messages:
-    """What is not text moves to a user's message, after the last result of its turn."""
-    mended: Messages = []
-    for are_results, run in groupby(messages, is_result):
-        moved: list[Json] = []
-        for message in run:
-            parts = objects_in(message.get("content")) if are_results else []
-            if images := [part for part in parts if "text" not in part]:
-                moved += [{"type": "text", "text": f"From the result of {message.get('tool_call_id')}:"}, *images]
-                message = message | {"content": content.joined(parts) or "See the next message."}
-            mended.append(message)
-        mended += [{"role": "user", "content": moved}] if moved else []
-    return mended
+def without_blank_text(body: Json, wire: WireRequest) -> Json:
+    def filled(node: Json) -> Json:
+        field = "output" if is_result(node) and "output" in node else "content"
+        said = node.get(field)
+        kept = _without_blanks(said) if isinstance(said, list) else said
+        if node.get("role") in ("user", "system", "developer") and (
+            kept == [] or (isinstance(kept, str) and not kept.strip())
+        ):
+            kept = _NOTHING_SAID
+        elif said and not kept:
+            kept = content.NO_OUTPUT if is_result(node) else ""
+        return node if kept == said else node | {field: kept}
+
+    changed = of_each_part(filled)(body, wire)
+    if isinstance(system := body.get(field := wire.layout.system_field), list):
+        changed = {
+            name: value
+            for name, value in (changed | {field: _without_blanks(system)}).items()
+            if value or name != field
+        }
+    return without_empty_turns(changed, wire) if changed != body else body
 
 
-@_of_history
-def without_lone_reasoning(items: Messages) -> Messages:
-    """Reasoning that had streamed before its call was rejected is in the client's history without that call."""
-
-    def kind(item: Json) -> str:
-        is_reasoning = text_of(item.get("id")).startswith("rs_")
-        return "reasoning" if is_reasoning else text_of(item.get("role") or item.get("type")) or "user"
-
-    following = pairwise([*map(kind, items), "user"])
-    lone = [own == "reasoning" and after in ("reasoning", "user", "developer") for own, after in following]
-    return [item for item, drop in zip(items, lone, strict=True) if not drop]
-
-
-def without_thinking(body: Json, wire: WireRequest) -> Json:
-    """Thinking that is `enabled` would demand the blocks that go, so it is turned off."""
-    changed = _without_thoughts(body, wire)
-    if changed == body or object_of(body.get("thinking")).get("type") != "enabled":
-        return changed
-    return {name: value for name, value in changed.items() if name not in ("thinking", "context_management")}
-
-
-@_of_history
-def _without_thoughts(messages: Messages) -> Messages:
-    kept = []
-    for given in messages:
-        message = {name: value for name, value in given.items() if name not in SIGNED_REASONING_FIELDS}
-        if not any(map(is_thinking, blocks := objects_in(message.get("content")))):
-            kept.append(message)
-        elif (rest := [block for block in blocks if not is_thinking(block)]) or message.get("tool_calls"):
-            kept.append(message | {"content": rest or ""})
-    return kept
+def _without_blanks(parts: list[Any]) -> list[Any]:
+    return [one for one in parts if not isinstance(text := object_of(one).get("text"), str) or text.strip()]

@@ -5,9 +5,10 @@ from copy import deepcopy
 
 from proxy.core.calls import names
 from proxy.core.calls.aliases import ALIAS, aliases
+from proxy.core.calls.sameness import canonical
 from proxy.core.schemas.portable import portable_schemas
 from proxy.core.values import ModelReply, ModelRequest, ToolCall, ToolSet, Turn
-from proxy.dialects.base import Json, object_of, text_of
+from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.layout import TOOL_FIELDS, changed_within, functions_in
 
@@ -71,3 +72,20 @@ def with_own_names(reply: ModelReply, request: ModelRequest) -> ModelReply:
 
 def _renamed(calls: tuple[ToolCall, ...], own: Mapping[str, str]) -> tuple[ToolCall, ...]:
     return tuple(call.replace(name=own.get(names.resolve(call.name, own) or "", call.name)) for call in calls)
+
+
+def without_duplicates(body: Json, _wire: WireRequest) -> Json:
+    """Two tools that differ under one name both stay, since nothing says which the agent would run."""
+    tools = objects_in(body.get("tools"))
+    unique = {canonical({key: one[key] for key in one if key != "cache_control"}): one for one in tools}
+    return body | {"tools": list(unique.values())} if len(unique) < len(tools) else body
+
+
+def without_empty_parameters(body: Json, wire: WireRequest) -> Json:
+    """OpenAI wants `properties` in a schema and Gemini wants them not empty, but both take a tool with no schema."""
+    tools, field = deepcopy(body.get("tools")), wire.layout.schema_field
+    for function in functions_in(tools, wire.layout):
+        schema = object_of(function.get(field))
+        if schema.keys() <= {"type", "properties", "required"} and schema.get("properties") == {}:
+            del function[field]
+    return body | {"tools": tools} if tools else body

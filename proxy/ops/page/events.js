@@ -43,6 +43,7 @@ function row(event) {
       !event.is_lock && event.detail && make("code", {}, event.detail), " ",
       make("span", { class: "quiet" }, filterLink("action", event.action), `:${event.rule}`), " ",
       repeats(event),
+      event.advice && make("div", { class: "quiet" }, event.advice),
       event.is_lock && howToLookUp(event.detail),
     ),
   );

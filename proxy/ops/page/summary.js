@@ -13,6 +13,7 @@ const FIGURES = {
   replays: { enforce: "Replays", shadow: "Would have replayed" },
   fitted: { enforce: "Prompts fitted", shadow: "Prompts it would have fitted" },
   adaptations: { enforce: "Adaptations", shadow: "Adaptations it would have made" },
+  loops: { enforce: "Calls in a loop", shadow: "Calls in a loop" },
   tokens_spent: { enforce: "Tokens spent", shadow: "Tokens it would have spent" },
   tokens_saved: { enforce: "Tokens saved (estimate)", shadow: "Tokens it would have saved (estimate)" },
 };
@@ -23,12 +24,13 @@ const HINTS = {
   withheld: "Sound calls that the agent did not get, such as a repeat of a write that may run only once",
   fitted: "Prompts whose tool results were shortened to fit the model's window",
   adaptations: "Changes that put a request in a form that the provider takes",
+  loops: "Calls that the model kept making, and was told so",
   reprompts: "Faults for which the model is asked again. Shadow mode can't know whether that would rescue the call",
   replays: "Failed calls issued again without the model",
   tokens_spent: "Tokens of replies that were not delivered",
   tokens_saved: "Tokens kept out of prompts by cuts and replays",
 };
-const ONLY_IF_ANY = ["fitted", "adaptations"];
+const ONLY_IF_ANY = ["fitted", "adaptations", "loops"];
 const TITLES = { enforce: "Calls while enforcing", shadow: "Calls in shadow mode, which changes none" };
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 

@@ -1,5 +1,5 @@
 from proxy.core import ids
-from proxy.core.history.loops import NOTE
+from proxy.core.history.loops import CYCLE_NOTE, NOTE, WRITE_NOTE
 from proxy.core.history.prepare import prepare_history
 from proxy.core.history.review import HistorySummary
 from proxy.core.policy.settings import Policy
@@ -14,8 +14,8 @@ def runs(names, **rest):
     return [entry for name in names for entry in run(name, **rest)]
 
 
-def seen(history):
-    prepared = prepare_history(ModelRequest(history, ToolSet({})), Policy(), HistorySummary())
+def seen(history, **rules):
+    prepared = prepare_history(ModelRequest(history, ToolSet({})), Policy(defaults=rules), HistorySummary())
     return [entry.text for entry in prepared.shown.history if isinstance(entry, ToolResult)], prepared.actions
 
 
@@ -45,3 +45,16 @@ def test_a_result_for_a_program_is_left_alone():
 def test_replays_do_not_count():
     replays = [ids.replay_id(ids.origin("c"), attempt, "") for attempt in (2, 3)]
     assert seen(runs(["a", "b", "c", *replays])) == (["a page"] * 3, [])
+
+
+def test_a_cycle_is_noted_from_its_fourth_round_unless_a_result_changes():
+    for length in (2, 3):
+        history = [entry for at in range(4 * length) for entry in run(f"c{at}", f'{{"q": {at % length}}}')]
+        assert seen(history)[0] == ["a page"] * (4 * length - 1) + ["a page" + CYCLE_NOTE]
+        assert not seen(history[:-1] + run(f"c{4 * length - 1}", text="news")[1:])[1]
+
+
+def test_the_fourth_equal_write_is_noted_whatever_its_results_unless_its_tool_reads_or_is_a_workspace():
+    history = [entry for name in "abcd" for entry in run(name, text=f"Sent, id {name}")]
+    assert seen(history)[0][-1] == "Sent, id d" + WRITE_NOTE
+    assert not seen(history, effect="read")[1] and not seen(history, workspace=True)[1]

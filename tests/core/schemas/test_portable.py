@@ -13,7 +13,7 @@ TYPES = ["string", "integer", "number", "boolean", "null", "array", "object"]
 
 
 def holding(**properties):
-    return {"type": "object", "properties": properties}
+    return {"type": "object", "properties": properties, "required": []}
 
 
 def assert_in_subset(node):
@@ -27,6 +27,7 @@ def assert_in_subset(node):
     assert node["type"] in TYPES
     assert set(node) <= {"type", "description", *own}
     assert all(isinstance(one, str) and one and "/" not in one for one in node.get("enum", ()))
+    assert ("required" in node) == (node["type"] == "object")
     assert set(node.get("required", ())) <= set(node.get("properties", ()))
     for inner in [node["items"]] if node["type"] == "array" else node.get("properties", {}).values():
         assert_in_subset(inner)
@@ -71,14 +72,14 @@ def test_a_plain_schema_stays_equal_even_with_properties_named_like_keywords():
         ({"type": ["string", "integer"], "oneOf": [STRING, INTEGER]}, {"anyOf": [STRING, INTEGER]}),
         ({"allOf": [holding(a=STRING), holding(b=INTEGER)]}, holding(a=STRING, b=INTEGER)),
         ({"properties": {"a": STRING, "never": False}}, holding(a=STRING)),
-        (holding(), {"type": "object"}),
+        (holding(), {"type": "object", "required": []}),
         (
             holding(a=STRING) | {"required": ["a", "b"]},
             holding(a=STRING) | {"required": ["a"], "description": 'Must have the properties ["b"].'},
         ),
         (
             {"type": "object", "additionalProperties": INTEGER},
-            {"type": "object", "description": 'Other properties must match {"type": "integer"}.'},
+            {"type": "object", "required": [], "description": 'Other properties must match {"type": "integer"}.'},
         ),
     ],
 )

@@ -21,7 +21,7 @@ def body(result="Dry."):
 
 @pytest.mark.parametrize(
     "complaint",
-    ["This model's maximum context length is 8192 tokens.", "Unsupported value: 'temperature'", "prompt is too long"],
+    ["This model's maximum context length is 8192 tokens.", "Incorrect API key provided.", "prompt is too long"],
 )
 def test_a_400_with_another_cause_heals_nothing(complaint):
     assert prepared(body(), complaint) == body() != prepared(body(), "Bad request")

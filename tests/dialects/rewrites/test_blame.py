@@ -1,11 +1,14 @@
 import pytest
 
-from proxy.dialects.rewrites import wordings
-from proxy.dialects.rewrites.wordings import UNRELATED
+from proxy.dialects.rewrites.blame import UNWANTED, blame_in
 
 
-def causes_in(*error):
-    return wordings.causes_in(*error) - {UNRELATED}
+def causes_in(status, message, code, param):
+    return blame_in({"message": message, "code": code, "param": param}, status).causes - {
+        UNWANTED,
+        "twice",
+        "no_properties",
+    }
 
 
 WORDINGS = {
@@ -59,7 +62,7 @@ WORDINGS = {
         "'tools' : maximum number of items is 128",
         "Maximum tools limit reached. 400 tools have been provided but the maximum is 350",
     ],
-    "roles": [
+    "system_role": [
         "System role not supported",
         "Unsupported value: 'messages[0].role' does not support 'system' with this model.",
         "Developer instruction is not enabled for models/gemma",
