@@ -1,6 +1,6 @@
 """Whether an error says that the prompt is too long, and which of its numbers are the window and the prompt.
 
-It does if it is a 413, or speaks of size and of excess. A number is known by the words around it.
+It does if it is a 413, or speaks of the size of the prompt and of excess. A number is known by the words around it.
 """
 
 import re
@@ -11,9 +11,10 @@ from proxy.dialects.rewrites.blame import TOO_MANY_TOOLS, Blame
 
 _FEWEST, _MOST = 512, 100_000_000  # tokens in a window
 _NOT_OVERFLOWS = (401, 402, 403, 404, 408, 429, 504)
+_WINDOW = re.compile(r"context.?(?:length|window|size|limit|overflow)|n_ctx|max_(?:model|seq)_len|上下文")
 _SIZE = re.compile(
-    r"tokens\b|token.(?:count|limit)|context(?!=| deadline| cancel|_management)|n_ctx|length|too.(?:long|large|big)"
-    r"|(?:request|payload|input|prompt|body) size|上下文|长度"
+    r"(?<![a-z_])tokens\b|(?:input|prompt)_tokens|token.(?:count|limit)|(?<![a-z-])length|too.(?:long|large|big)"
+    r"|(?:request|payload|input|prompt|body) size|\bcontext\b(?!=| deadline| cancel| for)|长度"
 )
 _EXCESS = re.compile(
     r"exceed|too.(?:long|large|big|many)|(?:more|greater|larger|longer|less) than|limit|max|overflow|reduce"
@@ -24,12 +25,13 @@ _EXCESS = re.compile(
 _SENTENCES = re.compile(r"no user query found|max_tokens must be at least 1, got -\d")
 # These are about the size of something that no cut makes smaller.
 _OTHER_FIELD = re.compile(
-    r"(?:\b(?:tools|functions)[\[.]\d|[ ._](?:id|name|description|stop|metadata|user)\b:|(?:tool"
-    r"|function)[ _]name|call.id\b)"
-    r"|minimum length|min_?length|too short"
+    r"\b(?:tools|functions)[\[.]\d|[._](?:id|name|description|identifier):|invalid (?:stop|metadata|user)\b"
+    r"|(?:tool|function)[ _]name|call.id\b|minimum length|too short|array too long|schema|grammar|budget_tokens"
 )
-_REPLY_LIMIT = re.compile(r"\bmax(?:imum)?[_ ](?:new[_ ]|output_|completion_)?tokens|(?:output|completion) tokens")
-_PROMPT = re.compile(r"prompt|input|\bmessages\b|in request|\| context_length")
+_REPLY_LIMIT = re.compile(r"\bmax(?:imum)?[_ ]?(?:new|output|completion)?[_ ]?tokens|(?:output|completion) tokens")
+_PROMPT = re.compile(
+    r"prompt|\binputs?(?![a-z]|s? (?:should|are not|validation))|\bmessages\b|in request|\| context_length"
+)
 _NUMBER = re.compile(r"(?<![\w.-])\d{1,3}(?:,\d{3})+(?![\w-])|(?<![\w.-])\d++(?![\w-]|\.\d)")
 _LIMIT_FOLLOWS = re.compile(
     r"(?:max|limit|context|n_ctx|window|exceed|[<>]|less than|up to|only|\[1,)(?:[^\d.]|\.\S){0,40}\Z"
@@ -52,7 +54,11 @@ def overflow_in(blame: Blame, error: Json, status: int) -> Overflow | None:
         return None
     if _SENTENCES.search(text):
         return Overflow()
-    if status != 413 and not (_SIZE.search(text) and _EXCESS.search(text) and not _OTHER_FIELD.search(text)):
+    # A gateway's 502 or 503 may have any words in it, so those must name the window.
+    is_about_size = _WINDOW.search(text) or (
+        status not in (502, 503) and _SIZE.search(text) and not _OTHER_FIELD.search(text)
+    )
+    if status != 413 and not (is_about_size and _EXCESS.search(text)):
         return None
     if blames_only_the_reply(text):
         return None
@@ -81,7 +87,7 @@ def _counted(text: str) -> Overflow:
             reply = reply or count
         elif text.startswith(" + ", found.end()):
             others.append(count)
-        elif count >= _FEWEST and _LIMIT_FOLLOWS.search(before) and not _NO_LIMIT_FOLLOWS.search(before):
+        elif count >= _FEWEST and _is_limit(count, before, text[found.end() :], text):
             limits.append(count)
         elif not re.search(r"(?:\bby|code:?|\|) \Z", before):
             others.append(count)
@@ -96,6 +102,12 @@ def _counted(text: str) -> Overflow:
         prompt + reply <= limit + 1 or not limit or (not reply and _REPLY_LIMIT.search(text) and _is_a_sum(text))
     )
     return Overflow(limit, 0 if is_unknown else prompt, bool(reply))
+
+
+def _is_limit(count: int, before: str, after: str, text: str) -> bool:
+    if not (count % 256 == 0 or count % 1000 == 0 or re.search("token|length|n_ctx", text)):
+        return False  # such as an error's code
+    return after.startswith(" max") or bool(_LIMIT_FOLLOWS.search(before) and not _NO_LIMIT_FOLLOWS.search(before))
 
 
 def _is_a_sum(text: str) -> bool:

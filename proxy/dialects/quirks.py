@@ -23,7 +23,7 @@ PARSER_FAILED = re.compile(
 READS_THE_REQUEST = re.compile(
     r"\A(?:(?!raw=|at pos \d).)*?(?:jinja|template|grammar|schema|request|\bmessages?\b|support|--|image"
     r"|surrogate|utf-?8"
-    r"|tools\b|context|\bids?\b|_id\b|upstream|provider|response)",
+    r"|tools\b|context|\bids?\b|_id\b|upstream|provider|response|config)",
     re.IGNORECASE | re.DOTALL,
 )
 # Other errors that stand for such a call: the provider, a field of the error, its wording,

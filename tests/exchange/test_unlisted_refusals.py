@@ -93,7 +93,8 @@ async def test_one_call_is_enforced_once_its_hint_has_gone(running, provider):
         ("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.", {"max_completion_tokens": 32000}),
         ("max_tokens is too large: 32000. This model supports at most 16384 completion tokens", {"max_tokens": 16384}),
         ("input length and `max_tokens` exceed context limit: 20000 + 32000 > 32768", {"max_tokens": 12256}),
-        ("input length and `max_tokens` exceed context limit: 32000 + 32000 > 32768", {"max_tokens": 32000}),
+        ("input length and `max_tokens` exceed context limit: 32000 + 32000 > 32768", {"max_tokens": 8192}),
+        ("maxOutputTokens is 32000, but the range is from 1 to 8193 (exclusive)", {"max_tokens": 8192}),
     ],
 )
 async def test_the_limit_on_the_reply_is_renamed_or_lowered_and_never_dropped(running, provider, message, limit):

@@ -41,6 +41,7 @@ class Model:
     _samples = _resends = _guesses = 0
     _waited = 0.0
     _stream_has_begun = False
+    _guessed_in_outage = False  # a 500 mostly passes by itself, so a guess that follows one proves nothing
 
     def __init__(self, context: LoopContext, plan: Forward) -> None:
         self._plan = plan
@@ -81,7 +82,7 @@ class Model:
         self._samples += 1
         self.latest_outage = attempt if error and error.agent_can_recover and not error.overflow else None
         # A rewrite is kept once the provider has taken it, unless only one of our own further requests needed it.
-        rewrites = self._lesson.rewrites if error or self._samples > 1 else self.rewrites
+        rewrites = self._lesson.rewrites if error or self._samples > 1 or self._guessed_in_outage else self.rewrites
         if fitting.lesson is not self._lesson.window or rewrites is not self._lesson.rewrites:
             self._lesson = Lesson(fitting.lesson, rewrites)
             yield NoteLesson(self._lesson, is_new=refused is not None)
@@ -162,6 +163,7 @@ class Model:
         blind = error.blind - self.rewrites
         turn = min((one.blind for one in blind), default=0)
         self._guesses += bool(blind)
+        self._guessed_in_outage |= bool(blind) and error.status == 500
         return frozenset(one for one in blind if one.blind == turn or self._guesses == MAX_GUESSES)
 
     def _shorter(self, asked: Ask, cause: str, may_try: bool) -> Steps[Ask | None]:

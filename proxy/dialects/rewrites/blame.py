@@ -9,7 +9,7 @@ import re
 
 from proxy.core import exact_json
 from proxy.core.frozen import Value
-from proxy.dialects.base import Json, objects_in, text_of
+from proxy.dialects.base import Json, object_of, objects_in, text_of
 
 TOO_MANY_TOOLS, UNWANTED = "too_many_tools", "unwanted"
 _MAX_TEXT = 6000
@@ -18,7 +18,7 @@ _STATUSES = frozenset({400, 404, 405, 413, 422, 500, 501})
 
 # From here on an error quotes the request or the model, or lists what the provider would have taken.
 _QUOTATION = re.compile(
-    r"""(?:["'](?:input|failed_generation)\\?["']:|input_value=)(?s:.*?)(?=["'](?:loc|msg)["']|\Z)"""
+    r"""(?:["'](?:input|failed_generation)\\?["']:|input_value=|, value: )(?s:.*?)(?=["'](?:loc|msg)["']|\Z)"""
     r"|\b(?:expected one of|supported (?:values|parameters) are)\b[^\n]*",
     re.IGNORECASE,
 )
@@ -35,6 +35,9 @@ _OFF_LIMITS = re.compile(
     r"|guardrail"
     r"|inappropriate|prohibited|(?:unsafe|sensitive|harmful) (?:content|information|words)|data.?inspection"
     r"|invalid_prompt"
+    r"|\bis sensitive|_sensitive|policy violation|usage guidelines|safety_check|high risk|敏感|不安全|违规|余额"
+    r"|access denied|good standing|(?:account|organization) (?:\w+ ){0,2}(?:disabled|suspended)|out of (?:\w+ )?usage"
+    r"|\b(?:monthly|weekly|daily|hourly)\b"
     r"|api.?key|unauthori[sz]ed|authenticat|credential|(?:access|auth|bearer|security) token|permission.denied"
     r"|credit balance|\bcredits\b|insufficient.(?:balance|funds)|\bbilling\b|payment.required|\bquota|_quota|\bafford"
     r"|(?:spend\w*|usage|budget) (?:limit|has been|exceeded)|rate.?limit|\b[io]?tp[md]\b|per (?:min|day)|please wait"
@@ -96,27 +99,35 @@ _RULES = (
     ("user_after_result", r"role user after role tool"),  # Mistral
     ("tools_missing", r"toolconfig"),  # Bedrock wants tools whenever the history has calls
     ("lone_reasoning", r"required following item"),
-    ("reasoning_item", r"encrypted.content|\brs_\w|type reasoning|reasoning item"),
+    (
+        "reasoning_item",
+        r"encrypted.content|\brs_\w|type reasoning|reasoning item|input\[\d{1,5}\]\.(?:id: string"
+        r"|content: array) too long",
+    ),
     ("image", r"image|vision|multi.?modal|media.?type|screenshot"),
-    ("image_in_result", r"image.{0,200}\btool\b|\btool\b.{0,200}image"),
+    ("image_in_result", r"image.{0,200}\btool\b|\btool\b.{0,200}image|content must be a string"),
     ("empty", r"(?:content|output|result|response|text).{0,80}(?:\bempty|blank|whitespace|at least 1 char|too short)"),
     ("empty", r"\b(?:empty|blank).{0,40}(?:content|output|result|text)"),
     ("null_content", r"\bcontent\b.{0,120}(?:\bnull\b|\bnil\b|nonetype|\bnone\b|required|valid string)"),
     ("null_content", r"(?:\bnull|missing field)\W{1,3}content"),
     ("reasoning_missing", r"reasoning_content.{0,120}(?:missing|passed back|required)|missing.{0,20}reasoning_content"),
-    ("signature", r"(?<!thought.)(?<!thought)signature|bound to a different|thinking.{0,80}cannot be modified"),
+    (
+        "signature",
+        r"(?<!thought.)(?<!thought)signature|bound to a different|thinking.{0,80}(?:cannot be modified|must contain)",
+    ),
     (
         "signature",
         r"(?:invalid|unknown|unsupported|unexpected).{0,40}(?:redacted_thinking|thinking block|(?:type|tag"
         r"|variant) thinking)",
     ),
     ("thinking_missing", r"(?:expected|start with|requires?|missing).{0,12}thinking(?: block| or redacted)"),
+    ("thinking_missing", r"\.thinking.{0,60}passed back"),
     ("thought_signature", r"thought.?signature"),
     (
         UNWANTED,
         r"unsupported|not (?:\w+ )?(?:support|permit|allow|accept|valid|recogni[sz])|doesnt support|unknown"
         r"|unrecogni[sz]ed"
-        r"|unexpected|extra|additional|invalid|deprecated|\binstead\b",
+        r"|unexpected|extra|additional|invalid|deprecated|\binstead\b|\bremove\b",
     ),
 )
 # Tools by prompt changes the whole request, so the error must say that tools as such are not supported.
@@ -150,7 +161,7 @@ _LOOK_ALIKES = (
 )
 # The request was taken, and the model's own call was bad. The error may quote anything that the model wrote.
 _BAD_CALL = re.compile(r"tool_use_failed|failed_generation|tool call validation failed|(?:parse|parsing) tool call")
-_OVERLOAD = re.compile(r"overload|capacity|\bbusy|unavailable|high (?:demand|load)|\b(?:502|503|529)\b")
+_OVERLOAD = re.compile(r"overload|capacity|\bbusy|unavailable|high (?:demand|load)|you can retry|\b(?:502|503|529)\b")
 
 _REFUSALS = tuple((row[0], _compiled(row[-1])) for row in (*_RULES, *_SENTENCES))
 _EXCEPTIONS = tuple((cause, _compiled(wording)) for cause, wording in _LOOK_ALIKES)
@@ -184,6 +195,7 @@ def blame_in(error: Json, status: int) -> Blame:
 def own_words(error: Json) -> str:
     """The error's message with its details, and without what it only quotes."""
     details = objects_in(error.get("detail") or error.get("details") or error.get("errors"))[:50]
+    details += objects_in(object_of(error.get("message")).get("detail"))[:50]  # as Mistral nests them
     listed = (
         ".".join(map(str, one["loc"])) + f": {one.get('msg')}" for one in details if isinstance(one.get("loc"), list)
     )

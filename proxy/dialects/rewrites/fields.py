@@ -37,6 +37,7 @@ _SUBSTANCE = {
 _LEAD_TO_PARTS = ("tool_calls", "function", "content", "output")
 _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _BYTES_PER_TOKEN = 3  # few enough that a prompt's tokens are not underrated
+_OVERSIZED = 0.75  # of the window
 _MARGIN = 512  # tokens, at most
 
 
@@ -56,6 +57,9 @@ def without_hint(body: Json, wire: WireRequest, row: Rewrite) -> Json:
 def parameters_blamed(refusal: Refusal) -> Iterator[Variant]:
     blame = refusal.blame
     yield from ((key, 0) for key in _PARAMETERS if re.search(rf"\b{key.replace('_', '[_ ]?')}\b", blame.text))
+    yield from (
+        (key, 0) for key in _PARAMETERS if key.endswith("_penalty") and re.search(r"(?<![_\w] )\bpenalty", blame.text)
+    )
     yield from ((key, 0) for key in blame.keys - {*_PARAMETERS, *_HINTS} if refusal.body.get(key, "") is None)
 
 
@@ -82,7 +86,7 @@ def without_echo(body: Json, wire: WireRequest, row: Rewrite) -> Json:
         if is_echoed:
             changed: Json = changed_within(entry, _LEAD_TO_PARTS, trimmed)
             return changed
-        return _without(entry, row.key) if entry.get(row.key) is None else entry
+        return _without(entry, row.key) if entry.get(row.key) is None or row.key == "status" else entry
 
     history = body.get(field := wire.layout.history_field)
     return body | {field: list(map(changed, history))} if isinstance(history, list) else body
@@ -110,10 +114,15 @@ def room_for_reply(refusal: Refusal) -> Iterator[Variant]:
     if overflow and overflow.counts_reply:
         left = overflow.limit - (overflow.prompt or estimate)
         room = max(left - min(left // 8, _MARGIN), min(left, SHORTEST_REPLY))
+        if left < SHORTEST_REPLY and (asked < max(given, default=0) or asked >= _OVERSIZED * overflow.limit):
+            # The prompt must now be fitted, which makes room for a fair share again.
+            yield from [("", share)] if (share := overflow.limit // 4) >= SHORTEST_REPLY else ()
     elif not overflow and blames_only_the_reply(text):
         room = max((count for count, _ in numbers_in(text) if count < asked), default=0)
         room -= (
-            estimate if re.search("context|model_len", text) else bool(re.search("lower than|less than(?! or)", text))
+            estimate
+            if re.search("context|model_len", text)
+            else bool(re.search("lower than|less than(?! or)|exclusive", text))
         )
     else:
         return

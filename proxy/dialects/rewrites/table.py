@@ -159,7 +159,7 @@ def to_try(
         return _NONE, _NONE
     refusal = Refusal(status, blame, overflow, wire, exact_json.loads(wire.write(prompt)), made)
     if overflow and overflow.limit:  # whatever else it names is only a part of the prompt
-        rows = [row for row in rows if row.name == REPLY_LIMIT]
+        rows = [row for row in rows if row.name == REPLY_LIMIT and not prompt.is_shortened]
     rows = [one for row in rows for one in _variants(row, refusal) if one not in made]
     if named := _applying([row for row in rows if _is_named(row, blame)], refusal):
         names = {row.name for row in named}

@@ -40,8 +40,9 @@ def turned_off_for_the_turn(body: Json, wire: WireRequest, row: Rewrite) -> Json
 def without_old_reasoning(body: Json, wire: WireRequest, row: Rewrite) -> Json:
     """A call or a message that keeps its item's id would demand the reasoning that led to it."""
     items = body.get(field := wire.layout.history_field)
-    if not isinstance(items, list) or not any(map(_is_reasoning, old := items[: row.amount])):
+    if not isinstance(items, list):
         return body
+    old = items[: row.amount]
     is_output = (one.get("type") in CALLS or one.get("role") == "assistant" for one in old)
     bare = ({key: one[key] for key in one if key != "id" or not it} for one, it in zip(old, is_output, strict=True))
     return body | {field: [*(one for one in bare if not _is_reasoning(one)), *items[row.amount :]]}
