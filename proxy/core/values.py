@@ -67,6 +67,7 @@ class Turn(Value, frozen=True):
     malformed: bool = False  # an empty call list, or arguments that are not a JSON object in a string
     signed: bool = False  # it holds reasoning whose signature is bound to all that came before
     continues: bool = False  # the provider joins it to the turn directly before it
+    whole: tuple[ToolCall, ...] = ()  # the agent's own calls, if the model gets their long arguments shortened
 
 
 class Message(Value, frozen=True):

@@ -1,11 +1,12 @@
 """How much of a model's window a request takes, in bytes of text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 
 from proxy.core.loop.context import Sizing
-from proxy.core.values import Entry, Message, ToolResult, Turn
+from proxy.core.shortening.truncate import size_of
+from proxy.core.values import Entry, Message, Turn
 from proxy.dialects.base import object_of, objects_in, text_of
 from proxy.dialects.clients import is_coding_agent
 from proxy.dialects.dialect import WireRequest
@@ -14,6 +15,7 @@ from proxy.dialects.layout import REPLY_LIMITS
 # An image, a file or encrypted reasoning takes far fewer tokens than its encoding has bytes.
 _ENCODED = re.compile(r"[\",][A-Za-z0-9+/=_-]{2000,}")
 _PER_ENCODED = 2000
+_UNSEEN_IN_CALL = 80  # bytes of keys and ids, which no chat template shows
 
 
 class RequestSizing(Sizing):
@@ -30,24 +32,24 @@ class RequestSizing(Sizing):
     def agent_compacts(self) -> bool:
         return is_coding_agent(self._headers)
 
-    def size_without_results(self, history: Sequence[Entry]) -> int:
-        return self._wire.size_beside_history() + _size_of_messages(history)
+    @cached_property
+    def beside_history(self) -> int:
+        return self._wire.size_beside_history()
 
-
-def _size_of_messages(history: Sequence[Entry]) -> int:
-    size = 0
-    for entry in history:
-        if isinstance(entry, ToolResult):
-            continue
+    def size_of(self, entry: Entry) -> int:
         if isinstance(source := entry.source, str):
-            size += len(source) if len(source) < _PER_ENCODED else _size(source)
+            size = _size(source)
         elif isinstance(source, tuple):  # a turn of several items
-            size += sum(_size(item) for item, _ in source)
+            size = sum(_size(item) for item, _ in source)
         elif isinstance(entry, Turn):  # a hidden one
-            size += len(entry.text) + sum(len(call.arguments) + 100 for call in entry.calls)
-        elif isinstance(entry, Message):
-            size += len(entry.text) + len(entry.user_text)
-    return size
+            return len(entry.text) + sum(len(call.arguments) + 100 for call in entry.calls)
+        else:
+            return len(entry.text) + len(entry.user_text) if isinstance(entry, Message) else 0
+        if type(entry) is not Turn:
+            return size
+        for own, shown in zip(entry.whole, entry.calls, strict=False):
+            size -= _size(own.arguments) - _size(shown.arguments)
+        return max(size - _UNSEEN_IN_CALL * len(entry.calls), 0)
 
 
 def window_of_loaded(listed: object, model: str) -> int | None:
@@ -61,4 +63,8 @@ def window_of_loaded(listed: object, model: str) -> int | None:
 
 
 def _size(raw: str) -> int:
-    return len(raw) - sum(found.end() - found.start() - _PER_ENCODED for found in _ENCODED.finditer(raw))
+    """As the model reads it, without the escapes of JSON."""
+    size = size_of(raw) - raw.count("\\") - 2 * raw.count("\\u") if "\\" in raw else size_of(raw)
+    if len(raw) < _PER_ENCODED:
+        return size
+    return size - sum(found.end() - found.start() - _PER_ENCODED for found in _ENCODED.finditer(raw))

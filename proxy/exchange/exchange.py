@@ -82,6 +82,8 @@ async def _drive(prepared: PreparedRequest, client: ClientReply) -> web.StreamRe
             case Ask():
                 if step.actions:
                     trace.report(step.actions)
+                if step.saved is not None:
+                    trace.saved = step.saved
                 told = await _ask(prepared, client, step, size)
                 if told is None:
                     return await client.pass_unjudged()

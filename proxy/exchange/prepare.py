@@ -107,6 +107,8 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
     conversation = wire.follows and ids.digest(caller.credential, wire.follows)
     model = text_of(wire.fields.get("model"))[:MAX_NAME]
     provider = provider_name(policy.upstream.base_url, http.raw_path[:_MAX_PATH], model, caller.credential)
+    if policy.upstream.models:
+        inbound = inbound.replace(policy=(policy := policy.for_model(provider.model)))
     known = await runtime.state.recall(caller.scope, conversation, policy)
     if record := known.conversation:
         before, size = record.summary, size + sum(map(len, record.items))
@@ -143,7 +145,9 @@ async def prepare(inbound: Inbound) -> PreparedRequest:
         judging = judge_context(wire.request, history, chosen, policy, hex(random.getrandbits(128)), caller.credential)
     lesson, support = await _what_is_known(inbound, wire, provider, size)
     sizing = RequestSizing(wire, http.headers)
-    context = LoopContext(wire.request, policy, history, chosen, judging, sizing, tenant, lesson, support)
+    context = LoopContext(
+        wire.request, policy, history, chosen, judging, sizing, tenant, lesson, support, provider.model
+    )
     _note_blind_spots(runtime, wire.request, history.review, known.in_scope)
     return PreparedRequest(inbound, wire, size, caller, provider, known.in_scope, context, locks)
 

@@ -5,7 +5,7 @@ import zlib
 
 from aiohttp import web
 
-from proxy.core.loop.commands import AnswerLocally, Deliver, Fail, StateCommand, advance
+from proxy.core.loop.commands import AnswerLocally, Ask, Deliver, Fail, StateCommand, advance
 from proxy.core.loop.fates import fates_of, never_written
 from proxy.core.loop.verdicts import Chosen
 from proxy.core.values import Accept
@@ -28,6 +28,8 @@ async def shadow(prepared: PreparedRequest) -> web.StreamResponse:
     trace.report(step.actions)
     if isinstance(step, AnswerLocally):
         runtime.telemetry.replayed(len(body) - trace.saved)
+    elif isinstance(step, Ask) and step.saved is not None:
+        trace.saved = step.saved
     headers, copy = upstream.passed_on(http.headers), bytearray()
     if "Accept-Encoding" in headers:
         headers["Accept-Encoding"] = "gzip" if "gzip" in headers["Accept-Encoding"] else "identity"

@@ -25,7 +25,7 @@ MAX_LISTED = 500
 _WORST_STATE, _WORST_HEALTH = (breaker.State.OPEN, breaker.State.HALF_OPEN, breaker.State.CLOSED), tuple(Health)
 _NO_OUTCOMES = Outcomes()
 _NOTICES = {
-    ("fit", "no_room"): "A prompt did not fit the model's window even with its results cut. Offer fewer tools, shorten"
+    ("fit", "no_room"): "A prompt did not fit the window of {} even with its results cut. Offer fewer tools, shorten"
     " the prompt, or raise the window: OLLAMA_CONTEXT_LENGTH for Ollama, --ctx-size for llama.cpp,"
     " --max-model-len for vLLM.",
     ("adapt", "too_many_tools"): "The provider refused a request for having too many tools. Most take 128. toolmend"
@@ -173,7 +173,7 @@ def _summary(counts: Counts) -> dict[str, int]:
     sums: Counter[str] = Counter()
     for key, count in counts.items():
         sums[key[-1] if key[0] in ("fate", "tokens") else key[0]] += count
-    sums["fitted"] = sum(counts.get(("fit", "", rule), 0) for rule in ("old_results", "newest_results"))
+    sums["fitted"] = sum(counts.get(("fit", "", rule), 0) for rule in ("rewritten", "old_results", "newest_results"))
     sums["adapt"] -= counts.get(("adapt", "", "too_many_tools"), 0)  # which is only seen
     names = {"requests": "request", "gateway_calls": "gateway_call", "replays": "replay", "reprompts": "reprompt"}
     sums["loops"] = sum(count for key, count in counts.items() if key[::2] == ("truncate", "loop"))
@@ -191,7 +191,9 @@ def _notices(telemetry: Telemetry, now: float) -> list[str]:
         notices.append(f"{lost} of the model's last {len(fates)} calls stayed broken. {advice}")
     if missed := sum(counts.get(key, 0) for key in lately & {("error", "not_found"), ("error", "unknown_upstream")}):
         notices.append(f"Requests that matched no route: {missed}. An OpenAI base URL must end in /v1.")
-    notices += [notice for key, notice in _NOTICES.items() if key in lately]
+    notices += [
+        notice.format(telemetry.latest_unfit or "the model") for key, notice in _NOTICES.items() if key in lately
+    ]
     uninspected: Counter[str] = Counter()
     for key, count in counts.items():
         if key[0] == "relay" and ("relay", key[2]) in lately:

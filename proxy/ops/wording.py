@@ -148,6 +148,7 @@ _WORDS = {
         "overflow": "saw the provider refuse a prompt as too long",
         "dropped": "saw the server drop part of a prompt that was too long",
         "old_results": "shortened old results to fit the model's window",
+        "rewritten": "put results in a denser form to fit the model's window",
         "newest_results": "shortened even the newest results to fit the model's window",
         "no_room": "could not fit the prompt into the model's window, even with its results cut",
     },

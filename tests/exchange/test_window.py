@@ -9,7 +9,7 @@ from aiohttp import web
 
 from proxy.core.shortening.pager import PAGER
 from tests.rig import wire
-from tests.rig.servers import answering, streaming, until
+from tests.rig.servers import Proxy, answering, streaming, until
 from tests.rig.small_window import SmallWindow, report
 from tests.rig.talk import DONE, FORMS, Talk, offered, results_in
 
@@ -86,7 +86,9 @@ async def test_a_prompt_that_can_never_fit_gets_the_providers_error_and_a_notice
     provider.play(server.saying(DONE))
     assert "maximum context length is 1000" in (await talk.post()).error and len(provider.raw) == 1
     status = await (await http.get(f"{proxy.ops}/status")).json()
-    assert "OLLAMA_CONTEXT_LENGTH" in json.dumps(status["notices"])
+    assert "OLLAMA_CONTEXT_LENGTH" in json.dumps(status["notices"]) and "window of tiny" in json.dumps(
+        status["notices"]
+    )
     assert status["upstreams"][0]["windows"]["tiny"] == 1000
 
 
@@ -214,3 +216,65 @@ async def test_an_overflow_of_images_gets_no_later_history_of_text_cut(running, 
     provider.play(DONE)
     await talk.another().after(("search", {"q": "Porto"}, report(1))).post()
     assert results_in(provider.bodies[0])[0][1] == report(1)
+
+
+WRITE = wire.tool("write_file", path="string", content="string")
+
+
+@pytest.mark.parametrize(("api", "stream"), FORMS)
+async def test_a_run_that_writes_files_goes_on_and_never_saves_a_shortened_argument(running, provider, api, stream):
+    talk, server = Talk((await running()).url, api, stream, tools=[WRITE]), SmallWindow(provider, 8000)
+    talk.after(*(("write_file", {"path": f"part{n}.txt", "content": report(n, rows=90)}, "Saved.") for n in range(40)))
+    provider.play(server.saying(DONE))
+    assert (await talk.post()).text == "Done." and all(f"part{n}.txt" in provider.raw[-1].decode() for n in range(40))
+    stub = re.search(r"\[…\d+ characters cut[^\]]*\]", json.dumps(provider.bodies[-1], ensure_ascii=False))[0]
+    provider.play(server.saying(wire.call("write_file", {"path": "copy.txt", "content": stub})))
+    assert not (await talk.post()).calls
+
+
+async def test_a_question_about_all_rows_gets_their_totals(running, provider):
+    talk = Talk((await running({"upstream": {"context_window": 4096}})).url)
+    talk.history[0]["content"] = "How many orders are paid?"
+    await talk.after(
+        ("search", {}, json.dumps([{"id": n, "status": ["paid", "open"][n % 2]} for n in range(3000)]))
+    ).post()
+    assert json.loads(results_in(provider.bodies[-1])[0][1])["count_where_status_is_paid"] == 1500
+
+
+async def test_each_model_has_its_settings_and_one_that_is_not_fitted_gets_its_overflow(running, provider):
+    models = {"small*": {"context_window": 4000}, "small-first": {"fit": False}}
+    url = (await running({"upstream": {"models": models}})).url
+    for model, status, is_whole in (("small-8b", 200, False), ("small-first", 400, True)):
+        provider.play(SmallWindow(provider, 4000).saying(DONE))
+        got = await Talk(url, model=model).after(("search", {}, report(1))).post()
+        assert (got.status, len(provider.raw), results_in(provider.bodies[0])[0][1] == report(1)) == (
+            status,
+            1,
+            is_whole,
+        )
+
+
+@pytest.mark.parametrize("mode", ["enforce", "shadow"])
+async def test_a_fitted_request_counts_once_with_what_it_saves(provider, http, mode):
+    async def sums():
+        return (await (await http.get(f"{proxy.ops}/status")).json())["summary"][mode]
+
+    async with Proxy(f"{provider.url}/v1", {"mode": mode, "upstream": {"context_window": 2000}}) as proxy:
+        provider.play(wire.call("search", '{"q": "Por'), DONE)
+        await Talk(proxy.url).after(("search", {}, report(1))).post()
+
+        async def asked_again():
+            return (await sums())["reprompts"] and (await sums())["requests"]
+
+        await until(asked_again)
+        assert (await sums())["fitted"] == 1 and 3000 < (await sums())["tokens_saved"] < len(report(1)) / 4
+
+
+async def test_two_replicas_send_the_same_text_whichever_turns_they_have_seen(provider):
+    policy = {"upstream": {"context_window": 8000}}
+    async with Proxy(f"{provider.url}/v1", policy) as one, Proxy(f"{provider.url}/v1", policy) as other:
+        talk = Talk(one.url)
+        for number in range(15):
+            await talk.after(("search", {"q": f"{number}"}, report(number, rows=150))).post()
+        await talk.post(other.url)
+    assert provider.raw[-1] == provider.raw[-2] and b" cut" in provider.raw[-1]

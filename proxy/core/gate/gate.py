@@ -15,7 +15,7 @@ from proxy.core.calls.judge import JudgeContext
 from proxy.core.frozen import Value
 from proxy.core.gate import markers, overwrites
 from proxy.core.gate.repeats import FirstReply, is_added_repeat
-from proxy.core.values import Entry, Problem, Reject, ToolCall, ToolResult
+from proxy.core.values import Entry, Problem, Reject, ToolCall, ToolResult, Turn
 
 CUT_MARKER, OVERWRITE = "cut_marker", "overwrite"
 _COPIES = "that holds a marker which stands for text that was cut from a result, so data would be lost"
@@ -28,7 +28,7 @@ class Sight(Value, frozen=True):
 
     judging: JudgeContext  # with the agent's own history
     shown: Sequence[Entry]  # the history to which the model gave this reply
-    ever_shortened: Sequence[ToolResult]  # in any prompt for this request
+    ever_shortened: Sequence[str]  # the texts that stood for results or arguments, in any prompt for this request
     seen_in_part: Sequence[Sequence[str]] | None  # in stored turns; None if none of them was shortened
     first: FirstReply | None  # if this reply is a retry
 
@@ -87,5 +87,11 @@ def _overwritten(call: ToolCall, sight: Sight) -> tuple[Problem, list[int]] | No
     return Problem(OVERWRITE, call.name, _OVERWRITES if places else _OVERWRITES + _READ_AGAIN), places
 
 
-def shortened_in(history: Sequence[Entry]) -> dict[int, ToolResult]:
-    return {at: entry for at, entry in enumerate(history) if type(entry) is ToolResult and entry.whole}
+def shortened_in(history: Sequence[Entry]) -> dict[int, markers.ShortText]:
+    found = {}
+    for at, entry in enumerate(history):
+        if type(entry) is ToolResult and entry.whole:
+            found[at] = markers.ShortText(entry.text, len(entry.whole))
+        elif type(entry) is Turn and entry.whole:
+            found[at] = markers.ShortText("\n".join(call.arguments for call in entry.calls), 0)
+    return found

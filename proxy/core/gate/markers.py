@@ -3,22 +3,30 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from proxy.core.frozen import Value
 from proxy.core.values import Entry, ToolResult, Turn
 
-_WORDS = r"\d{1,12} (?:of \d{1,12} )?(?:items|characters) cut"
+_WORDS = r"(?:\d{1,12} (?:of \d{1,12} )?(?:items|characters)|all rows) cut"
 # Only the words are matched, since a model may escape or drop the brackets and ellipses around them.
 _CUT = re.compile(rf"(?<!\d){_WORDS}")
 _BRACKETED_CUT = re.compile(rf"(?:\[|…|\.\.\.) ?({_WORDS})")
-_PAGE = re.compile(r"(?:Characters \d{1,12} to|Match at offset) \d{1,12} of \d{1,12}(?=\])")
+_PAGE = re.compile(
+    r"(?:Characters \d{1,12} to|Match at offset) \d{1,12} of \d{1,12}(?=\])|(?<=\[)The same as the later result"
+)
 
 
-def markers_in(text: str, shown: Iterable[ToolResult]) -> set[str]:
+class ShortText(Value, frozen=True):
+    text: str
+    whole: int  # the length of the result that it stands for, or 0 for arguments
+
+
+def markers_in(text: str, shown: Iterable[str]) -> set[str]:
     """Those in the form of ours, whatever their numbers, and the bare words of any that the model was shown."""
     text = text.replace("\\u2026", "…")  # or its digits would join the count
-    found = set(_PAGE.findall(text)) if " of " in text else set()
+    found = set(_PAGE.findall(text)) if " of " in text or "later result" in text else set()
     if " cut" in text and (words := set(_CUT.findall(text))):
         found.update(_BRACKETED_CUT.findall(text))
-        found.update(*(words.intersection(_CUT.findall(result.text)) for result in shown))
+        found.update(*(words.intersection(_CUT.findall(one)) for one in shown))
     return found
 
 
@@ -31,12 +39,10 @@ def not_the_agents_own(markers: set[str], history: Sequence[Entry], trusts_resul
     return markers
 
 
-def sources_of(markers: set[str], shortened: Mapping[int, ToolResult]) -> list[int]:
+def sources_of(markers: set[str], shortened: Mapping[int, ShortText]) -> list[int]:
     """The places of the results that the markers were copied from, or of all of them if that can't be told."""
     lengths = {marker.rpartition(" ")[2] for marker in markers}
-    own = [
-        at for at, one in shortened.items() if str(len(one.whole)) in lengths or markers & set(_CUT.findall(one.text))
-    ]
+    own = [at for at, one in shortened.items() if str(one.whole) in lengths or markers & set(_CUT.findall(one.text))]
     return own or list(shortened)
 
 

@@ -53,7 +53,7 @@ class Objections:
         # Giving up may come back to a reply that was turned back, with its call now left in its text.
         if before := next((objection for one, objection in self._turned_back if one is attempt), None):
             return before
-        ever = [result for shown in model.ever_shortened for result in shortened_in(shown.history).values()]
+        ever = [one.text for shown in model.ever_shortened for one in shortened_in(shown.history).values()]
         sight = Sight(
             context.judging, attempt.prompt.history, ever, seen_in_part, self._reprompts.first_before(attempt)
         )

@@ -91,6 +91,7 @@ class Ask(Value, frozen=True):
     actions: tuple[Action, ...] = ()
     live: bool = True  # its text may stream to the client before it is judged
     wait: float = 0  # seconds, before it is sent
+    saved: int | None = None  # characters that fitting keeps out of the prompt, if it is fitted
 
 
 class Report(Value, frozen=True):

@@ -1,6 +1,6 @@
 """What the loop knows of a request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from proxy.core.calls.judge import JudgeContext
 from proxy.core.frozen import Value
@@ -28,8 +28,13 @@ class Sizing:
         """Whether the agent shortens its history by itself when it is told of an overflow."""
         return False
 
-    def size_without_results(self, history: Sequence[Entry]) -> int:
-        """Of a prompt with this history, in bytes of text."""
+    @property
+    def beside_history(self) -> int:
+        """What the tools and the instructions take, in bytes of text."""
+        return 0
+
+    def size_of(self, entry: Entry) -> int:
+        """Of a message or a turn."""
         return 0
 
 
@@ -43,6 +48,7 @@ class LoopContext(Value, frozen=True):
     tenant: str = ""  # whose locks its `once` calls take
     lesson: Lesson = Lesson()  # with what the policy states and the server says
     support: KnownSupport = {}
+    model: str = ""
 
     def may_copy_markers(self, prompt: Prompt) -> bool:
         return prompt.is_shortened or self.history.before.seen_in_part is not None

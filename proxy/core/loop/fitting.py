@@ -22,7 +22,9 @@ class Fitting:
     @property
     def room(self) -> Room | None:
         """None if no window is known, or if the agent compacts by itself and so does better with the error."""
-        if not self._window.tokens or (self._context.sizing.agent_compacts and not self._window.drops_silently):
+        if not (self._window.tokens and self._context.policy.upstream.fit) or (
+            self._context.sizing.agent_compacts and not self._window.drops_silently
+        ):
             return None
         return self._room
 
@@ -30,7 +32,7 @@ class Fitting:
         return (
             Action("fit", shown.fitted, detail=f"{self._window.tokens} tokens")
             if shown.fits
-            else Action("fit", "no_room")
+            else Action("fit", "no_room", detail=self._context.model)
         )
 
     @property
@@ -52,7 +54,9 @@ class Fitting:
             self._window = self._window.replace(asked=True)
 
     def leaves_to_agent(self, overflow: Overflow) -> bool:
-        """Whether the agent does better with the error than with a shorter reply, as it then compacts its history."""
+        """Whether the agent does better with the error than with a shorter reply, as it then compacts or falls back."""
+        if not self._context.policy.upstream.fit:
+            return True
         return 2 * overflow.prompt > overflow.limit and self._context.sizing.agent_compacts
 
     def after_overflow(self, attempt: Attempt, overflow: Overflow) -> bool:
@@ -96,4 +100,6 @@ class Fitting:
 
     @property
     def _room(self) -> Room:
-        return Room(self._window.room(self._max_tokens), self._context.sizing.size_without_results)
+        sizing, known, max_tokens = self._context.sizing, self._window, self._max_tokens
+        sizes = known.filled(max_tokens), known.room(max_tokens), known.spare(max_tokens)
+        return Room(*sizes, sizing.beside_history, sizing.size_of)

@@ -40,7 +40,7 @@ class Model:
     _spared: frozenset[int] = frozenset()  # the places of results that must stay whole
     _samples = _resends = _guesses = 0
     _waited = 0.0
-    _stream_has_begun = False
+    _stream_has_begun = _has_fitted = False
     _guessed_in_outage = False  # a 500 mostly passes by itself, so a guess that follows one proves nothing
 
     def __init__(self, context: LoopContext, plan: Forward) -> None:
@@ -125,10 +125,10 @@ class Model:
         if shown.places:
             tools = tools.replace(hidden=hidden) if (hidden := needed_for(shown)) else tools
             self.ever_shortened += (shown,)
-        if shown.fitted or not shown.fits:
-            actions = (*actions, self._fitting.action_for(shown))
+        if not shown.fits or (shown.fitted and not self._has_fitted):  # a request counts as fitted only once
+            actions, self._has_fitted = (*actions, self._fitting.action_for(shown)), self._has_fitted or shown.fits
         prompt = Prompt(shown.history, tools, self.rewrites, constraint, self._samples, bool(shown.places))
-        return Ask(prompt, tuple(actions), live)
+        return Ask(prompt, tuple(actions), live, saved=shown.saved)
 
     def _after_reply(self, asked: Ask, attempt: Attempt) -> Steps[Ask | None]:
         dropped = yield from self._fitting.after_reply(attempt)

@@ -146,13 +146,26 @@ class ToolRules(Section):
         return self
 
 
-class UpstreamSettings(Section):
-    base_url: Url = "https://api.openai.com/v1"
-    timeout: Duration = 600
+class ModelSettings(Section):
     context_window: WholeNumber | None = Field(default=None, ge=512)  # in tokens; learnt if unset
+    fit: bool = True
     tools: Literal["auto", "native", "prompt"] = "auto"
     mask: Literal["remove", "allowed_tools", "reject"] = "remove"
     constrain: Literal["auto", "tool_choice", "json_schema", "never"] = "auto"
+
+
+class UpstreamSettings(ModelSettings):
+    base_url: Url = "https://api.openai.com/v1"
+    timeout: Duration = 600
+    models: dict[str, ModelSettings] = {}
+
+    def for_model(self, model: str) -> "UpstreamSettings":
+        """With what is stated for its exact name, or else for the most specific glob that fits."""
+        fitting = [glob for glob in self.models if glob == model or fnmatchcase(model, glob)]
+        if not fitting:
+            return self
+        own = self.models[min(fitting, key=lambda glob: (glob != model, -_literals(glob), glob))]
+        return self.model_copy(update=own.model_dump(exclude_unset=True))
 
     @property
     def stated_url(self) -> str:
@@ -244,7 +257,8 @@ class Policy(Section):
 
     @model_validator(mode="after")
     def _prompted_calls_are_lifted(self) -> Self:
-        if not self.repair.lift and any(one.tools == "prompt" for one in (self.upstream, *self.upstreams.values())):
+        every = (one for upstream in self.upstreams_by_key.values() for one in (upstream, *upstream.models.values()))
+        if not self.repair.lift and any(one.tools == "prompt" for one in every):
             raise ValueError("with tools: prompt every call is in the reply's text, so it needs repair.lift: true")
         return self
 
@@ -271,6 +285,10 @@ class Policy(Section):
     def by_upstream(self) -> dict[str, "Policy"]:
         """The policy as it holds under /to/<name>/."""
         return {name: self.model_copy(update={"upstream": named}) for name, named in self.upstreams.items()}
+
+    def for_model(self, model: str) -> "Policy":
+        upstream, _ = self.upstream.for_model(model), self.rules  # a copy shares the rules only once they are made
+        return self if upstream is self.upstream else self.model_copy(update={"upstream": upstream})
 
     @cached_property
     def has_keys(self) -> bool:

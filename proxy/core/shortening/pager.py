@@ -7,12 +7,13 @@ from itertools import islice
 from typing import Any
 
 from proxy.core.frozen import Value
+from proxy.core.shortening.excerpts import entries_of
 from proxy.core.values import ModelRequest
 
 PAGER = "toolmend_read"
 DESCRIPTION = (
     "Read the part of a long tool result that was cut. Give `find` to search the whole result for a word or "
-    "number, or `offset` to read on from there."
+    "number and count its matches, or `offset` to read on from there."
 )
 PARAMETERS = {
     "type": "object",
@@ -72,7 +73,11 @@ def _matches(text: str, find: str, start: int, room: int) -> str:
     found = list(islice(_places(text, find, start), MAX_MATCHES + 1))
     if not found:
         return "No match. Try a shorter word, or give an offset."
-    page, end = "", 0
+    entries, (pattern, _) = (
+        entries_of(text),
+        _pattern(find, find.replace('": ', '":').replace(', "', ',"')),
+    )  # entries are compact
+    page, end = f"[{sum(bool(pattern.search(_lower(one))) for one in entries)} of {len(entries)} entries match]\n", 0
     around = min(_AROUND, room // 8)
     for number, at in enumerate(found):
         if at + len(find) <= end:
@@ -80,26 +85,26 @@ def _matches(text: str, find: str, start: int, room: int) -> str:
         begin, until = max(at - around, end), min(at + len(find) + around, len(text))
         part = f"[Match at offset {at} of {len(text)}]\n{text[begin:until]}\n"
         more = f"[More matches: give offset {at} with find]"
-        if page and (number == MAX_MATCHES or len(page) + len(part) + len(more) + 10 > room):
+        if end and (number == MAX_MATCHES or len(page) + len(part) + len(more) + 10 > room):
             return page + more
         page, end = page + part, until
     return page
 
 
 def _places(text: str, find: str, start: int) -> Iterator[int]:
-    """In order. A result in JSON may spell the text with escapes."""
-    escaped = (
-        json.dumps(find, ensure_ascii=False),
-        json.dumps(find),
-        json.dumps(find.lower()),
-        json.dumps(find.title()),
-    )
-    spellings = dict.fromkeys(map(_lower, (find, *(one[1:-1] for one in escaped))))
-    pattern, overlap = re.compile("|".join(map(re.escape, spellings))), max(map(len, spellings))
+    """In order."""
+    pattern, overlap = _pattern(find)
     # `re.IGNORECASE` would be up to fifty times slower. The text is lowered piece by piece, to need little memory.
     for begin in range(start, len(text), SEARCH_PIECE):
         piece = _lower(text[begin : begin + SEARCH_PIECE + overlap])
         yield from (begin + found.start() for found in pattern.finditer(piece) if found.start() < SEARCH_PIECE)
+
+
+def _pattern(find: str, *others: str) -> tuple[re.Pattern[str], int]:
+    """For a text in lower case, with the length of its longest match. A result in JSON may spell it with escapes."""
+    escaped = (json.dumps(find, ensure_ascii=False), *map(json.dumps, (find, find.lower(), find.title())))
+    spellings = dict.fromkeys(map(_lower, (find, *others, *(one[1:-1] for one in escaped))))
+    return re.compile("|".join(map(re.escape, spellings))), max(map(len, spellings))
 
 
 def _lower(text: str) -> str:

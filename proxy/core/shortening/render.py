@@ -11,15 +11,15 @@ from proxy.core.policy.settings import Patterns
 from proxy.core.results.frames import without_frames
 from proxy.core.results.outcomes import certainly_failed
 from proxy.core.shortening.excerpts import excerpt
-from proxy.core.shortening.truncate import shorten_error, with_note
+from proxy.core.shortening.totals import totals_of
+from proxy.core.shortening.truncate import shorten_error, with_note, without_blobs
 from proxy.core.values import Outcome, ResultReading
 
 CACHE_CHARS = 16_000_000
-_STUB_HEAD = 60  # characters
 
 
 class ResultForm(Value, frozen=True):
-    limit: int = sys.maxsize  # characters; 0 for a stub of one line
+    limit: int = sys.maxsize  # characters
     error_limit: int = sys.maxsize  # for an error that is certain
     note: str = ""
     outcome: Outcome = Outcome.OK
@@ -27,7 +27,7 @@ class ResultForm(Value, frozen=True):
     ending: str = ""  # a note that follows all the rest
     name: str = ""  # under which the pager can read it
     query: str = ""  # what an excerpt should answer
-    with_ends: bool = True  # an excerpt fills its room with the head and the tail
+    question: str = ""  # the user's own words in that
 
     def uncut(self) -> "ResultForm":
         return ResultForm(note=self.note, ending=self.ending)
@@ -48,18 +48,22 @@ def _render(text: str, reading: ResultReading, form: ResultForm, advice: str) ->
     is_over = form.outcome is not Outcome.OK and len(text) + len(note) + bool(note) > form.error_limit
     is_certain = is_over and certainly_failed(text, reading, form.patterns)
     kept = without_frames(text) if is_certain else text
-    if is_certain and form.outcome is Outcome.TOOL_FAILURE and limit:
+    if is_certain and form.outcome is Outcome.TOOL_FAILURE:
         limit, short = min(form.error_limit, limit), with_note(kept, note)
         if is_cut := len(short) > limit:
             short = shorten_error(text, limit, note, advice)
     else:
         is_cut = len(kept) > limit
-        short = with_note(
-            excerpt(kept, form.query, limit, advice, form.with_ends) if limit else _stub(kept, advice), note
-        )
+        short = with_note(_within(kept, form, advice) if is_cut else kept, note)
     loss = Loss.CONTENT if is_cut else Loss.FRAMES if len(kept) < len(text) else Loss.NOTHING
     return short + form.ending, loss, len(text) + len(short) + len(form.query) + 200
 
 
-def _stub(text: str, advice: str) -> str:
-    return f"{text[:_STUB_HEAD]} […{len(text) - _STUB_HEAD} characters cut{'. ' * bool(advice)}{advice}…]"
+def _within(text: str, form: ResultForm, advice: str) -> str:
+    if len(text := without_blobs(text)) <= form.limit:
+        return text
+    totals = totals_of(text, form.question).figures
+    exact = ", ".join(f"{name} = {figure}" for name, figure in totals.items())
+    if totals and 4 * (len(exact) + len(advice) + 40) <= form.limit:
+        advice = f"These are exact, over all rows: {exact}. {advice}".strip()
+    return excerpt(text, form.query, form.limit, advice, with_ends=True)

@@ -1,7 +1,8 @@
-"""The one pass that decides what each result of a history becomes for the model.
+"""The one pass that decides what each entry of a history becomes for the model.
 
-Each place gets one limit and one note. The limit is the lower of its tool's own and its share of the window, and the
-text is rendered from the agent's own. So nothing is ever lengthened, and no cut loses a note.
+Each result first gets its tool's own limit and note. If the history then overflows the window, it is rewritten without
+loss and compacted as far as it must be. Every text is made from the agent's own, so nothing is ever lengthened, and no
+cut loses a note.
 """
 
 import sys
@@ -18,6 +19,7 @@ from proxy.core.shortening import fit
 from proxy.core.shortening.pager import MAX_PAGE, PAGER, WholeResult, advice_for, may_offer_pager
 from proxy.core.shortening.render import Loss, ResultForm, render
 from proxy.core.shortening.result_context import ResultInContext, results_in_context
+from proxy.core.shortening.window_fit import Traits, WindowFit
 from proxy.core.values import Entry, ModelRequest, Outcome, ToolResult, Turn
 
 MAY_HAVE_HAPPENED = "The action may have happened all the same. Check before you repeat it."
@@ -26,11 +28,12 @@ _NO_LIMIT, _DEFAULT_LIMIT = sys.maxsize, Results().max_chars
 
 class Shortened(Value, frozen=True):
     history: list[Entry]  # with the hidden turns
-    places: tuple[int, ...] = ()  # of the agent's results that are shown only in part
+    places: tuple[int, ...] = ()  # of the agent's entries that are shown only in part, or in another form
     readable: Mapping[str, WholeResult] = {}  # by name; empty unless the pager is offered
     page_size: int = MAX_PAGE
     fits: bool = True  # if not, no cut would make it fit the window, and it has none for that
     fitted: str = ""  # the rule by which it was cut for the window, if it was
+    saved: int | None = None  # characters, in all, if it was
 
 
 class Shortener:
@@ -53,29 +56,45 @@ class Shortener:
         whole = [*self._history, *hidden] if hidden else self._history
         forms = {at: form.uncut() if at in spared else form for at, form in self._forms.items()}
         shown = self._rendered(whole, forms)
-        if room is None or (size := room.taken_by(shown.history)) <= room.size:
+        if room is None or room.taken_by(shown.history) <= room.unfitted:
             return shown if room is None else shown.replace(page_size=fit.page_size(room))
-        cuts = self._cuts(shown, forms, size, room, spared)
-        if cuts is None and len(self._looping) > 1:  # the latest loop note says it all
-            forms |= {at: forms[at].replace(ending="") for at in sorted(self._looping)[:-1]}
-            shown = self._rendered(whole, forms)
-            cuts = self._cuts(shown, forms, room.taken_by(shown.history), room, spared)
-        if cuts is None:
+        fitted = WindowFit(whole, shown.history, len(self._history), forms, spared, room, self._traits(whole)).fitted()
+        if fitted is None:
             return shown.replace(fits=False, page_size=fit.page_size(room))
-        contexts = results_in_context(whole) if hidden else self._contexts
-        for at, cut in cuts.items():
-            form = forms.get(at, ResultForm())
-            name = contexts[at].name if at < len(self._history) and self._may_page(contexts[at]) else ""
-            limit = min(cut.limit, form.limit)
-            forms[at] = form.replace(limit=limit, with_ends=not cut.is_newest, name=name, query=contexts[at].query)
-        rule = "newest_results" if any(cut.is_newest for cut in cuts.values()) else "old_results"
-        return self._rendered(whole, forms).replace(fitted=rule, page_size=fit.page_size(room))
+        history, contexts, readable = fitted.history, self._contexts, dict(shown.readable)
+        places = tuple(at for at in sorted({*shown.places, *fitted.changed}) if at < len(self._history))
+        for at in fitted.cut if fitted.offers_pager else ():
+            if at < len(self._history) and self._may_page(contexts[at]):
+                readable[contexts[at].name] = WholeResult(
+                    whole[at].text, self._rules_of(contexts[at]).results.max_chars
+                )
+        return Shortened(
+            history,
+            places,
+            readable,
+            fit.page_size(room),
+            True,
+            fitted.rule,
+            sum(_length(whole[at]) - _length(history[at]) for at in places),
+        )
 
-    def _cuts(
-        self, shown: Shortened, forms: Mapping[int, ResultForm], size: int, room: fit.Room, spared: Collection[int]
-    ) -> dict[int, fit.Cut] | None:
-        notes = {at: len(form.note) + len(form.ending) for at, form in forms.items()}
-        return fit.cuts(shown.history, len(self._history), size, room.size, spared, notes)
+    def _traits(self, whole: list[Entry]) -> dict[int, Traits]:
+        contexts = self._contexts if whole is self._history else results_in_context(whole)
+        of_tool: dict[str, tuple[bool, bool]] = {}
+        traits = {}
+        for at, context in contexts.items():
+            tool = context.call.name if context.call else ""
+            if tool not in of_tool:
+                of_tool[tool] = self._is_workspace(tool), self._may_page(context)
+            is_workspace, may_page = of_tool[tool]
+            name = context.name if may_page and at < len(self._history) else ""
+            traits[at] = Traits(is_workspace, name, context.call.arguments if context.call else "", context.question)
+        return traits
+
+    def _is_workspace(self, tool: str) -> bool:
+        """If its call is out of sight, a result may be any tool's."""
+        rules, toolset = self._policy.rules(tool), self._request.toolset
+        return any(workspace.is_workspace(name, rules, toolset) for name in ([tool] if tool else toolset.tools))
 
     def _rendered(self, whole: list[Entry], forms: Mapping[int, ResultForm]) -> Shortened:
         history, places, readable, needs_pager = whole, [], {}, False
@@ -118,15 +137,13 @@ class Shortener:
             if not is_own_limit and not (name and may_offer_pager(request) and not request.stored):
                 # What is cut would be lost for good, if only from the next stored turn on, so only the window cuts it.
                 form = form.replace(limit=_NO_LIMIT)
-            forms[run.at] = form = form.replace(name=name, query=context.query)
+            forms[run.at] = form = form.replace(name=name, query=context.query, question=context.question)
             if name and render(run.result.text, run.result.reading, form, advice_for(name))[1] is Loss.CONTENT:
                 pages_until = _NO_LIMIT
         return forms | {at: forms.get(at, ResultForm()).replace(ending=note) for at, note in self._looping.items()}
 
     def _own_form(self, run: AnsweredCall, rules: ToolRules) -> ResultForm:
-        tool, toolset, results = run.call.name, self._request.toolset, rules.results
-        # If its call is out of sight, it may be any tool's.
-        is_workspace = any(workspace.is_workspace(name, rules, toolset) for name in ([tool] if tool else toolset.tools))
+        results, is_workspace = rules.results, self._is_workspace(run.call.name)
         limit = results.max_chars if not is_workspace or rules.states("results.max_chars") else _NO_LIMIT
         cuts_errors = not is_workspace or rules.states("results.max_error_chars")
         note = rules.hint if run.outcome is Outcome.TOOL_FAILURE else ""
@@ -143,3 +160,7 @@ class Shortener:
 
     def _may_page(self, context: ResultInContext) -> bool:
         return self._rules_of(context).results.paging and may_offer_pager(self._request)
+
+
+def _length(entry: Entry) -> int:
+    return sum(len(call.arguments) for call in entry.calls) if isinstance(entry, Turn) else len(entry.text)

@@ -15,6 +15,12 @@ _MAX_PATH = 60
 _NAMES_PATH_FROM = 400  # characters of room
 _MARKER_END = re.compile(r"(\[…\d+ (?:of \d+ )?(?:items|characters) cut[^…]{0,400})…\]")
 _ERROR_EDGE = 20_000
+_SMALLEST_BLOB = 1000  # characters
+# It may be in one piece, or in lines of equal length.
+_BLOB = re.compile(
+    rf"(?<![\w+/\\-])(?:[\w+/-]{{{_SMALLEST_BLOB},}}+|(?:[A-Za-z0-9+/]{{64,76}}(?:\r?\n|(?:\\r)?\\n)){{14,}}+[A-Za-z0-9+/]*+)={{0,2}}",
+    re.ASCII,
+)
 _PYTHON_FRAME = re.compile(r'\s+File "')
 # This takes far more for a frame than frames.py does, since a frame that stayed could push out the root cause.
 _NOISE = re.compile(
@@ -214,3 +220,18 @@ def _taken(members: Sequence[tuple[str, Any]], room: int) -> list[str]:
         parts.append(label + text)
         room -= len(parts[-1]) + 1
     return parts
+
+
+def size_of(text: str) -> int:
+    """In bytes, which follow tokens more closely than characters do."""
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+
+
+def without_blobs(text: str) -> str:
+    """A model can read nothing in base64. JSON stays JSON."""
+
+    def cut(found: re.Match[str]) -> str:
+        is_encoded = len(set(found[0][:2000])) > 40 or text.endswith(";base64,", 0, found.start())
+        return f"[…{len(found[0])} characters cut, of base64…]" if is_encoded else found[0]
+
+    return _BLOB.sub(cut, text) if len(text) > _SMALLEST_BLOB else text

@@ -31,6 +31,18 @@ class Window(Value, frozen=True):
         ratio = self.bytes_per_token or (_CAUTIOUS_RATIO if self.drops_silently else _GENEROUS_RATIO)
         return int((self.tokens - kept) * ratio)
 
+    def filled(self, max_tokens: int) -> int:
+        """The bytes to which a prompt is fitted. While the ratio is a guess, that is less than may be sent whole."""
+        is_guess = not (self.bytes_per_token or self.drops_silently)
+        return (self.replace(bytes_per_token=_USUAL_RATIO) if is_guess else self).room(max_tokens)
+
+    def spare(self, max_tokens: int) -> int:
+        """The bytes that a prompt may take from the reply's room, if it can't fit otherwise."""
+        is_firm = self.drops_silently or (self.counts_reply and max_tokens)
+        return (
+            0 if is_firm else max(self.room(min(self.tokens // 32, max_tokens or 256) or 1) - self.room(max_tokens), 0)
+        )
+
 
 def within(window: Window, stated: int | None) -> Window:
     """A stated window holds unless the provider has named a smaller one."""
@@ -75,8 +87,8 @@ def after_count(window: Window, size: int, prompt_tokens: int, max_tokens: int) 
     ratio, known = _rounded(size / prompt_tokens), window.bytes_per_token
     if window.drops_silently:
         return window.replace(bytes_per_token=min(ratio, known or _USUAL_RATIO))
-    return window.replace(bytes_per_token=ratio) if not known or ratio > 1.25 * known else window
+    return window.replace(bytes_per_token=ratio) if not known or ratio > 1.08 * known else window
 
 
 def _rounded(ratio: float) -> float:
-    return max(int(ratio * 4), 1) / 4
+    return max(int(ratio * 16), 4) / 16

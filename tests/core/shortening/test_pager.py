@@ -49,7 +49,7 @@ def test_a_match_is_found_once_wherever_it_lies_in_a_long_result(before):
     [("İzmir", "izmir"), ("ısı", "ISI"), ("οδόσημο", "ΟΔΌΣ"), ("οδός", "οδόσ"), ("\N{MICRO SIGN}g", "μg")],
 )
 def test_a_search_ignores_case_where_a_letter_has_two_lower_case_forms(word, find):
-    assert page(f"İİ {word}.", find=find).startswith("[Match at offset 3 ")
+    assert page(f"İİ {word}.", find=find).startswith("[1 of 1 entries match]\n[Match at offset 3 ")
 
 
 def test_a_search_is_for_plain_text_also_where_json_escapes_it():
@@ -83,3 +83,13 @@ def test_cut_json_says_which_array_lost_how_many_items():
 
 def test_a_whole_offset_may_be_written_as_a_fraction():
     assert page(offset=Decimal("1000.0")) == page(offset=1000)
+
+
+def test_a_search_counts_the_rows_that_match():
+    rows = json.dumps(
+        [
+            {"id": number, "state": "paid" if number % 4 else "open", "was": "open"[: number % 8 * 4]}
+            for number in range(400)
+        ]
+    )
+    assert page(rows, find='"state": "paid"').startswith("[300 of 400 entries match]")

@@ -24,7 +24,7 @@ def results(history, room=None, **policy):
         [Message("user", user_text="Go."), *history], ToolSet({"pay": Schema({}), "log": Schema({})})
     )
     shortener = prepare_history(request, Policy.model_validate(policy), HistorySummary()).shortener
-    shown = shortener.shorten(room=room and Room(room, lambda history: 100 * len(history)))
+    shown = shortener.shorten(room=room and Room(room, room, 0, 0, lambda _entry: 100))
     assert shown.fits
     return [entry.text for entry in shown.history if isinstance(entry, ToolResult)]
 
@@ -51,9 +51,9 @@ def test_equal_results_under_one_id_each_keep_the_excerpt_for_their_own_call():
     assert both[0] == alone and "shard170" in both[0] and "shard230" in both[1]
 
 
-@pytest.mark.parametrize("length", [115, 2000])
+@pytest.mark.parametrize("length", [300, 2000])
 def test_notes_count_towards_the_window_and_the_latest_loop_note_is_enough(length):
     history = [entry for _ in range(30) for entry in round_of(LOG[:length], "log")]
     shown = results(history, 12_000 + length * 2)
-    assert sum(map(len, shown)) + 60 * len(shown) + 100 * (len(history) + 1) <= 12_000 + length * 2
-    assert [text.endswith(NOTE) for text in shown] == [False] * 29 + [True]
+    assert sum(map(len, shown)) + 30 * len(shown) + 100 * (len(shown) + 1) <= 12_000 + length * 2
+    assert shown[-1].endswith(NOTE) and not shown[4].endswith(NOTE)

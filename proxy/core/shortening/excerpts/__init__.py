@@ -30,6 +30,10 @@ def excerpt(text: str, query: str, limit: int, advice: str = "", with_ends: bool
     return short or clip(shorten_result(text, limit, advice), limit)
 
 
+def entries_of(text: str) -> list[str]:
+    return _read(text, MAX_ENTRY).entries
+
+
 def _excerpt(text: str, query: str, limit: int, advice: str, with_ends: bool) -> str | None:
     document = _read(text, min(limit // 3, MAX_ENTRY))
     order, filled = select(document, query, limit, with_ends)

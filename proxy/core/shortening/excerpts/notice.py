@@ -3,6 +3,7 @@
 # Small models are sensitive to these words. Without the heading they take a matching error line for the tool's own
 # failure, and when told that the result is "only a part" they apologise instead of answering.
 HEADING = "Found:\n"
+ALL_ROWS = "all rows cut"
 WARNING = "as less relevant, so a count or sum would be wrong"
 
 

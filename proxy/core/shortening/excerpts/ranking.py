@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
+from itertools import islice
 
 from proxy.core import exact_json
 
@@ -11,6 +12,7 @@ MAX_PAIRS = 48  # of characters in scripts without spaces, since each costs a pa
 CLOSE = 0.8  # an entry matches if it has this share of the best score
 RARE = 3  # entries
 MAX_ODD = 10
+_MAX_IDS, _MAX_LINKED = 4, 6  # of one entry, and entries with one of them
 
 # Thai, Lao, Myanmar, Khmer, kana, Chinese characters and Hangul.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -18,6 +20,8 @@ _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _COMPOUND = re.compile(r"(?<![a-z0-9])[a-z0-9]++(?:[-_./:@][a-z0-9]++)+")
+_TOKEN = re.compile(r"\w(?:[\w-]*\w)?", re.ASCII)
+_ID = re.compile(r"(?!\d{4}-\d\d-)(?:\d{5,}|(?=.*\d)(?=.*[A-Za-z])[\w-]{4,})", re.ASCII)
 _ESCAPE = re.compile(r"\\[nrt]")
 _DIGITS = re.compile(r"\b[0-9a-f]*[0-9][0-9a-z]*")
 _ALARM = re.compile(
@@ -85,6 +89,27 @@ def _readable(query: str) -> str:
     if arguments := exact_json.as_object(first):
         query = f"{exact_json.dumps(list(arguments.values()))}\n{rest}"
     return _ESCAPE.sub(" ", query).casefold()
+
+
+def is_id(word: str) -> bool:
+    """A short number may be anything, and a date is shared by entries that have nothing to do with each other."""
+    return bool(_ID.fullmatch(word))
+
+
+def linked(entries: list[str], wanted: list[int]) -> list[int]:
+    """Each of the first entries is followed by the few that share a rare id with it, since they may reverse it."""
+    found: dict[int, None] = {}
+    for at in wanted[:MAX_ODD]:
+        found[at] = None
+        for word in list(filter(is_id, dict.fromkeys(_TOKEN.findall(_ESCAPE.sub(" ", entries[at])))))[:_MAX_IDS]:
+            whole = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+            holders = list(
+                islice(
+                    (one for one, entry in enumerate(entries) if word in entry and whole.search(entry)), _MAX_LINKED + 1
+                )
+            )
+            found |= dict.fromkeys(holders if len(holders) <= _MAX_LINKED else ())
+    return list(found | dict.fromkeys(wanted))
 
 
 def alarms(entries: list[str]) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from proxy.core.shortening.excerpts.json_document import JsonDocument
-from proxy.core.shortening.excerpts.ranking import alarms, matches, oddities
+from proxy.core.shortening.excerpts.ranking import alarms, linked, matches, oddities
 from proxy.core.shortening.excerpts.text_document import TextDocument
 
 HEAD_SHARE = 0.6
@@ -18,7 +18,7 @@ def select(document: JsonDocument | TextDocument, query: str, limit: int, with_e
     entries = document.entries
     best, ranked = matches(entries, query)
     errors = alarms(entries)
-    wanted = [*best[:1], *errors[:3], *best[1:], *errors[3:]] or oddities(entries)
+    wanted = linked(entries, [*best[:1], *errors[:3], *best[1:], *errors[3:]] or oddities(entries))
     in_context = chain.from_iterable(map(document.with_context, wanted))
     if wanted and not with_ends and limit < FILL_FROM:
         return _within(entries, in_context, limit, 0), False
