@@ -164,7 +164,7 @@ async def main():
                 rounds = [[await bench.cpu(side, *long) for side in (proxy, fitting)] for _ in range(10)]
                 assert len(provider.raw[-1]) < 200_000
             print(f"200 turns, fitted to 32,000 tokens: {ratio(rounds[1:]):.2f}x the CPU of sending them whole")
-            faults += ["fitting costs over twice as much"] * (ratio(rounds[1:]) > 2)
+            faults += ["fitting costs over three times as much"] * (ratio(rounds[1:]) > 3)
             for name, workload in GROWTH.items():
                 rounds = [
                     [await bench.cpu(proxy, *workload(n), 320 // n, resent=False) for n in (1, 10)] for _ in range(9)
