@@ -73,6 +73,14 @@ class Bench:
         await in_parallel(16, range(count), lambda _: self.send(proxy.url, body))
         return (cpu_seconds(proxy.process) - before) / count * 1e6
 
+    async def conversation_cpu(self, proxy, number):
+        """Seconds for all 200 turns of a conversation whose results the proxy has not seen before."""
+        self.provider.play(whole(GOOD))
+        before = cpu_seconds(proxy.process)
+        for turns in range(1, 201):
+            await self.send(proxy.url, request(turns).replace(b"Day ", b"Day %d." % number))
+        return cpu_seconds(proxy.process) - before
+
     async def messages_cpu(self, proxy, count):
         """As the small workload, in the other API."""
         self.provider.play(answering(200, json.dumps(wire.messages_whole(GOOD)).encode()))
@@ -160,8 +168,7 @@ async def main():
             print(f"small, in Messages: {ratio(rounds[1:]):.2f}x the CPU of Chat Completions")
             faults += ["Messages costs over a fifth more than Chat Completions"] * (ratio(rounds[1:]) > 1.2)
             async with Proxy(upstream, {"upstream": {"context_window": 32_000}}) as fitting:
-                long = {"turns": 200}, whole(GOOD), 64
-                rounds = [[await bench.cpu(side, *long) for side in (proxy, fitting)] for _ in range(10)]
+                rounds = [[await bench.conversation_cpu(side, n) for side in (proxy, fitting)] for n in range(6)]
                 assert len(provider.raw[-1]) < 200_000
             print(f"200 turns, fitted to 32,000 tokens: {ratio(rounds[1:]):.2f}x the CPU of sending them whole")
             faults += ["fitting costs over three times as much"] * (ratio(rounds[1:]) > 3)

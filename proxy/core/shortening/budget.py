@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Sequence, Set
 
 from proxy.core.frozen import Value
-from proxy.core.shortening.parts import Parts
+from proxy.core.shortening.parts import LONGEST_REPEATED, Parts
 from proxy.core.shortening.truncate import size_of
 
 _TRIES, _FULL, _MAX_MISSES = 12, 0.93, 50
@@ -78,7 +78,7 @@ def _in_order(claims: Sequence[Claim], budget: int, used: Set[str], shown: set[s
             continue
         values = parts.values[part]
         if weight and (
-            (is_said := parts.texts[part] in said and len(parts.texts[part]) > 12)
+            (is_said := parts.texts[part] in said and len(parts.texts[part]) > LONGEST_REPEATED)
             or (values and shown.issuperset(values))
         ):
             # It would show nothing new, so it waits for room that nothing else wants.

@@ -11,7 +11,7 @@ from proxy.core.shortening.excerpts import MIN_LIMIT, excerpt
 from proxy.core.shortening.excerpts.notice import ALL_ROWS, WARNING, marker
 from proxy.core.shortening.fit import Compaction
 from proxy.core.shortening.pager import advice_for
-from proxy.core.shortening.parts import parts_of, values_in
+from proxy.core.shortening.parts import Parts, parts_of, values_in
 from proxy.core.shortening.totals import totals_of
 from proxy.core.shortening.truncate import size_of, without_blobs
 
@@ -98,7 +98,7 @@ def _newest(results: Sequence[Result], budget: int, used: set[str], shown: set[s
         elif room <= SMALL_ROOM and is_roomy and (found := _matches(one, query, share - size_of(head), advice)):
             cut[one.at] = f"{found}\n{head}".rstrip() if head else found
         else:
-            parts = parts_of(_to_split(one), one.keeps_form)
+            parts = _parts_of(one)
             claims[one] = Claim(parts, 1, size_of(one.whole), parts.asked_for(query))
             frames[one] = (head, f" {WARNING}. {advice}".rstrip()) if is_roomy else ("", "")
             continue
@@ -112,7 +112,7 @@ def _older(results: Sequence[Result], budget: int, used: set[str], shown: set[st
     claims, frames = {}, {}
     is_roomy, long = budget >= _ROOMY * len(results), [one for one in results if _cuttable(one.whole)]
     for age, one in enumerate(reversed(long), 1):
-        parts, size = parts_of(_to_split(one), one.keeps_form), size_of(one.whole)
+        parts, size = _parts_of(one), size_of(one.whole)
         claims[one] = Claim(parts, (age + 1) ** -_FALL_WITH_AGE * max(size, _SHORT) ** -_FALL_WITH_SIZE, size)
         totals = totals_of(one.source, question) if is_roomy and age <= 3 else None
         head = f"{totals.as_json()}\n" if totals and totals.are_asked_for else ""
@@ -145,8 +145,11 @@ def _matches(result: Result, query: str, size: int, advice: str) -> str:
     return found if size_of(found) < size * 0.5 else ""
 
 
-def _to_split(result: Result) -> str:
-    return excerpt(without_blobs(result.source), f"{result.call}\n{result.question}", _MAX_SPLIT)
+def _parts_of(result: Result) -> Parts:
+    text = result.source
+    if len(text) > _MAX_SPLIT:
+        text = excerpt(without_blobs(text), f"{result.call}\n{result.question}", _MAX_SPLIT)
+    return parts_of(text, result.keeps_form)
 
 
 def _cuttable(text: str) -> int:

@@ -13,10 +13,11 @@ from cachetools import LRUCache, cached
 
 from proxy.core.shortening.dense import Line, lines_of
 from proxy.core.shortening.excerpts.ranking import RARE, alarms, is_id, linked, matches
-from proxy.core.shortening.truncate import size_of
+from proxy.core.shortening.truncate import size_of, without_blobs
 
 CACHE_CHARS = 6_000_000  # of results; their parts take about ten times that
 GAP = "…"
+LONGEST_REPEATED = 12  # characters. A longer sentence says nothing new the second time.
 _VALUE = re.compile(r"(?<![\w./@-])[\w./@-]*[\d_/@][\w./@-]*+", re.ASCII)
 _NOT_REUSED = re.compile(r"\d{4}-\d\d-\d\d(?:T.*)?|-?\d*\.\d+(?:e-?\d+)?|\d\d\.\d+Z")  # times and measurements
 _RUNS = re.compile(r"[A-Za-z\d]+")
@@ -50,12 +51,14 @@ class Parts:
         self._starts: list[int] = []
         self._labels: dict[int, int] = {}
         worths: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
+        sentences: set[str] = set()
         for at, line in enumerate(lines):
             self._starts.append(len(self.texts))
             for place, text in enumerate(line.parts):
                 key = line.keys[place] if line.keys else ""
                 worth = self._add(text, key, at)
-                if not line.is_header:
+                if not line.is_header and (line.keys or len(text) <= LONGEST_REPEATED or text not in sentences):
+                    sentences.add(text)
                     worths[self.kinds[-1]].append((worth, len(self.texts) - 1))
         self._starts.append(len(self.texts))
         self.groups = {kind: _ranked(own, _FALL_OF_VALUES if kind else _FALL_OF_PROSE) for kind, own in worths.items()}
@@ -153,4 +156,4 @@ def _with_gaps(sentences: list[str], places: list[int]) -> str:
     LRUCache(CACHE_CHARS, getsizeof=lambda parts: 200 + sum(map(len, parts.texts)) + 40 * len(parts.texts)), lock=Lock()
 )
 def parts_of(text: str, keeps_form: bool) -> Parts:
-    return Parts(lines_of(text, keeps_form))
+    return Parts(lines_of(without_blobs(text), keeps_form))
