@@ -19,6 +19,7 @@ from proxy.core.results.workspace import snake_case
 from proxy.core.values import Entry, Outcome, ToolCall, ToolResult, Turn
 
 ANY_TARGET = "*"  # of a result whose call is out of sight
+_WRITTEN = "written"  # the way of what the model knows from its own call
 _MAX_TARGET, _MAX_TARGETS, _MAX_STEPS = 1000, 32, 8  # characters, values of one call, and steps of a path
 
 
@@ -51,7 +52,7 @@ _SHELL_WORD, _STEP = re.compile(r"""[^\s"'|;&<>]+"""), re.compile(r"[^/\\]+")
 class PartialRead(Value, frozen=True):
     way: str  # a digest of the tool and its other arguments, by which the same read is known when it comes again
     targets: tuple[str, ...]
-    place: int | None = None  # of its result; None if it is in a stored turn
+    place: int | None = None  # of its result, or of the turn that wrote it; None if it is in a stored turn
 
 
 def partial_reads(
@@ -60,9 +61,16 @@ def partial_reads(
     """A read stays partial until the same read is shown whole, or the model has replaced its target."""
     found = [PartialRead(way, tuple(targets)) for way, *targets in earlier]
     calls = {call.id: call for call in waiting}
+    shortened: dict[str, int] = {}  # the places of calls that the model sees only in part
     for at, entry in enumerate(shown):
         if isinstance(entry, Turn):
             calls.update((call.id, call) for call in entry.calls)
+            shortened |= {own.id: at for own, call in zip(entry.whole, entry.calls, strict=False) if own != call}
+        elif isinstance(entry, ToolResult) and (written := _written(calls.get(entry.call_id), shortened)):
+            if entry.reading.outcome is Outcome.OK:
+                replaced = replaced_by(calls[entry.call_id])
+                found = [one for one in found if one.way != _WRITTEN or replaced.isdisjoint(one.targets)]
+            found.append(written)
         elif isinstance(entry, ToolResult) and entry.source is not None and (entry.whole or found):
             call, is_ok = calls.get(entry.call_id), entry.reading.outcome is Outcome.OK
             way, *targets = read_by(call) if call else ("", ANY_TARGET)
@@ -74,6 +82,13 @@ def partial_reads(
     return found
 
 
+def _written(call: ToolCall | None, shortened: dict[str, int]) -> PartialRead | None:
+    """What a call wrote is known only in part once its arguments are shortened."""
+    if call is None or (at := shortened.pop(call.id, None)) is None or not replaced_by(call):
+        return None
+    return PartialRead(_WRITTEN, _way_and_targets(call, _arguments(call))[1:], at)
+
+
 def read_by(call: ToolCall) -> tuple[str, ...]:
     """The way in which the call reads, and then its targets. A call that writes has none."""
     if call.source is None and not call.arguments:  # it is in a stored turn
@@ -81,6 +96,10 @@ def read_by(call: ToolCall) -> tuple[str, ...]:
     arguments = _arguments(call)
     if _verb(call, arguments) not in (Verb.READS, None):
         return ("-",)
+    return _way_and_targets(call, arguments)
+
+
+def _way_and_targets(call: ToolCall, arguments: dict[str, Any]) -> tuple[str, ...]:
     kind = next((one for one in (_PATH_KEY, _NAME_KEY, _COMMAND_KEY) if any(map(one.search, arguments))), None)
     naming = [(key, one) for key in arguments if not kind or kind.search(key) for one in _scalars(arguments[key])]
     if kind is _COMMAND_KEY:

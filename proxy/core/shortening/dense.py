@@ -27,6 +27,7 @@ _SENTENCE = re.compile(
     rf".{{20,{MAX_PART}}}?(?:[.!?;] |[。！？]|\\n|\}},|\Z)|.{{1,{MAX_PART}}}(?:[ ,>]|\Z)|.{{1,{MAX_PART}}}"
 )
 _ESCAPE, _DEEP_INDENT, _MAX_INDENT = re.compile(r'(?<!\\)\\++([n"])'), re.compile(r"^ {2,}", re.MULTILINE), 6
+_DRIVE = re.compile(r"\b[A-Za-z]:\\")  # after which a backslash may be a part of a path
 _TABLE_RULE = re.compile(r"\|? *+:?--[-:| ]*+\r?")
 
 
@@ -50,7 +51,7 @@ def lines_of(text: str, keeps_form: bool) -> list[Line]:
     value = _text_in(text) if keeps_form else _read(text, 0)
     if isinstance(value, str) and not keeps_form:
         # JSON that the agent has cut short can't be parsed, but its escapes and its indents can still go.
-        if value.count("\\n") > 10 * value.count("\n") + 10:
+        if value.count("\\n") > 10 * value.count("\n") + 10 and not _DRIVE.search(value):
             value = _ESCAPE.sub(lambda found: "\n" if found[1] == "n" else '"', value)
         value = _DEEP_INDENT.sub(lambda found: " " * min(len(found[0]) // 2, _MAX_INDENT), value)
     lines: list[Line] = []

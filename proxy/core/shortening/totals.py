@@ -1,7 +1,5 @@
 """What a table that is cut adds up to: exact counts, sums and extremes of the columns and values in a question."""
 
-import csv
-import io
 import operator
 import re
 from collections import Counter
@@ -9,22 +7,36 @@ from collections.abc import Callable, Iterator
 from decimal import Context, Decimal
 from functools import partial, reduce
 from itertools import islice, product
-from typing import Any
 
 from proxy.core import exact_json
 from proxy.core.frozen import Value
 from proxy.core.results.workspace import snake_case
-from proxy.core.shortening.dense import value_in
+from proxy.core.shortening.excerpts.ranking import STOP_WORDS
+from proxy.core.shortening.tables import Row, table_in
 
-Row = dict[str, Any]
-_FEWEST_ROWS, _MOST_COLUMNS, _MOST_TOTALS, _MAX_QUESTION = 5, 100, 12, 2000
+_MOST_COLUMNS, _MOST_TOTALS, _MAX_QUESTION = 100, 12, 2000
 _EXACT = Context(prec=200)  # digits, which are more than any sum of amounts below can have
 _AMOUNT = re.compile(r"([-+]?)([$€£¥]?)(-?(?:\d{1,3}(?:,\d{3}){1,9}|\d{1,40})(?:\.\d{1,40})?)( ?[A-Z]{3}| ?[€%])?")
 _ID_COLUMN = re.compile(
     r"(?:^|_)(?:u?uid|ids?|no|nr|num|code|key|sku|zip|phone|extension|ref|year|index|isbn|ean|number)$"
 )
 _UNIT_COLUMN = re.compile(r"(?:^|_)(?:currency|ccy|units?)(?:_code)?$")
-_RULE = re.compile(r"\|? *+:?--[-:| ]*+\r?")
+# A bare word in such a place narrows the question, as in "are cancelled" or "in March".
+_CONDITION = re.compile(r"\b(?:are|were|is|was|been|in|for|from|during|since|before|after|between|per) (?=([^\W_]+))")
+_NO_CONDITION = STOP_WORDS | {
+    "total",
+    "each",
+    "every",
+    "currently",
+    "still",
+    "now",
+    "listed",
+    "here",
+    "digits",
+    "those",
+}
+_NEGATION = r"\bnot|n't|\bexcept|\bother than|\bexcluding|\bwithout|\bapart from|\bno"
+_GROUPED_BY_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _COUNT = re.compile(r"\bhow many|\bcount\b|\bnumber of")
 _MEASURES = {
     "sum": re.compile(r"\btotal|\bsum\b|\bhow much|\baltogether|\bcombined|\boverall|\baverage|\bmean\b"),
@@ -44,7 +56,7 @@ _COMPARISONS = (
 
 
 class Totals(Value, frozen=True):
-    figures: dict[str, int | Decimal] = {}
+    figures: dict[str, int | Decimal | str] = {}
     are_asked_for: bool = False  # the question is about them, and not about one row
 
     def as_json(self, **more: str) -> str:
@@ -61,18 +73,21 @@ class _Filter(Value, frozen=True):
 
 
 def totals_of(text: str, question: str) -> Totals:
-    if not question or len(rows := rows_in(text)) < _FEWEST_ROWS:
-        return Totals()
+    """There are none if the question has a condition that can't be read, since they would answer another one."""
     asked = question[-_MAX_QUESTION:].casefold()
+    if not question or not (rows := (table := table_in(text, asked)).rows):
+        return Totals()
     columns = list(dict.fromkeys(key for row in rows for key in row))[:_MOST_COLUMNS]
     amounts = {one: found for one in columns if _is_named(one, asked, columns) and (found := _amounts(rows, one))}
     named = [one for column in columns for one in _values_named(rows, column, asked)]
     filters = [*named, *_comparisons(amounts, asked)]
     if (by_name := _names_in(question[-_MAX_QUESTION:], rows, columns, filters)) is None:
         return Totals()
+    if not _is_understood(asked, rows, columns, filters := [*filters, *by_name]):
+        return Totals()
     measures = [name for name, words in _MEASURES.items() if words.search(re.sub("at (?:least|most)", "", asked))]
-    counts, figures = bool(_COUNT.search(asked)), dict[str, int | Decimal]()
-    for where, chosen in _selections(rows, filters := [*filters, *by_name]):
+    counts, figures = bool(_COUNT.search(asked)), dict[str, int | Decimal | str]()
+    for where, chosen in _selections(rows, filters):
         if ((where or counts) and not (measures and amounts)) or (where and counts) or "average" in asked:
             figures[f"count{where}" if where else "count_of_all_rows"] = len(chosen)
         for column, amount_of in amounts.items():
@@ -84,63 +99,40 @@ def totals_of(text: str, question: str) -> Totals:
                 figures |= {
                     f"{name}_of_{_spelt(column)}{where}{unit}": _FIGURES[name](values) for name in wanted if values
                 }
-    return Totals(dict(islice(figures.items(), _MOST_TOTALS)), bool(figures and (counts or measures)))
+                for name in ("max", "min") if re.search(r"\b(?:which|who|whose|when|where)\b", asked) else ():
+                    if name in measures and values:
+                        extreme = _FIGURES[name](values)
+                        holders = [row for row in own if amount_of.get(id(row)) == extreme]
+                        figures[f"rows_with_{name}{where}{unit}"] = _in_words(holders)
+    figures = dict(islice(figures.items(), _MOST_TOTALS))
+    figures |= {"beside_the_rows": table.beside} if figures and table.beside else {}
+    return Totals(figures, bool(figures and (counts or measures)))
 
 
-def rows_in(text: str) -> list[Row]:
-    """Of the result's largest table, be it JSON records, JSON Lines, CSV or Markdown."""
-    return max(_tables(value_in(text), 0), key=len, default=[])
+def _in_words(rows: list[Row]) -> str:
+    first = ", ".join(f"{key}: {cell}" for key, cell in rows[0].items() if not isinstance(cell, dict | list))[:300]
+    return first + f" (and {len(rows) - 1} more)" * (len(rows) > 1)
 
 
-def _tables(value: Any, depth: int) -> Iterator[list[Row]]:
-    if isinstance(value, str):
-        yield from _tables_in_text(value) if value.count("\n") >= _FEWEST_ROWS else ()
-    elif isinstance(value, list) and value and all(isinstance(one, dict) for one in value):
-        yield [_flat(one) for one in value]
-    elif isinstance(value, dict | list) and depth < 4:
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _tables(inner, depth + 1)
+def _is_understood(asked: str, rows: list[Row], columns: list[str], filters: list[_Filter]) -> bool:
+    """Whether the filters account for all that narrows the sentences which ask for a figure."""
+    sentences = re.split(r"(?<=[.?!])\s", asked)
+    asked = " ".join(one for one in sentences if any(words.search(one) for words in (_COUNT, *_MEASURES.values())))
+    known = "_".join([*(one.words for one in filters), *map(_spelt, columns)])
+    conditions = set(_CONDITION.findall(asked)) - _NO_CONDITION
+    if any(word.removesuffix("s") not in known for word in conditions if not _is_own_word(word)):
+        return False
+    if len(re.findall(rf"(?:{_NEGATION})\b", asked)) > sum("_is_not_" in one.words for one in filters):
+        return False
+    if " or " in asked and len({one.column for one in filters}) > 1:
+        return False
+    words = {word for word in re.findall(r"[^\W_]{3,}", asked) if word not in known} - _NO_CONDITION
+    return not any(isinstance(cell, str) and cell.casefold() in words for row in rows for cell in row.values())
 
 
-def _flat(record: Row) -> Row:
-    nested = ((key, inner) for key, inner in record.items() if isinstance(inner, dict))
-    return record | {f"{key}_{name}": value for key, inner in nested for name, value in inner.items()}
-
-
-def _tables_in_text(text: str) -> Iterator[list[Row]]:
-    """A table with a row that doesn't fit its header has no exact totals."""
-    lines = text.strip().split("\n")
-    rules = [
-        at for at, line in enumerate(lines) if at and "--" in line and "|" in lines[at - 1] and _RULE.fullmatch(line)
-    ]
-    for rule, stop in zip(rules, [*rules[1:], len(lines)], strict=False):
-        end = next((at for at in range(rule + 1, stop) if "|" not in lines[at]), stop)
-        cut = (
-            re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
-            for line in (lines[rule - 1], *lines[rule + 1 : end])
-        )
-        yield _records(list(cut))
-    if not rules and (delimiter := max(",\t;", key=lines[0].count)) in lines[0]:
-        try:
-            yield _records(
-                [row for row in csv.reader(io.StringIO(text.strip(), newline=""), delimiter=delimiter) if row]
-            )
-        except csv.Error:
-            return
-
-
-def _records(table: list[list[str]]) -> list[Row]:
-    header = [name.strip(" \ufeff") for name in table[0]]
-    is_header = len(set(header)) == len(header) and not any(
-        len(name) > 60 or _AMOUNT.fullmatch(name) for name in header
-    )
-    if not is_header or any(len(row) != len(header) for row in table):
-        return []
-    records = [dict(zip(header, map(str.strip, row), strict=True)) for row in table[1:]]
-    has_footer = records and re.fullmatch(
-        r"\W*(?:grand )?(?:total|sum)s?\W*", next(filter(None, records[-1].values()), ""), re.I
-    )
-    return records[:-1] if has_footer else records
+def _is_own_word(word: str) -> bool:
+    said = (*_MEASURES.values(), *(re.compile(words) for _, words, _ in _COMPARISONS))
+    return word in ("more", "less", "greater", "higher", "lower", "fewer") or any(one.fullmatch(word) for one in said)
 
 
 def _is_named(column: str, asked: str, columns: list[str]) -> bool:
@@ -165,7 +157,9 @@ def _amounts(rows: list[Row], column: str) -> dict[int, Decimal]:
             return {}
         found[id(row)] = Decimal(amount[1] + amount[3].replace(",", ""))
         units.add((amount[2], amount[4]))
-    return found if len(units) == 1 else {}
+    pointed = [cell for row in rows if isinstance(cell := row.get(column), str) and "." in cell]
+    is_ambiguous = pointed and all(map(_GROUPED_BY_POINT.fullmatch, pointed))  # 1.200 is a thousand and more in German
+    return found if len(units) == 1 and not is_ambiguous else {}
 
 
 def _values_named(rows: list[Row], column: str, asked: str) -> Iterator[_Filter]:
@@ -182,7 +176,7 @@ def _values_named(rows: list[Row], column: str, asked: str) -> Iterator[_Filter]
         )
         if count > 1 and is_clear and len(value) <= 60 and value in asked:
             found = re.search(
-                rf"((?:\bnot|n't|\bexcept|\bother than)(?: \w+){{0,2}}? )?(?<![\w-]){re.escape(value)}s?(?![\w-])",
+                rf"((?:{_NEGATION})(?: \w+){{0,2}}? )?(?<![\w-]){re.escape(value)}s?(?![\w-])",
                 asked,
             )
             if found:
@@ -236,7 +230,7 @@ def _by_unit(rows: list[Row], columns: list[str]) -> list[tuple[str, list[Row]]]
     groups: dict[str, list[Row]] = {}
     for row in rows:
         groups.setdefault(str(row.get(column) or "") if column else "", []).append(row)
-    if len(groups) == 1 or any(_AMOUNT.fullmatch(unit) for unit in groups):
+    if len(groups) == 1 or ("unit" in _spelt(column) and any(map(_AMOUNT.fullmatch, groups))):
         return [("", rows)]
     return [(f"_in_{_spelt(unit)}", own) for unit, own in groups.items()]
 

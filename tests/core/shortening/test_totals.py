@@ -40,11 +40,17 @@ FORMS = {
         ("How many have an amount over 25?", {"count_where_amount_is_over_25": 5}),
         ("What is the sum of the order ids?", {}),
         ("What is the total amount of 1007?", {}),
+        ("What is the total amount excluding open?", {"sum_of_amount_where_status_is_not_open": Decimal("292.00")}),
+        ("How many orders are cancelled?", {}),
+        ("What is the total amount in March?", {}),
+        ("How many are paid or for Ada?", {}),
+        ("How many have an amount of no more than 10?", {}),
         ("Who is the first customer?", {}),
     ],
 )
 def test_a_question_gets_the_exact_totals_that_it_names(form, question, figures):
-    assert totals_of(FORMS[form], question).figures == figures
+    found = totals_of(FORMS[form], question).figures
+    assert {name: found[name] for name in found if name != "beside_the_rows"} == figures
 
 
 def test_money_is_summed_without_rounding_and_never_across_currencies():
@@ -61,3 +67,26 @@ def test_money_is_summed_without_rounding_and_never_across_currencies():
 @pytest.mark.parametrize("odd", ["n/a", "€3", "1,5"])
 def test_a_column_with_anything_but_like_amounts_has_no_sum(odd):
     assert not totals_of(json.dumps([{"price": one} for one in ["$1"] * 9 + [odd]]), "Total price?").figures
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps({"jan": ROWS[:3], "feb": ROWS[3:]}),
+        json.dumps({"orders": ROWS[:3], "customers": [{"name": f"n{n}"} for n in range(50)]}),
+        FORMS["csv"] + "Total (30 orders),,,438.00",
+        "a,b\n" + "x,1\n" * 9 + "... (truncated, 7000 more rows)",
+        "12:00:00,000 INFO job ran\n" * 50,
+    ],
+)
+def test_a_result_whose_table_is_in_doubt_has_no_totals(text):
+    assert not totals_of(text, "How many orders are there?").figures
+
+
+def test_totals_leave_out_a_row_of_totals_and_keep_what_stands_beside_the_table():
+    text = json.dumps({"data": [*ROWS, {"status": "Total", "amount": "438.00"}], "has_more": True})
+    assert totals_of(text, "Total amount?").figures == {"sum_of_amount": 438, "beside_the_rows": "has_more: true"}
+
+
+def test_a_question_for_the_row_with_an_extreme_gets_that_row():
+    assert "order_id: 1029" in totals_of(FORMS["json"], "Which order has the highest amount?").figures["rows_with_max"]

@@ -32,7 +32,7 @@ _COMMON_WORDS = (
     "much my no not of on or our please s should so some tell that the their them then there these they this to us was "
     "we were what when where which who why will with would you your"
 )
-_STOP_WORDS = frozenset(_COMMON_WORDS.split())
+STOP_WORDS = frozenset(_COMMON_WORDS.split())
 
 
 def matches(entries: list[str], query: str) -> tuple[list[int], list[int]]:
@@ -60,7 +60,7 @@ def matches(entries: list[str], query: str) -> tuple[list[int], list[int]]:
 def _holders(entries: list[str], query: str) -> dict[str, list[int]]:
     """The entries that hold each term of the query."""
     query = _readable(query)
-    words = set(_WORD.findall(query)) - _STOP_WORDS
+    words = set(_WORD.findall(query)) - STOP_WORDS
     words |= {
         form for word in words if len(word) > 3 and word.isalpha() for form in (word.removesuffix("s"), word + "s")
     }
