@@ -199,7 +199,7 @@ class ProviderError(Value, frozen=True):
     overflow: Overflow | None = None
     named: frozenset[Rewrite] = frozenset()  # the rewrites that its words call for, and that would change the request
     blind: frozenset[Rewrite] = frozenset()  # those that may be tried since it names no cause
-    too_many_tools: bool = False
+    too_many_tools: tuple[int, ...] | None = None  # the numbers that it names, if it refuses so many tools
     is_overload: bool = False  # it came inside a 200 before anything was said, so no client would try again
 
     @property

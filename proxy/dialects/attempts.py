@@ -1,5 +1,6 @@
 """From a received reply to an attempt, with a provider's error read for what it means."""
 
+import re
 from typing import Any
 
 from proxy.core import exact_json
@@ -18,6 +19,7 @@ from proxy.dialects.rewrites.tools import with_own_names
 from proxy.dialects.stream.buffer import StreamBuffer
 
 MAX_MESSAGE = 2000  # of an error, to be searched
+_COUNT = re.compile(r"(?<![\w.-])\d{1,5}(?![\w-])")
 
 
 def read_received(
@@ -60,7 +62,8 @@ def attempt_of(
         )
         if not (is_overload or any(reply.calls for reply in replies)) and (status == 400 or not request.acts):
             named, blind = to_try(wire, prompt, policy, status, blame, read.overflow)
-            read = read.replace(named=named, blind=blind, too_many_tools=TOO_MANY_TOOLS in blame.causes)
+            numbers = tuple(map(int, _COUNT.findall(blame.text))) if TOO_MANY_TOOLS in blame.causes else None
+            read = read.replace(named=named, blind=blind, too_many_tools=numbers)
     return Attempt(prompt, (), read, received.usage, received.source)
 
 

@@ -78,6 +78,9 @@ class WireRequest(ABC):
         said = said.removesuffix("]").rstrip() if history else said
         return Lineage(ids.digest(*setting, self.follows or "", question), exact_json.encode(said))
 
+    def raw_tools(self) -> str:
+        return self._document.raw("tools") if self.fields.get("tools") else "[]"
+
     def size_beside_history(self) -> int:
         return self._document.size_beside("messages", "input")
 

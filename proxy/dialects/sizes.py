@@ -6,8 +6,10 @@ from functools import cached_property
 
 from proxy.core.loop.context import Sizing
 from proxy.core.shortening.truncate import size_of
+from proxy.core.shortlist.catalog import Catalog
 from proxy.core.values import Entry, Message, Turn
 from proxy.dialects.base import object_of, objects_in, text_of
+from proxy.dialects.catalog import catalog_of
 from proxy.dialects.clients import is_coding_agent
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.layout import REPLY_LIMITS
@@ -35,6 +37,14 @@ class RequestSizing(Sizing):
     @cached_property
     def beside_history(self) -> int:
         return self._wire.size_beside_history()
+
+    @cached_property
+    def of_tools(self) -> int:
+        return len(self._wire.raw_tools())
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return catalog_of(self._wire.raw_tools(), self._wire.layout)
 
     def size_of(self, entry: Entry) -> int:
         if isinstance(source := entry.source, str):

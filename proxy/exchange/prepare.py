@@ -168,7 +168,7 @@ async def _what_is_known(
         kept := providers.lesson_for(provider, await inbound.trace.in_thread_if_large(size, wire.lineage))
     ):
         rewrites = stated | still_fitting(kept.lesson.rewrites, wire, inbound.policy)
-        return Lesson(as_served(kept.lesson.window, served), rewrites), support
+        return kept.lesson.replace(window=as_served(kept.lesson.window, served), rewrites=rewrites), support
     return Lesson(served, stated), support
 
 

@@ -51,6 +51,8 @@ async def remember_conversation(
         reads = partial_reads(prompt.history, tuple(before.waiting.values()), before.seen_in_part or ())
         seen_in_part = tuple(dict.fromkeys((one.way, *one.targets) for one in reads if ANY_TARGET not in one.targets))
         before, after = before.replace(seen_in_part=seen_in_part), after.replace(seen_in_part=seen_in_part)
+    if prompt and prompt.tools.matches:
+        before, after = before.replace(shortlist=prompt.tools.matches), after.replace(shortlist=prompt.tools.matches)
     history = context.history.shown.history if prompt else context.request.history
     if named := prepared.wire.record_of(written, rewritten, reply, history, before, after):
         name, record = named

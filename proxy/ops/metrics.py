@@ -20,6 +20,8 @@ COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "give_way": ("given_way", "Faults that were left for the agent to deal with", _BY_RULE),
     "gate": ("gated", "Replies that the gate withheld", _BY_RULE),
     "page": ("pages", "What the model asked of the pager", _BY_RULE),
+    "shortlist": ("shortlists", "Refusals of too many tools, and requests with tools left out", _BY_RULE),
+    "search": ("tool_searches", "The model's searches for tools that were left out", _BY_RULE),
     "constrain": ("constraints", "Re-prompts that were held to a schema; the rule is the method", _BY_RULE),
     "resend": ("resends", "Requests sent to the provider again after a passing error", _BY_RULE),
     "replay": ("replays", "Failed calls issued again without the model", _BY_RULE),

@@ -28,8 +28,11 @@ _NOTICES = {
     ("fit", "no_room"): "A prompt did not fit the window of {} even with its results cut. Offer fewer tools, shorten"
     " the prompt, or raise the window: OLLAMA_CONTEXT_LENGTH for Ollama, --ctx-size for llama.cpp,"
     " --max-model-len for vLLM.",
-    ("adapt", "too_many_tools"): "The provider refused a request for having too many tools. Most take 128. toolmend"
-    " can't choose among them, so switch off some tools or MCP servers in the agent.",
+    (
+        "shortlist",
+        "left_out",
+    ): "There are more tools than the model can take, so {} were left out of a prompt. The model"
+    " can search for them, but a small one seldom does. Switch off the tools or MCP servers that you don't need.",
     ("truncate", "loop"): "The model is going round in a loop, and has been told so. Filter the interventions by the"
     ' action "truncate:loop" to see which tool.',
     ("once", "undeclared"): "A tool's calls are withheld, because its schema lacks an argument that `once` goes by."
@@ -174,10 +177,10 @@ def _summary(counts: Counts) -> dict[str, int]:
     for key, count in counts.items():
         sums[key[-1] if key[0] in ("fate", "tokens") else key[0]] += count
     sums["fitted"] = sum(counts.get(("fit", "", rule), 0) for rule in ("rewritten", "old_results", "newest_results"))
-    sums["adapt"] -= counts.get(("adapt", "", "too_many_tools"), 0)  # which is only seen
+    sums["shortlisted"] = counts.get(("shortlist", "", "left_out"), 0)
     names = {"requests": "request", "gateway_calls": "gateway_call", "replays": "replay", "reprompts": "reprompt"}
     sums["loops"] = sum(count for key, count in counts.items() if key[::2] == ("truncate", "loop"))
-    names |= {"loops": "loops", "fitted": "fitted", "adaptations": "adapt"}
+    names |= {"loops": "loops", "fitted": "fitted", "shortlisted": "shortlisted", "adaptations": "adapt"}
     names |= {fate: fate for fate in FATES} | {"tokens_spent": "spent", "tokens_saved": "saved"}
     return {name: sums[kind] for name, kind in names.items()}
 
@@ -192,7 +195,9 @@ def _notices(telemetry: Telemetry, now: float) -> list[str]:
     if missed := sum(counts.get(key, 0) for key in lately & {("error", "not_found"), ("error", "unknown_upstream")}):
         notices.append(f"Requests that matched no route: {missed}. An OpenAI base URL must end in /v1.")
     notices += [
-        notice.format(telemetry.latest_unfit or "the model") for key, notice in _NOTICES.items() if key in lately
+        notice.format(telemetry.latest_details.get(key[1]) or "the model")
+        for key, notice in _NOTICES.items()
+        if key in lately
     ]
     uninspected: Counter[str] = Counter()
     for key, count in counts.items():

@@ -49,7 +49,7 @@ class Telemetry:
         self.windows: TTLCache[tuple[str, str], int] = TTLCache(MAX_WINDOWS, 3600)  # by base URL and model
         self.latest_fates: deque[str] = deque(maxlen=JUDGED)
         self.last_settled = 0.0
-        self.latest_unfit = ""  # the model for which a prompt last had no room
+        self.latest_details: dict[str, str] = {}  # by rule, for the notices that have one
         self.events = Events()
         self.evidence = Evidence()
         self.last_seen: dict[tuple[str, str], float] = {}  # of each error, and each reason for not inspecting
@@ -114,10 +114,10 @@ class Telemetry:
         self.events.add(shown, self.shadow, times)
         self.log.say_soon(_line(shown, self.shadow, self.log.as_json), [request_id for request_id, _ in times])
         self.counts[action.kind, tool, action.rule] += len(times)
-        if action.kind in ("relay", "fit", "adapt", "once") or action.rule == "loop":
+        if action.kind in ("relay", "fit", "adapt", "once", "shortlist") or action.rule == "loop":
             self.last_seen[action.kind, action.rule] = now
-        if action.rule == "no_room":
-            self.latest_unfit = _printable(action.detail)
+        if action.rule in ("no_room", "left_out"):
+            self.latest_details[action.rule] = _printable(action.detail)
 
     def blind_spot(self, rule: str) -> None:
         """Traffic that can't be inspected. It is counted each time, and said once."""

@@ -152,8 +152,19 @@ _WORDS = {
         "newest_results": "shortened even the newest results to fit the model's window",
         "no_room": "could not fit the prompt into the model's window, even with its results cut",
     },
-    "adapt": {name: said for name, (said, _) in _REWRITES.items()}
-    | {"too_many_tools": "saw the provider refuse a request for having too many tools"},
+    "adapt": {name: said for name, (said, _) in _REWRITES.items()},
+    "shortlist": {
+        "refused": "saw the provider refuse a request for having too many tools",
+        "left_out": "left tools out of the prompt, since there are more than the model can take",
+    },
+    "search": {
+        "found": "found tools for the model that were left out",
+        "nothing": "saw the model search for a tool that is not there",
+        "limit": "told the model that it has searched as often as one reply may",
+        "refused": "saw the provider refuse the answer to a search for tools",
+        "given_up": "stopped a model that kept searching for tools",
+        "dropped": "dropped a search for tools, so that the calls beside it could go to the agent",
+    },
     "heal": {name: said for name, (said, _) in _REWRITES.items()} | {"": "mended a history that providers refuse"},
     "once": {
         "repeat": "withheld a repeat of a write that may run only once",

@@ -34,6 +34,7 @@ class _Link(Value, frozen=True):
     reads: dict[str, tuple[str, ...]] = {}  # for each waiting call
     seen_in_part: tuple[tuple[str, ...], ...] | None = None
     called: tuple[str, ...] | None = None
+    shortlist: tuple[str, ...] | None = None
 
 
 def write_breakers(breakers: Mapping[str, Breaker]) -> bytes:
@@ -63,6 +64,7 @@ def write_conversation(conversation: ConversationRecord, policy: Policy) -> byte
         {call.id: read_by(call) for call in waiting},
         summary.seen_in_part and summary.seen_in_part[-MAX_REMEMBERED:],
         summary.called if len(summary.called or ()) <= MAX_REMEMBERED else None,
+        summary.shortlist,
     )
     return json.dumps(msgspec.structs.asdict(link)).encode()
 
@@ -90,5 +92,6 @@ def read_conversation(record: bytes) -> ConversationRecord:
         link.succeeded,
         link.seen_in_part,
         link.called,
+        link.shortlist,
     )
     return ConversationRecord(summary, link.parent, link.items)

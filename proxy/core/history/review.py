@@ -40,6 +40,7 @@ class HistorySummary(Value, frozen=True):
     succeeded: tuple[str, ...] = ()  # the keys whose calls have done so since the model last answered
     seen_in_part: tuple[tuple[str, ...], ...] | None = None  # each partial read; None if no result was shortened
     called: tuple[str, ...] | None = None  # every tool that has been called; None if that is not known
+    shortlist: tuple[str, ...] | None = None  # the tools that matched the user's words, if not all were offered
 
 
 class AnsweredCall(Value, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from proxy.core.errors import ProxyError
 from proxy.core.frozen import Value
-from proxy.core.hidden_tools.table import HiddenTool
+from proxy.core.hidden_tools.table import Declaration
 from proxy.core.resilience.mask import Mask
 from proxy.core.shortening.window import Window
 from proxy.core.values import Accept, Action, Entry, ModelReply, ProviderError, Rewrite, ToolCall
@@ -19,6 +19,7 @@ class Lesson(Value, frozen=True):
 
     window: Window = Window()
     rewrites: frozenset[Rewrite] = frozenset()
+    max_tools: int = 0  # 0 if it is not known
 
 
 class ConstraintMethod(StrEnum):
@@ -46,7 +47,9 @@ class OfferedTools(Value, frozen=True):
     """How the tools that the model gets differ from the agent's."""
 
     mask: Mask = Mask()
-    hidden: tuple[HiddenTool, ...] = ()
+    hidden: tuple[Declaration, ...] = ()
+    left_out: frozenset[str] = frozenset()  # of a shortlist
+    matches: tuple[str, ...] = ()  # those on it for the user's words
 
 
 AS_DECLARED = OfferedTools()

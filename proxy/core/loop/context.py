@@ -9,6 +9,7 @@ from proxy.core.history.prepare import PreparedHistory
 from proxy.core.loop.commands import ConstraintMethod, Lesson, Prompt, ProviderSupport
 from proxy.core.policy.settings import Policy
 from proxy.core.resilience.plan import Forward, Plan
+from proxy.core.shortlist.catalog import Catalog
 from proxy.core.values import Entry, ModelRequest
 from proxy.core.writes.key_choice import key_context
 
@@ -32,6 +33,15 @@ class Sizing:
     def beside_history(self) -> int:
         """What the tools and the instructions take, in bytes of text."""
         return 0
+
+    @property
+    def of_tools(self) -> int:
+        """The tools' part of that."""
+        return 0
+
+    @property
+    def catalog(self) -> Catalog:
+        return Catalog()
 
     def size_of(self, entry: Entry) -> int:
         """Of a message or a turn."""

@@ -10,6 +10,7 @@ from proxy.core.values import REPLY_LIMIT, Action, Overflow
 
 class Fitting:
     overflows = 0
+    saved_on_tools = 0  # bytes, by the latest prompt's shortlist
 
     def __init__(self, context: LoopContext) -> None:
         self._context, self._request = context, context.request
@@ -18,6 +19,7 @@ class Fitting:
         # Most of a stored conversation is out of sight, so its size says nothing about the window.
         stated = context.policy.upstream.context_window
         self._window = window.Window() if self._request.stored else window.within(self.lesson, stated)
+        self._named = stated or 0  # tokens
 
     @property
     def room(self) -> Room | None:
@@ -27,6 +29,12 @@ class Fitting:
         ):
             return None
         return self._room
+
+    @property
+    def for_tools(self) -> tuple[int, Room] | None:
+        """The window and its room with all the tools. They are in sight even in a stored conversation."""
+        known = window.Window(self._named) if self._request.stored else self._window
+        return (known.tokens, self._room_in(known, 0)) if known.tokens else None
 
     def action_for(self, shown: Shortened) -> Action:
         return (
@@ -65,13 +73,14 @@ class Fitting:
         oversized_reply = overflow.counts_reply and overflow.limit and max_tokens >= 0.75 * overflow.limit
         if oversized_reply or self.overflows == window.MAX_OVERFLOWS:
             return False
+        self._named = min(self._named or overflow.limit, overflow.limit or self._named)
         overflow = Overflow() if self._request.stored else overflow
         learnt = window.after_overflow(self._window, overflow, size, max_tokens, self.overflows)
         self.overflows += 1
         self._window = window.within(learnt, self._context.policy.upstream.context_window)
         if overflow.limit:
             self.lesson = self._window
-        return bool(self.room)
+        return self._context.policy.upstream.fit
 
     def after_reply(self, attempt: Attempt) -> Steps[bool]:
         """Whether the server has dropped part of the prompt in silence, so that the reply is not to be trusted."""
@@ -100,6 +109,9 @@ class Fitting:
 
     @property
     def _room(self) -> Room:
-        sizing, known, max_tokens = self._context.sizing, self._window, self._max_tokens
+        return self._room_in(self._window, self.saved_on_tools)
+
+    def _room_in(self, known: window.Window, saved: int) -> Room:
+        sizing, max_tokens = self._context.sizing, self._max_tokens
         sizes = known.filled(max_tokens), known.room(max_tokens), known.spare(max_tokens)
-        return Room(*sizes, sizing.beside_history, sizing.size_of)
+        return Room(*sizes, sizing.beside_history - saved, sizing.size_of)

@@ -62,9 +62,9 @@ def _after(attempt: Attempt, model: Model, reprompts: Reprompts, transcript: Tra
         # After that the agent gets the reply that it can best deal with, which is usually a bad one as it came.
         return (yield from reprompts.ask_again(judged)) or give_up(rejected, context)
     if attempt.prompt.tools.hidden and is_only_for_hidden_tools(judged):
-        # The model wants to read what was cut. It gets that in a hidden turn, and the agent hears nothing of it.
+        # The model wants what was cut or left out. It gets that in a hidden turn, and the agent hears nothing of it.
         served = yield from serve(model, judged, live=not rejected)
-        return served or (give_up(rejected, context) if rejected else stop_serving(judged))
+        return served or (give_up(rejected, context) if rejected else stop_serving(model, judged))
     # A sound reply, perhaps mended. If a re-prompt led to it, it must also be the model's own choice.
     chosen = (yield from reprompts.confirm(judged)) if rejected else judged
     if not chosen:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from proxy.core.errors import is_server_trouble
-from proxy.core.hidden_tools.table import needed_for
+from proxy.core.hidden_tools.table import View, needed_for
+from proxy.core.loop import shortlisting
 from proxy.core.loop.commands import (
     AS_DECLARED,
     Ask,
@@ -20,6 +21,7 @@ from proxy.core.loop.context import LoopContext
 from proxy.core.loop.fitting import Fitting
 from proxy.core.resilience.plan import Forward
 from proxy.core.shortening.shorten import Shortened
+from proxy.core.shortlist.choice import Shortlist
 from proxy.core.values import Action, Entry, ProviderError, Rewrite, with_rewrites
 
 MAX_REQUESTS = 16  # to the provider for one of the agent's, whatever they are for
@@ -34,19 +36,26 @@ class Model:
 
     requests = served = 0  # to the provider, and calls to hidden tools
     first_overflow: Attempt | None = None
+    first_too_large: Attempt | None = None  # that, or a refusal of so many tools
+    shortlist: Shortlist | None = None  # of the latest prompt
     latest_outage: Attempt | None = None  # if the latest attempt ended in one
     ever_shortened: tuple[Shortened, ...] = ()
     _hidden: tuple[Entry, ...] = ()
     _spared: frozenset[int] = frozenset()  # the places of results that must stay whole
     _samples = _resends = _guesses = 0
     _waited = 0.0
-    _stream_has_begun = _has_fitted = False
+    _stream_has_begun = _has_fitted = _is_crowded = False
     _guessed_in_outage = False  # a 500 mostly passes by itself, so a guess that follows one proves nothing
 
     def __init__(self, context: LoopContext, plan: Forward) -> None:
         self._plan = plan
         self.context, self.shown = context, context.history.shown  # the second is that of the latest prompt
         self._fitting, self._lesson, self.rewrites = Fitting(context), context.lesson, context.lesson.rewrites
+        self._max_tools = context.lesson.max_tools
+
+    @property
+    def view(self) -> View:
+        return View(self.shown, self.shortlist)
 
     @property
     def may_ask(self) -> bool:
@@ -83,8 +92,9 @@ class Model:
         self.latest_outage = attempt if error and error.agent_can_recover and not error.overflow else None
         # A rewrite is kept once the provider has taken it, unless only one of our own further requests needed it.
         rewrites = self._lesson.rewrites if error or self._samples > 1 or self._guessed_in_outage else self.rewrites
-        if fitting.lesson is not self._lesson.window or rewrites is not self._lesson.rewrites:
-            self._lesson = Lesson(fitting.lesson, rewrites)
+        known, max_tools = self._lesson, self._lesson.max_tools if error else self._max_tools
+        if fitting.lesson is not known.window or rewrites is not known.rewrites or max_tools != known.max_tools:
+            self._lesson = Lesson(fitting.lesson, rewrites, max_tools)
             yield NoteLesson(self._lesson, is_new=refused is not None)
         # The provider's first refusal is the one about the request that the agent wrote.
         return refused if refused and error and not error.agent_can_recover else attempt
@@ -119,11 +129,33 @@ class Model:
             else history.shown
         )
 
+    def _choose_tools(self, constraint: Constraint | None) -> None:
+        """Set the shortlist, if there is to be one, and the history as it fits beside the tools."""
+        context, fitting, shown = self.context, self._fitting, None
+        window = fitting.for_tools if context.policy.upstream.fit else None
+        if window and not self._is_crowded:
+            self._is_crowded = shortlisting.leave_no_room(context, window[1], fits=True)
+            if not (self._is_crowded or self._max_tools or (shown := self._shortened()).fits):
+                self._is_crowded = shortlisting.leave_no_room(context, window[1], fits=False)
+        if (self._is_crowded or self._max_tools) and context.policy.upstream.fit:
+            tokens, room = window if window and self._is_crowded else (0, None)
+            listed = shortlisting.shortlist_for(context, self._max_tools, tokens, room, self._hidden, constraint)
+            self.shortlist, fitting.saved_on_tools = listed, context.sizing.of_tools - listed.size if listed else 0
+            shown = None
+        self.shown = shown or self._shortened()
+
     def _next_ask(self, actions: Sequence[Action], constraint: Constraint | None, live: bool) -> Ask:
-        shown = self.shown = self._shortened()
+        had_shortlist = self.shortlist is not None
+        self._choose_tools(constraint)
+        shown, listed = self.shown, self.shortlist
         tools = OfferedTools(self._plan.mask) if self._plan.mask.notice else AS_DECLARED
+        if (shown.places or listed) and (hidden := needed_for(self.view)):
+            tools = tools.replace(hidden=hidden)
+        if listed:
+            tools = tools.replace(left_out=listed.left_out, matches=listed.matches)
+            counts = f"{len(listed.left_out)} of {len(listed.catalog.tools) + listed.catalog.others}"
+            actions = actions if had_shortlist else (*actions, Action("shortlist", "left_out", detail=counts))
         if shown.places:
-            tools = tools.replace(hidden=hidden) if (hidden := needed_for(shown)) else tools
             self.ever_shortened += (shown,)
         if not shown.fits or (shown.fitted and not self._has_fitted):  # a request counts as fitted only once
             actions, self._has_fitted = (*actions, self._fitting.action_for(shown)), self._has_fitted or shown.fits
@@ -141,13 +173,19 @@ class Model:
             self.rewrites = self._fitting.rewrites = with_rewrites(self.rewrites, new)
             return Ask(asked.prompt.replace(rewrites=self.rewrites), _actions_of(new), asked.live)
         if error.overflow:
-            self.first_overflow = self.first_overflow or attempt
+            self.first_overflow, self.first_too_large = self.first_overflow or attempt, self.first_too_large or attempt
             may_fit = self._fitting.after_overflow(attempt, error.overflow)
             # The provider's own tools may have run, and their results be what overflowed.
             return (yield from self._shorter(asked, "overflow", may_fit and not self.context.request.acts))
-        if error.too_many_tools:
-            yield Report((Action("adapt", "too_many_tools"),))
-        elif wait := self._wait_after(error, asked.prompt.constraint):
+        if error.too_many_tools is not None:
+            self.first_too_large, tools = self.first_too_large or attempt, asked.prompt.tools
+            catalog = self.context.sizing.catalog
+            sent = len(catalog.tools) + catalog.others - len(tools.left_out) + len(tools.hidden)
+            self._max_tools = shortlisting.max_tools_after(error.too_many_tools, sent)
+            yield Report((Action("shortlist", "refused"),))
+            fewer = self._next_ask((), asked.prompt.constraint, asked.live)
+            return fewer if len(fewer.prompt.tools.left_out) > len(tools.left_out) else None
+        if wait := self._wait_after(error, asked.prompt.constraint):
             action = Action("resend", "rate_limit" if error.status == 429 else "provider_error")
             return asked.replace(actions=(action,), wait=wait)
         return None

@@ -12,7 +12,7 @@ from proxy.core.shortening.excerpts.notice import ALL_ROWS, WARNING, marker
 from proxy.core.shortening.fit import Compaction
 from proxy.core.shortening.pager import advice_for
 from proxy.core.shortening.parts import Parts, parts_of, values_in
-from proxy.core.shortening.totals import totals_of
+from proxy.core.shortening.totals import Totals, totals_of
 from proxy.core.shortening.truncate import size_of, without_blobs
 
 MARKER = 26  # bytes of the shortest
@@ -90,20 +90,33 @@ def _newest(results: Sequence[Result], budget: int, used: set[str], shown: set[s
     claims, frames = {}, {}
     share = budget // max(len(pending), 1)
     for one in pending:
-        totals, advice = totals_of(one.source, one.question), advice_for(one.name) if one.name else ""
-        query, head = f"{one.call}\n{one.question}", f"{totals.as_json()}\n" if totals.figures else ""
-        is_roomy = share >= MIN_LIMIT + 2 * size_of(head + advice)
-        if room <= SMALL_ROOM and is_roomy and totals.are_asked_for:
-            cut[one.at] = totals.as_json(rows=marker(ALL_ROWS))  # any other number would be taken for the answer
-        elif room <= SMALL_ROOM and is_roomy and (found := _matches(one, query, share - size_of(head), advice)):
-            cut[one.at] = f"{found}\n{head}".rstrip() if head else found
-        else:
-            parts = _parts_of(one)
-            claims[one] = Claim(parts, 1, size_of(one.whole), parts.asked_for(query))
-            frames[one] = (head, f" {WARNING}. {advice}".rstrip()) if is_roomy else ("", "")
+        if room <= SMALL_ROOM and (answer := answer_alone(one, share)):
+            cut[one.at], budget = answer, budget - _cuttable(answer)
             continue
-        budget -= _cuttable(cut[one.at])
+        head, advice = _frame(one, totals_of(one.source, one.question))
+        parts = _parts_of(one)
+        claims[one] = Claim(parts, 1, size_of(one.whole), parts.asked_for(f"{one.call}\n{one.question}"))
+        frames[one] = (head, f" {WARNING}. {advice}".rstrip()) if _has_room(share, head, advice) else ("", "")
     return cut | _shared(claims, frames, budget, used, set(shown))
+
+
+def answer_alone(result: Result, size: int) -> str:
+    """Only the totals or the few entries that the question asks for, if there are such."""
+    head, advice = _frame(result, totals := totals_of(result.source, result.question))
+    if not _has_room(size, head, advice):
+        return ""
+    if totals.are_asked_for:
+        return totals.as_json(rows=marker(ALL_ROWS))  # any other number would be taken for the answer
+    found = _matches(result, f"{result.call}\n{result.question}", size - size_of(head), advice)
+    return f"{found}\n{head}".rstrip() if head and found else found
+
+
+def _frame(result: Result, totals: Totals) -> tuple[str, str]:
+    return f"{totals.as_json()}\n" if totals.figures else "", advice_for(result.name) if result.name else ""
+
+
+def _has_room(size: int, head: str, advice: str) -> bool:
+    return size >= MIN_LIMIT + 2 * size_of(head + advice)
 
 
 def _older(results: Sequence[Result], budget: int, used: set[str], shown: set[str], question: str) -> dict[int, str]:

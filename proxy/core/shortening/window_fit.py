@@ -8,7 +8,7 @@ from cachetools import LRUCache, cached
 from proxy.core.frozen import Value
 from proxy.core.shortening import fit
 from proxy.core.shortening.arguments import LONGEST_KEPT, shortened_arguments
-from proxy.core.shortening.compact import MARKER, Call, Compacted, Result, compacted, same_as
+from proxy.core.shortening.compact import MARKER, SMALL_ROOM, Call, Compacted, Result, answer_alone, compacted, same_as
 from proxy.core.shortening.dense import densely
 from proxy.core.shortening.pager import advice_for
 from proxy.core.shortening.render import ResultForm, render
@@ -20,6 +20,7 @@ _TINY = 120  # characters of a result that stays whole while there is any room
 _PAGER = 650  # bytes of its declaration
 _WORTH_REWRITING = 0.9  # of a text's length
 _LEAST_FREE = 0.1  # of the room; with less, the prompt gives up what it can do without
+_BULKY = 0.33  # of the room
 _NO_FORM = ResultForm()
 
 
@@ -56,7 +57,7 @@ class WindowFit:
         self._spared, self._room, self._traits = spared, room, traits
         self._results: list[Result] = []
         self._calls: list[Call] = []
-        self._with_blobs: set[int] = set()
+        self._already_cut: set[int] = set()
 
     def fitted(self) -> Fitted | None:
         """None if what can't be cut is too large for the window."""
@@ -123,19 +124,23 @@ class WindowFit:
         given, shown, traits = self._whole[at], self._shown[at], self._traits[at]
         assert isinstance(given, ToolResult) and isinstance(shown, ToolResult)
         source = given.text
-        whole, has_blobs = _lossless(source, traits.keeps_form)
+        whole, is_cut = _lossless(source, traits.keeps_form)
         if shown.whole:  # its tool's own limit has cut it
             form = self._forms[at]
             own = render(
                 source, given.reading, form.replace(note="", ending=""), advice_for(form.name) if form.name else ""
             )[0]
             source, whole = own if form.outcome is not Outcome.OK else source, min(whole, own, key=len)
-            has_blobs |= whole is own
-        if has_blobs:
-            self._with_blobs.add(at)
-        return Result(
-            at, whole, source, traits.keeps_form, "" if is_tight else traits.name, traits.call, traits.question
-        )
+            is_cut |= whole is own
+        name = "" if is_tight else traits.name
+        result, room = Result(at, whole, source, traits.keeps_form, name, traits.call, traits.question), self._room.size
+        # A small model loses its answer in a table that fills its window, even if nothing is missing from that.
+        is_bulky = room <= SMALL_ROOM and not is_cut and whole is not source and room * _BULKY < len(whole) <= room
+        if is_bulky and (answer := answer_alone(result, int(room * _BULKY))):
+            result, is_cut = result.replace(whole=answer), True
+        if is_cut:
+            self._already_cut.add(at)
+        return result
 
     def _written(self, done: Compacted, start: int, is_tight: bool) -> Fitted:
         """Of the results that were old at the compaction, none keeps its note on a loop."""
@@ -160,7 +165,7 @@ class WindowFit:
             if done.cut or done.shortened
             else "rewritten"
         )
-        return Fitted(history, [*changed, *done.shortened], [*done.cut, *self._with_blobs], not is_tight, rule)
+        return Fitted(history, [*changed, *done.shortened], [*done.cut, *self._already_cut], not is_tight, rule)
 
 
 def _shortened(turn: Entry, is_tight: bool) -> Turn:

@@ -8,6 +8,7 @@ from proxy.core.schemas.schema import Schema
 from proxy.core.values import Entry, ModelRequest, ToolResult, ToolSet, Turn
 from proxy.dialects.anthropic.history import MessageWriter, ReadMessage, read_message
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
+from proxy.dialects.catalog import without
 from proxy.dialects.content import output_schema
 from proxy.dialects.dialect import WireRequest
 from proxy.dialects.document import Document
@@ -58,15 +59,15 @@ class MessagesRequest(WireRequest):
         )
 
     def write(self, prompt: Prompt) -> bytes:
-        given, hidden = self.request.history, prompt.tools.hidden
-        if prompt.history is given and not hidden:
+        given, hidden, left_out = self.request.history, prompt.tools.hidden, prompt.tools.left_out
+        if prompt.history is given and not (hidden or left_out):
             return self._body
         changes: Json = {"messages": MessageWriter(given, prompt.history).messages()}
-        if hidden and self.fields.get("tools"):
+        if (hidden or left_out) and self.fields.get("tools"):
             added = [
                 {"name": one.name, "description": one.description, "input_schema": one.parameters} for one in hidden
             ]
-            changes["tools"] = [*self.given("tools"), *added]
+            changes["tools"] = [*without(objects_in(self.given("tools")), left_out), *added]
         return self._document.write(changes)
 
 

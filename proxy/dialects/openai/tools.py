@@ -11,11 +11,10 @@ from proxy.core.resilience.mask import Mask
 from proxy.core.schemas.schema import Schema
 from proxy.core.values import ToolSet
 from proxy.dialects.base import Json, NotInspected, object_of, objects_in, text_of
+from proxy.dialects.catalog import name_of, without
 from proxy.dialects.content import output_schema
 from proxy.dialects.document import Document
 from proxy.dialects.quirks import REQUIRED_CHOICES
-
-_OURS = ("function", "custom")
 
 
 class Declared(Value, frozen=True):
@@ -29,13 +28,13 @@ def read_tools(value: Any, _raw: Verbatim) -> Declared:
     tools: dict[str, Schema | None] = {}
     namespaces: dict[str, str] = {}
     for tool in objects_in(value):
-        if name := _name(tool):
+        if name := name_of(tool):
             tools[name] = _schema(tool)
         elif name := text_of(object_of(tool.get("function")).get("name")):
             tools[name] = None  # a provider's own kind, such as Kimi's builtin_function
     for group in objects_in(value):
         for tool in objects_in(group.get("tools")) if group.get("type") == "namespace" else ():
-            if (name := _name(tool)) and name not in tools:
+            if (name := name_of(tool)) and name not in tools:
                 tools[name], namespaces[name] = _schema(tool), text_of(group.get("name"))
             elif namespaces.pop(name, None) is not None:
                 tools[name] = None  # two namespaces have it, so its calls pass as they are
@@ -54,9 +53,9 @@ def read_toolset(fields: Json, form: Any, partial: bool = False) -> ToolSet:
     if choice == "none":
         allowed = frozenset[str]()
     elif isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        allowed = frozenset(map(_name, objects_in(_inner(choice).get("tools"))))
+        allowed = frozenset(map(name_of, objects_in(_inner(choice).get("tools"))))
         required = _inner(choice).get("mode") in REQUIRED_CHOICES
-    elif isinstance(choice, dict) and (forced := _name(choice) or None):
+    elif isinstance(choice, dict) and (forced := name_of(choice) or None):
         allowed, required = frozenset((forced,)), True
     one_call, unseen = fields.get("parallel_tool_calls") is False, declared.partial or partial
     toolset = ToolSet(declared.tools, allowed, required, forced, unseen, False, declared.namespaces, one_call)
@@ -67,26 +66,27 @@ def read_toolset(fields: Json, form: Any, partial: bool = False) -> ToolSet:
 
 def tool_changes(document: Document, offered: OfferedTools, nested: bool) -> Json:
     """The fields that differ from the request's own."""
-    if not (offered.mask.tools or offered.hidden) or not document.fields.get("tools"):
+    if not (offered.mask.tools or offered.hidden or offered.left_out) or not document.fields.get("tools"):
         return {}
     tools = objects_in(exact_json.loads(document.raw("tools")))
+    tools = without(tools, offered.left_out) if offered.left_out else tools
     for one in offered.hidden:
         function = {"name": one.name, "description": one.description, "parameters": one.parameters}
         tools.append({"type": "function"} | ({"function": function} if nested else function | {"strict": False}))
-    changes: Json = {"tools": tools} if offered.hidden else {}
+    changes: Json = {"tools": tools} if offered.hidden or offered.left_out else {}
     if offered.mask.tools:
         changes |= _masked(tools, offered.mask, _spelled_out(document.fields.get("tool_choice")), nested)
     return changes
 
 
 def _masked(tools: list[Json], mask: Mask, choice: Any, nested: bool) -> Json:
-    kept = _unmasked(tools, mask)
+    kept = without(tools, mask.tools)
     changes: Json = {} if mask.narrow else {"tools": kept}
     if not kept and not mask.narrow:
         return {"tools": None, "tool_choice": None, "parallel_tool_calls": None}
     if object_of(choice).get("type") == "allowed_tools":
         limit = _inner(object_of(choice))
-        entries = [one for one in objects_in(limit.get("tools")) if _name(one) not in mask.tools]
+        entries = [one for one in objects_in(limit.get("tools")) if name_of(one) not in mask.tools]
     elif mask.narrow and not isinstance(choice, dict):
         limit = {"mode": "required" if choice in REQUIRED_CHOICES else "auto"}
         entries = [_reference(tool, nested) for tool in kept]
@@ -95,16 +95,6 @@ def _masked(tools: list[Json], mask: Mask, choice: Any, nested: bool) -> Json:
     limit = limit | {"tools": entries}
     narrowed = {"type": "allowed_tools"} | ({"allowed_tools": limit} if nested else limit)
     return changes | {"tool_choice": narrowed if entries else "none"}
-
-
-def _unmasked(tools: list[Json], mask: Mask) -> list[Json]:
-    kept = []
-    for tool in tools:
-        if tool.get("type") != "namespace":
-            kept += [] if _name(tool) in mask.tools else [tool]
-        elif inner := _unmasked(objects_in(tool.get("tools")), mask):
-            kept.append(tool | {"tools": inner})
-    return kept
 
 
 def _spelled_out(choice: Any) -> Any:
@@ -122,12 +112,8 @@ def _inner(value: Json) -> Json:
     return inner if isinstance(inner, dict) else value
 
 
-def _name(tool: Json) -> str:
-    return text_of(_inner(tool).get("name")) if tool.get("type", "function") in _OURS else ""
-
-
 def _reference(tool: Json, nested: bool) -> Json:
     kind = tool.get("type", "function")
-    if nested and _name(tool):
-        return {"type": kind, kind: {"name": _name(tool)}}
+    if nested and name_of(tool):
+        return {"type": kind, kind: {"name": name_of(tool)}}
     return {"type": kind} | {key: tool[key] for key in ("name", "server_label") if key in tool}

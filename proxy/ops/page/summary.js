@@ -12,6 +12,7 @@ const FIGURES = {
   reprompts: { enforce: "Re-prompts", shadow: "Would have asked again" },
   replays: { enforce: "Replays", shadow: "Would have replayed" },
   fitted: { enforce: "Prompts fitted", shadow: "Prompts it would have fitted" },
+  shortlisted: { enforce: "Tools shortlisted", shadow: "Tools it would have shortlisted" },
   adaptations: { enforce: "Adaptations", shadow: "Adaptations it would have made" },
   loops: { enforce: "Calls in a loop", shadow: "Calls in a loop" },
   tokens_spent: { enforce: "Tokens spent", shadow: "Tokens it would have spent" },
@@ -23,6 +24,7 @@ const HINTS = {
   given_up: "Calls that could not be made usable",
   withheld: "Sound calls that the agent did not get, such as a repeat of a write that may run only once",
   fitted: "Prompts whose tool results were shortened to fit the model's window",
+  shortlisted: "Requests with more tools than the model can take, of which it got the best matches",
   adaptations: "Changes that put a request in a form that the provider takes",
   loops: "Calls that the model kept making, and was told so",
   reprompts: "Faults for which the model is asked again. Shadow mode can't know whether that would rescue the call",
@@ -30,7 +32,7 @@ const HINTS = {
   tokens_spent: "Tokens of replies that were not delivered",
   tokens_saved: "Tokens kept out of prompts by cuts and replays",
 };
-const ONLY_IF_ANY = ["fitted", "adaptations", "loops"];
+const ONLY_IF_ANY = ["fitted", "shortlisted", "adaptations", "loops"];
 const TITLES = { enforce: "Calls while enforcing", shadow: "Calls in shadow mode, which changes none" };
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 

@@ -45,7 +45,7 @@ def matches(entries: list[str], query: str) -> tuple[list[int], list[int]]:
     }
     scores: dict[int, float] = defaultdict(float)
     for term in sorted(holders):
-        weight = math.log(1 + len(entries) / len(holders[term]))
+        weight = rarity(len(holders[term]), len(entries))
         for at in holders[term]:
             scores[at] += weight
     ranked = sorted(scores, key=lambda at: (-scores[at], at))
@@ -57,15 +57,31 @@ def matches(entries: list[str], query: str) -> tuple[list[int], list[int]]:
     return best[:RARE] + others + best[RARE:], ranked
 
 
+def rarity(holders: int, entries: int) -> float:
+    return math.log(1 + entries / holders)
+
+
+def words_in(folded: str) -> list[str]:
+    return [word for word in _WORD.findall(folded) if word not in STOP_WORDS]
+
+
+def pairs_in(text: str) -> list[str]:
+    """They stand for words in scripts without spaces."""
+    return [run[at : at + 2] for run in _RUN.findall(text) for at in range(max(len(run) - 1, 1))]
+
+
+def bounded(query: str) -> str:
+    return f"{query[: MAX_QUERY // 2]}\n{query[-MAX_QUERY // 2 :]}" if len(query) > MAX_QUERY else query
+
+
 def _holders(entries: list[str], query: str) -> dict[str, list[int]]:
     """The entries that hold each term of the query."""
-    query = _readable(query)
-    words = set(_WORD.findall(query)) - STOP_WORDS
+    query = _readable(bounded(query))
+    words = set(words_in(query))
     words |= {
         form for word in words if len(word) > 3 and word.isalpha() for form in (word.removesuffix("s"), word + "s")
     }
-    pairs = [run[at : at + 2] for run in _RUN.findall(query) for at in range(max(len(run) - 1, 1))]
-    pairs = list(dict.fromkeys(pairs))[-MAX_PAIRS:]
+    pairs = list(dict.fromkeys(pairs_in(query)))[-MAX_PAIRS:]
     compounds = set(_COMPOUND.findall(query))
     holders = defaultdict(list)
     for at, entry in enumerate(entries if words or pairs else ()):
@@ -82,9 +98,7 @@ def _holders(entries: list[str], query: str) -> dict[str, list[int]]:
 
 
 def _readable(query: str) -> str:
-    """The query within its bound, and with the values of the call's arguments in place of their JSON."""
-    if len(query) > MAX_QUERY:
-        query = f"{query[: MAX_QUERY // 2]}\n{query[-MAX_QUERY // 2 :]}"
+    """The query with the values of the call's arguments in place of their JSON."""
     first, _, rest = query.partition("\n")
     if arguments := exact_json.as_object(first):
         query = f"{exact_json.dumps(list(arguments.values()))}\n{rest}"
