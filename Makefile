@@ -23,6 +23,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.bench $(ARGS)
+	$(BIN)/python -m tests.trials.bench_tools
 	$(BIN)/python -m tests.trials.bench_mcp
 	$(BIN)/python -m tests.trials.bench_writes
 	$(BIN)/python -m tests.trials.bench_locks

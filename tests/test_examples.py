@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from proxy.core.shortening.pager import PAGER
+from proxy.core.shortlist.finder import FINDER
 from proxy.server import policy_file as policy
 from tests.rig import ROOT, missing, program, wire
 from tests.rig.mcp_server import McpServer
@@ -115,6 +116,25 @@ async def test_a_flaky_mcp_server_costs_no_extra_turn_through_the_gateway(
         agent = await asyncio.create_subprocess_exec(python, script, env=env, stdout=asyncio.subprocess.PIPE)
         assert (await agent.communicate())[0].decode().splitlines()[-1] == "Sunny."
     assert len(provider.raw) == model_calls
+
+
+async def test_an_agent_with_200_tools_gets_one_from_outside_the_first_shortlist(running, provider):
+    def model(body):
+        if "18°C" in str(results_in(body)):
+            return wire.Say("Mild.")
+        if "read_thermometer" in offered(body):
+            return wire.call("read_thermometer", {"city": "Paris"})
+        return wire.call(FINDER, {"query": "degrees"})
+
+    python = runner(script := EXAMPLES / "openai_agents_mcp.py")
+    provider.play(SmallWindow(provider, 4000).saying(model))
+    async with McpServer("tests/rig/mcp_archive.py") as server:
+        given = {"OPENAI_BASE_URL": f"{(await running()).url}/v1", "OPENAI_API_KEY": "many", "MCP_URL": server.url}
+        agent = await asyncio.create_subprocess_exec(
+            python, script, env=os.environ | given, stdout=asyncio.subprocess.PIPE
+        )
+        assert (await agent.communicate())[0].decode().splitlines()[-1] == "Mild."
+    assert len(provider.bodies[0]["tools"]) == 200 and "read_thermometer" not in offered(provider.bodies[1])
 
 
 @pytest.mark.parametrize(("way", "refunds"), [("direct", 2), ("proxied", 1), ("killed in between", 1)])

@@ -146,13 +146,3 @@ async def test_native_tools_are_never_put_in_the_prompt(running, provider):
     provider.play(answering(400, {"error": {"message": NO_TOOLS}}))
     got = await Talk((await running({"upstream": {"tools": "native"}})).url).post()
     assert got.error == NO_TOOLS and len(provider.raw) == 1
-
-
-async def test_too_many_tools_are_relayed_with_a_notice(running, provider, http):
-    proxy, why = (
-        await running(),
-        "Invalid 'tools': array too long. Expected an array with maximum length 128, but got 140.",
-    )
-    provider.play(answering(400, {"error": {"message": why}}))
-    assert (await Talk(proxy.url, tools=[CODE]).post()).error == why and len(provider.raw) == 1
-    assert "too many tools" in (await (await http.get(f"{proxy.ops}/status")).json())["notices"][-1]
