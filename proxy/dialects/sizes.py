@@ -36,11 +36,12 @@ class RequestSizing(Sizing):
 
     @cached_property
     def beside_history(self) -> int:
-        return self._wire.size_beside_history()
+        return self._wire.size_beside_history() - len(self._wire.raw_tools()) + self.of_tools
 
     @cached_property
     def of_tools(self) -> int:
-        return len(self._wire.raw_tools())
+        raw = self._wire.raw_tools()
+        return _size(raw) - (2 * raw.count("  ") + raw.count("\n") if "\n" in raw else 0)  # no model sees the indents
 
     @cached_property
     def catalog(self) -> Catalog:

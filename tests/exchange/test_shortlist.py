@@ -7,7 +7,6 @@ from aiohttp import web
 
 from proxy.core.shortlist.finder import FINDER
 from tests.rig import wire
-from tests.rig.servers import answering
 from tests.rig.small_window import SmallWindow
 from tests.rig.talk import DONE, FINE, FORMS, Talk, offered
 
@@ -99,7 +98,7 @@ async def test_a_server_that_drops_in_silence_is_asked_again_with_a_shortlist(ru
         usage = {"prompt_tokens": 4000, "completion_tokens": 1, "total_tokens": 4001}
         return web.json_response(reply | {"system_fingerprint": "fp_ollama", "usage": usage})
 
-    provider.backend = answering(200, {"models": [{"name": "m", "context_length": 4096}]})
+    provider.loaded_models = [{"name": "m", "context_length": 4096}]
     provider.play(ollama, RESERVE)
     got = await asking(Talk((await running()).url, tools=MANY), "Reserve a berth.").ask()
     assert got.calls and len(provider.bodies[-1]["tools"]) == 6
@@ -125,3 +124,17 @@ async def test_the_status_says_how_many_tools_were_left_out(running, provider, h
     await Talk(proxy.url, tools=MANY).ask()
     status = await (await http.get(f"{proxy.ops}/status")).json()
     assert status["summary"]["enforce"]["shortlisted"] == 1 and "191 of 201 were left out" in status["notices"][-1]
+
+
+async def test_tools_that_fit_without_their_escapes_are_left_alone(running, provider):
+    tools = [one | {"description": "Находит запись. " * 12} for one in MANY[:40]]
+    provider.play(DONE)
+    await Talk((await running(SMALL)).url, tools=tools).post()
+    assert len(provider.raw[0]) > 40_000 and len(provider.bodies[0]["tools"]) == 40
+
+
+async def test_a_tool_that_the_history_refers_to_stays(running, provider):
+    reference = {"content": [{"type": "tool_reference", "tool_name": "reserveBerth"}]}
+    provider.play(DONE)
+    await Talk((await running(SMALL)).url, "messages", tools=MANY).after(("archive__get_kind0", {}, reference)).post()
+    assert "reserveBerth" in offered(provider.bodies[0])

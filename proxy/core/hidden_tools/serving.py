@@ -42,7 +42,9 @@ def serve(model: Model, judged: JudgedReply, live: bool) -> Steps[Attempt | None
     # The provider refuses our hidden turn. The model gets the results as the agent sent them, as with no proxy.
     model.take_back(turns)
     refused = [Action(tool.kind, "refused")]
-    return (yield from model.ask_with_whole(model.shown.places, (), refused, live, must_fit=True)) or attempt
+    if again := (yield from model.ask_with_whole(model.shown.places, (), refused, live, must_fit=True)):
+        return again
+    return (model.shortlist and model.first_too_large) or attempt
 
 
 def stop_serving(model: Model, judged: JudgedReply) -> Deliver | Fail:

@@ -1,5 +1,6 @@
 """A Messages request."""
 
+import re
 from typing import Any
 
 from proxy.core.exact_json import Verbatim
@@ -29,6 +30,7 @@ def read_tools(value: Any, _raw: Verbatim) -> ToolSet:
     return ToolSet(tools, partial=others)
 
 
+_REFERRED_TO = re.compile(rb'"tool_name"\s{0,9}:\s{0,9}"([\w-]{1,128})"')  # by a `tool_reference`, so it must be there
 _EACH, _WHOLE = {"messages": read_message}, {"tools": read_tools}
 
 
@@ -67,7 +69,8 @@ class MessagesRequest(WireRequest):
             added = [
                 {"name": one.name, "description": one.description, "input_schema": one.parameters} for one in hidden
             ]
-            changes["tools"] = [*without(objects_in(self.given("tools")), left_out), *added]
+            referred_to = {name.decode() for name in _REFERRED_TO.findall(self._body)} if left_out else set()
+            changes["tools"] = [*without(objects_in(self.given("tools")), left_out - referred_to), *added]
         return self._document.write(changes)
 
 
