@@ -98,9 +98,9 @@ async def test_a_server_that_drops_in_silence_is_asked_again_with_a_shortlist(ru
         usage = {"prompt_tokens": 4000, "completion_tokens": 1, "total_tokens": 4001}
         return web.json_response(reply | {"system_fingerprint": "fp_ollama", "usage": usage})
 
-    provider.loaded_models = [{"name": "m", "context_length": 4096}]
+    provider.loaded_models = [{"name": "tiny", "context_length": 4096}]
     provider.play(ollama, RESERVE)
-    got = await asking(Talk((await running()).url, tools=MANY), "Reserve a berth.").ask()
+    got = await asking(Talk((await running()).url, tools=MANY, model="tiny"), "Reserve a berth.").ask()
     assert got.calls and len(provider.bodies[-1]["tools"]) == 6
 
 
