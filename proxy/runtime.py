@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Coroutine, Mapping
-from functools import lru_cache
-from typing import Any, TypeVar
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from proxy.core import ids
 from proxy.core.frozen import Value
 from proxy.core.policy.settings import Policy
-from proxy.http.memory import MemoryBudget
-from proxy.http.upstream import UpstreamClient
 from proxy.ops.telemetry import Telemetry
 from proxy.state.mcp_catalog import McpCatalog
 from proxy.state.providers import Providers
@@ -20,7 +18,12 @@ from proxy.state.stores.memory import MemoryStore
 from proxy.state.writes.open_locks import OpenLocks
 from proxy.state.writes.used_keys import UsedKeys
 
+if TYPE_CHECKING:
+    from proxy.http.memory import MemoryBudget
+    from proxy.http.upstream import UpstreamClient
+
 T = TypeVar("T")
+SWEEP_EVERY = 30
 
 
 class Caller(Value, frozen=True):
@@ -34,10 +37,8 @@ class Runtime:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.telemetry = Telemetry(policy)
-        self.upstream = UpstreamClient(self.telemetry.upstream_answered)
         self.providers = Providers()
         self.mcp_catalog = McpCatalog()
-        self.memory = MemoryBudget(policy.limits)
         self.tasks: set[asyncio.Task[Any]] = set()
         self.store = lock_store(policy, self.telemetry.store_changed)
         self.state = SharedState(
@@ -45,6 +46,19 @@ class Runtime:
         )
         self.keys = UsedKeys(FallbackStore(self.store))
         self.open_locks = OpenLocks(self.telemetry.report)
+
+    # `toolmend mcp` needs neither of these two, and aiohttp would nearly double the time that it takes to start.
+    @cached_property
+    def upstream(self) -> "UpstreamClient":
+        from proxy.http.upstream import UpstreamClient
+
+        return UpstreamClient(self.telemetry.upstream_answered)
+
+    @cached_property
+    def memory(self) -> "MemoryBudget":
+        from proxy.http.memory import MemoryBudget
+
+        return MemoryBudget(self.policy.limits)
 
     def adopt(self, policy: Policy) -> None:
         if policy.store_kind == "sqlite" and policy.can_lock_writes and isinstance(self.store, MemoryStore):
@@ -70,6 +84,12 @@ class Runtime:
         if self.policy.can_lock_writes:
             await self.open_locks.refresh(self.store)
 
+    async def sweep_store(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_EVERY)
+            await self.store.sweep()
+            await self.read_open_locks()  # so that releases are logged even if nobody is watching
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run something to its end, whatever becomes of the request that began it."""
         task = asyncio.create_task(work)
@@ -84,7 +104,6 @@ class Runtime:
 
     async def close(self) -> None:
         await self.stop_tasks()
-        await self.upstream.close()
         await self.store.close()
         self.telemetry.close()
 

@@ -6,7 +6,7 @@ import gc
 import json
 import os
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from proxy import __version__
 from proxy.app.terminal import printable
 from proxy.core.errors import CommandError
 from proxy.core.policy.settings import Policy
+from proxy.core.policy.units import route_name
 from proxy.server import policy_file
 from proxy.server.options import TOKEN_VARIABLE, Options
 from proxy.state.stores.choice import store_flags
@@ -74,6 +75,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--ops-host", help="the ops port's address; the same as --host unless given")
     run.add_argument("--ops-port", type=_within(int, 0, 65535), default=0, help="the ops port (any free one)")
     run.add_argument("command", nargs="+", metavar="COMMAND", help="the command and its arguments, after --")
+
+    mcp = command("mcp", _mcp, "run a stdio MCP server behind the gateway")
+    mcp.add_argument("--name", type=_server_name, help="the server's name in policy keys, as in mcp:NAME/TOOL")
+    mcp.add_argument("--timeout", help="for each attempt at a call, such as 30s (none)")
+    _flag(mcp, "config", "the policy file; without one the defaults apply", Path)
+    _flag(mcp, "store", _OVERRIDES["store"][1])
+    mcp.add_argument("command", nargs="+", metavar="COMMAND", help="the server's command and its arguments, after --")
 
     probe = command("probe", _probe, "try a model's tool calling with and without the proxy")
     probe.add_argument("--upstream", required=True, help="the server's base URL; its key is read from $OPENAI_API_KEY")
@@ -158,6 +166,13 @@ def _within(kind: Callable[[str], float], low: int, high: int) -> Callable[[str]
     return number
 
 
+def _server_name(text: str) -> str:
+    try:
+        return route_name(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("expected only letters, digits, - and _") from None
+
+
 def run_loop(work: Coroutine[Any, Any, Any]) -> Any:
     if sys.platform == "win32":
         return asyncio.run(work)
@@ -190,6 +205,19 @@ def _run(arguments: argparse.Namespace) -> int:
     from proxy.app.run.command import run
 
     return run(_options(arguments), arguments.command)
+
+
+def _mcp(arguments: argparse.Namespace) -> int:
+    from proxy.app.mcp import name_for, policy_for
+    from proxy.gateway.stdio.process import ServerProcess
+
+    name, timeout = name_for(arguments.command, arguments.name), (arguments.timeout, "--timeout")
+    policy = policy_for(name, _policy_with_store(arguments, {("defaults", "timeout"): timeout} if timeout[0] else {}))
+    first = ServerProcess(arguments.command)  # it starts while the rest is imported
+    from proxy.gateway.stdio.wrapper import wrap
+
+    run_loop(wrap(arguments.command, first, name, policy))
+    return 0
 
 
 def _probe(arguments: argparse.Namespace) -> int:
@@ -262,9 +290,9 @@ def _release(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _policy_with_store(arguments: argparse.Namespace) -> Policy:
+def _policy_with_store(arguments: argparse.Namespace, more: Mapping[policy_file.Where, tuple[str, str]] = {}) -> Policy:
     store = {_OVERRIDES["store"][0]: (arguments.store, f"--store or {_variable('store')}")} if arguments.store else {}
-    return policy_file.load(arguments.config, store)
+    return policy_file.load(arguments.config, {**store, **more})
 
 
 def _demo(arguments: argparse.Namespace) -> int:

@@ -25,7 +25,7 @@ from proxy.http.bodies import read_answer
 from proxy.http.client import Incoming
 from proxy.http.client_stream import ClientStream
 from proxy.http.memory import SHARE, SMALL
-from proxy.http.upstream import retry_after
+from proxy.http.retry_after import retry_after
 from proxy.ops.request_trace import LARGE
 
 _WORK_PER_BYTE = 4  # repairing a byte can cost this many times more than reading one

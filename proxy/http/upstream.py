@@ -1,12 +1,10 @@
 """The connection to the provider. It adds nothing, follows nothing and remembers nothing."""
 
 import asyncio
-import contextlib
 import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -167,14 +165,3 @@ def error_for(failure: BaseException, settings: UpstreamSettings) -> ProxyError:
     if isinstance(failure, NotConnected):
         return ProxyError(502, "upstream_unreachable", f"cannot reach the upstream {host}: {failure}")
     return ProxyError(502, "upstream_failed", f"the connection to {host} failed: {type(failure).__name__}")
-
-
-def retry_after(headers: Mapping[str, str]) -> float:
-    """In seconds, or 0 if it doesn't say."""
-    written = headers.get("Retry-After", "")
-    with contextlib.suppress(ValueError, OverflowError):
-        if headers.get("Retry-After-Ms", "")[:1].isdigit():
-            return float(headers["Retry-After-Ms"]) / 1000
-        seconds = float(written) if written[:1].isdigit() else parsedate_to_datetime(written).timestamp() - time.time()
-        return max(seconds, 0)
-    return 0

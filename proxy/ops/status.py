@@ -14,7 +14,7 @@ from proxy.core.policy.settings import Policy
 from proxy.core.resilience import breaker
 from proxy.core.resilience.breaker import tool_of
 from proxy.core.resilience.health import IN_A_ROW, STALE_AFTER, Health, Outcomes, with_open_breaker
-from proxy.core.values import Action
+from proxy.core.values import Action, Outcome
 from proxy.core.writes.ledger import LedgerEntry, WriteOutcome
 from proxy.dialects.base import Json
 from proxy.ops.events import FoldedEvent
@@ -177,10 +177,17 @@ def _summary(counts: Counts) -> dict[str, int]:
     for key, count in counts.items():
         sums[key[-1] if key[0] in ("fate", "tokens") else key[0]] += count
     sums["fitted"] = sum(counts.get(("fit", "", rule), 0) for rule in ("rewritten", "old_results", "newest_results"))
+    sums["failed_results"] = sum(n for key, n in counts.items() if key[0] == "result" and key[2] != Outcome.OK)
     sums["shortlisted"] = counts.get(("shortlist", "", "left_out"), 0)
     names = {"requests": "request", "gateway_calls": "gateway_call", "replays": "replay", "reprompts": "reprompt"}
     sums["loops"] = sum(count for key, count in counts.items() if key[::2] == ("truncate", "loop"))
-    names |= {"loops": "loops", "fitted": "fitted", "shortlisted": "shortlisted", "adaptations": "adapt"}
+    names |= {
+        "loops": "loops",
+        "fitted": "fitted",
+        "shortlisted": "shortlisted",
+        "failed_results": "failed_results",
+        "adaptations": "adapt",
+    }
     names |= {fate: fate for fate in FATES} | {"tokens_spent": "spent", "tokens_saved": "saved"}
     return {name: sums[kind] for name, kind in names.items()}
 

@@ -122,7 +122,7 @@ def _doubts_about_key(key: str, rules: ToolRules, policy: Policy) -> Iterator[st
     if mcp_names.is_qualified(key):
         servers = key.partition("/")[0]
         if not any(fnmatchcase(mcp_names.gateway_name(server), f"{servers}/") for server in policy.mcp):
-            yield f"tools.{key}: it names no server under mcp"
+            yield f"tools.{key}: it names no server under mcp; list a stdio server there too, as NAME: {{}}"
         elif not mcp_names.tool_part(key) and not key.endswith("*"):
             yield f'tools.{key}: it names no tool; for all of the server\'s, write "{servers}/*"'
     elif len(policy.mcp) > 1 and not rules.url and rules.no_bolder_than(policy.defaults) is not rules:

@@ -33,7 +33,6 @@ from proxy.state.stores.base import StoreUnavailable
 from proxy.state.stores.choice import store_flags
 
 TICK = 0.5
-SWEEP_EVERY = 30
 LAST_CALL = 1.0  # while draining, a connection that was just made or used has this long for one more request
 
 
@@ -51,6 +50,7 @@ async def serve(options: Options, on_ready: Callable[[str, str], None] | None = 
     runtime = Runtime(policy)
     runtime.telemetry.log.take_over_logging()
     async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(runtime.upstream.close)
         stack.push_async_callback(runtime.close)
         await _open_store(runtime)
         clients = ToolClients()
@@ -70,7 +70,7 @@ async def serve(options: Options, on_ready: Callable[[str, str], None] | None = 
         status = await _listen(stack, watchers, options.ops_host, options.ops_port, "--ops-port")
         data = await _listen(stack, agents, options.host, options.port, "--port")
         listening += [address[:2] for address in (*data.addresses, *status.addresses)]  # where port 0 was asked for
-        stack.callback(asyncio.create_task(_sweep_store(runtime)).cancel)
+        stack.callback(asyncio.create_task(runtime.sweep_store()).cancel)
         ops.ready, ops.base_url = True, f"{_address(data)}/v1"
         _announce(runtime, ops.base_url, _address(status))
         if on_ready:
@@ -118,13 +118,6 @@ def _open_recorder(stack: contextlib.AsyncExitStack, runtime: Runtime, folder: P
     stack.push_async_callback(recorder.close)
     runtime.telemetry.log.say(f"exchanges that are changed are recorded in {folder}, with their content")
     return recorder
-
-
-async def _sweep_store(runtime: Runtime) -> None:
-    while True:
-        await asyncio.sleep(SWEEP_EVERY)
-        await runtime.store.sweep()
-        await runtime.read_open_locks()  # so that releases are logged even if nobody is watching
 
 
 def _signals(runtime: Runtime, reloader: Reloader | None) -> asyncio.Event:

@@ -130,6 +130,7 @@ async def url(provider):
     await runner.cleanup()
     await clients.close()
     await runtime.close()
+    await runtime.upstream.close()
 
 
 async def first_harm(url, provider):

@@ -5,6 +5,8 @@ import json
 import sys
 import time
 
+from proxy.dialects.rewrites.wordings import refused_in
+
 from proxy.core.calls import prose
 from proxy.core.calls.arguments import read_arguments
 from proxy.core.calls.judge import JudgeContext, judge
@@ -22,7 +24,6 @@ from proxy.core.shortening.truncate import shorten_error
 from proxy.core.text_calls.scanner import read_text
 from proxy.core.values import Accept, ModelReply, Outcome, StopReason, TextCalls, ToolCall, ToolResult, ToolSet
 from proxy.dialects.overflows import overflow_in
-from proxy.dialects.rewrites.wordings import refused_in
 
 SIZE = 40_000  # characters
 MOST_SECONDS = 0.5  # for that much, in one text or in many

@@ -16,6 +16,7 @@ _COUNTS = {
     "given_up": "given up",
 }
 _RARER_COUNTS = {
+    "failed_results": "failed tool results",
     "reprompts": "re-prompts",
     "replays": "replays",
     "loops": "calls in a loop",

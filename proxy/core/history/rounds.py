@@ -18,6 +18,8 @@ from proxy.core.values import Entry, ToolCall, ToolResult, Turn
 
 MAX_REPLAYS, OF_TURNS = 4, 10
 TURNS_FOR_A_REPLAY = 5  # of an agent that has a limit
+ALREADY_RETRIED = "toolmend has already tried this call again"  # as `toolmend mcp` says at the end of a result
+_LAST_NOTES = 1000  # characters
 _RETRY_PROMPT = "Fix the errors and try again."  # Pydantic AI's
 
 
@@ -68,7 +70,8 @@ def read_rounds(history: Sequence[Entry], failed: Mapping[int, ToolCall], policy
                 turns, left, due = (0, allowed, {}) if answered else (turns, left, {})
         elif (call := failed.get(at)) and call.id in tries and not entry.for_program:
             rules, spare = policy.rules(call.name), sum(recent) < MAX_REPLAYS and turns + 1 < last_turn and left > 0
-            replayable = rules.effect != "write" and not rules.url  # a gateway has made its own retries
+            was_retried = bool(rules.url) or ALREADY_RETRIED in entry.text[-_LAST_NOTES:]  # by a gateway
+            replayable = rules.effect != "write" and not was_retried
             if (
                 spare
                 and replayable

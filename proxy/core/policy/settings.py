@@ -178,10 +178,16 @@ class NamedUpstream(UpstreamSettings):
 
 
 class McpServer(Section):
-    url: Url
+    url: Url | None = None  # none for a stdio server, behind `toolmend mcp`
     trust_annotations: bool = False
     headers: dict[HeaderName, HeaderValue] = Field(default={}, repr=False)
     aliases: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _headers_go_to_a_url(self) -> Self:
+        if self.headers and not self.url:
+            raise ValueError("headers need a url")
+        return self
 
 
 class Repair(Section):

@@ -58,7 +58,7 @@ def _url(written: str) -> str:
     return quote(parts._replace(netloc=parts.netloc.encode("idna").decode()).geturl(), safe=string.punctuation)
 
 
-def _route_name(written: str) -> str:
+def route_name(written: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", written):
         raise ValueError("a name that goes into a URL may hold only letters, digits, - and _")
     return written
@@ -91,6 +91,6 @@ Number = Annotated[float, BeforeValidator(_no_flag)]
 PerTime = Annotated[Rate, PlainValidator(_rate), _quantity_schema(_SECONDS, "100/s", between=r"/\s*")]
 Pattern = Annotated[re.Pattern[str], PlainValidator(_pattern, json_schema_input_type=str)]
 Url = Annotated[str, AfterValidator(_url)]
-RouteName = Annotated[str, AfterValidator(_route_name)]
+RouteName = Annotated[str, AfterValidator(route_name)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
 HeaderValue = Annotated[str, PlainValidator(_header_value, json_schema_input_type=str)]

@@ -10,7 +10,7 @@ from proxy.core.errors import ProxyError, is_server_trouble
 from proxy.core.results.outcomes import EDGE
 from proxy.core.writes.idempotency import StoredAnswer
 from proxy.gateway.call import CallResult, Declined, KeyConflict, NoAnswer, ToolAnswer
-from proxy.http.upstream import retry_after
+from proxy.http.retry_after import retry_after
 
 _STATUS_OF_CODE = {"no_once_key": 400, "other_payload": 422, "rate_limited": 429}
 _STATUS_OF_KIND = ((KeyConflict, 409), (Declined, 503), (NoAnswer, 502))

@@ -17,7 +17,7 @@ from proxy.dialects.base import Json, object_of, text_of
 from proxy.gateway.call import CallResult, NoAnswer, ToolAnswer
 from proxy.gateway.http.answer import http_error
 from proxy.gateway.mcp.messages import is_unfinished
-from proxy.http.upstream import retry_after as asked_wait
+from proxy.http.retry_after import retry_after as asked_wait
 
 _INTERNAL_ERROR, _INVALID_PARAMS = -32603, -32602
 _REFUSED_CODES = (-32700, -32600, -32601, -32020, -32021, -32022, -32042)  # before the tool ran

@@ -7,9 +7,11 @@ from proxy.core.policy.mcp_links import Effect
 from proxy.core.policy.settings import MAX_NAME, Fallback
 from proxy.core.schemas.schema import Schema
 from proxy.dialects.base import Json, object_of, objects_in, text_of
+from proxy.gateway.call import NoAnswer, OutcomeUnknown
 from proxy.state.mcp_catalog import ListedTool
 
 STATELESS_FROM = "2026-07-28"  # the first revision in which hanging up cancels a call
+CHECK_FIRST = " The outcome is unknown, so check whether it did before you repeat it."
 LIST_CHANGED = "notifications/tools/list_changed"
 
 
@@ -27,8 +29,8 @@ def is_response(message: Json, request_id: Any) -> bool:
     return "method" not in message and message.get("id") == request_id
 
 
-def cancellation(request_id: Any) -> Json:
-    params = {"requestId": request_id, "reason": "timed out in toolmend"}
+def cancellation(request_id: Any, reason: str = "timed out in toolmend") -> Json:
+    params = {"requestId": request_id, "reason": reason}
     return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
 
 
@@ -36,6 +38,15 @@ def text_result(text: str, is_error: bool, stateless: bool, structured: Json | N
     result: Json = {"content": [{"type": "text", "text": text}], "isError": is_error}
     result |= {"resultType": "complete"} if stateless else {}
     return {"jsonrpc": "2.0", "result": result | ({} if structured is None else {"structuredContent": structured})}
+
+
+def failure_result(why: NoAnswer, writes: bool, stateless: bool) -> Json:
+    advice = CHECK_FIRST if writes and isinstance(why, OutcomeUnknown) else ""
+    return text_result(f"Error: {why.message}.{advice}", True, stateless)
+
+
+def error_response(request_id: Any, message: str) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": -32603, "message": message}}
 
 
 def in_revision(response: Json, stateless: bool) -> Json:

@@ -9,14 +9,12 @@ from multidict import CIMultiDict
 from proxy.core import exact_json
 from proxy.core.policy.settings import Limits
 from proxy.dialects.base import Json
-from proxy.gateway.call import CallResult, NoAnswer, OutcomeUnknown
+from proxy.gateway.call import CallResult, NoAnswer
 from proxy.gateway.mcp.answer import McpAnswer
-from proxy.gateway.mcp.messages import text_result
+from proxy.gateway.mcp.messages import CHECK_FIRST, failure_result, text_result
 from proxy.http import sse
 from proxy.http.bodies import respond
 from proxy.http.client_stream import ClientStream
-
-_CHECK_FIRST = " Check whether it did before you repeat it."
 
 
 class CallReply:
@@ -36,12 +34,11 @@ class CallReply:
 
     async def finish(self, result: CallResult, tool: str, writes: bool) -> web.StreamResponse:
         if isinstance(result, NoAnswer):
-            advice = _CHECK_FIRST if writes and isinstance(result, OutcomeUnknown) else ""
-            return await self._respond(text_result(f"Error: {result.message}.{advice}", True, self._stateless))
+            return await self._respond(failure_result(result, writes, self._stateless))
         assert isinstance(result, McpAnswer)
         # Clients raise on an HTTP failure and lose its body, so the model would never learn of it.
         if result.status != 200 and not result.message and (result.failed or self._stream.is_open):
-            warning = f"; the write may have happened.{_CHECK_FIRST}" if writes and result.may_have_run else "."
+            warning = f"; the write may have happened.{CHECK_FIRST}" if writes and result.may_have_run else "."
             text = f"Error: the server of {tool} answered HTTP {result.status}{warning}"
             return await self._respond(text_result(text, True, self._stateless))
         if result.raw is not None and not self._stream.is_open:

@@ -11,23 +11,21 @@ from cachetools import LRUCache
 from multidict import CIMultiDict
 from yarl import URL
 
-from proxy.core import exact_json, ids
-from proxy.core.calls.sameness import canonical
+from proxy.core import exact_json
 from proxy.core.errors import ProxyError
 from proxy.core.frozen import Value
-from proxy.core.policy.mcp_links import annotated
 from proxy.core.policy.mcp_names import gateway_name
-from proxy.core.policy.settings import MAX_NAME, McpServer, Policy, ToolRules
-from proxy.dialects.base import Json, object_of, text_of
+from proxy.core.policy.settings import McpServer, Policy
+from proxy.dialects.base import Json, object_of
 from proxy.dialects.document import read_json
 from proxy.gateway.call import GatewayCall, caller_of
 from proxy.gateway.mcp.answer import McpAnswer, status_of
+from proxy.gateway.mcp.attempts import McpRequest, is_call, with_key
 from proxy.gateway.mcp.listing import ListReader
 from proxy.gateway.mcp.messages import STATELESS_FROM, is_id
 from proxy.gateway.mcp.redirects import RedirectRefused, request_following
 from proxy.gateway.mcp.reply import CallReply
-from proxy.gateway.mcp.transport import McpRequest, McpTransport
-from proxy.gateway.once import under_once
+from proxy.gateway.mcp.transport import McpTransport
 from proxy.gateway.stack import GatewayStack
 from proxy.http import sse, upstream
 from proxy.http.bodies import read_body
@@ -64,19 +62,19 @@ class McpGateway:
         policy, found = self._runtime.policy, _PATH.fullmatch(request.raw_path)
         if has_foreign_host(request):
             raise ProxyError(421, "foreign_host", "the Host header names no local address")
-        if not found or found[1] not in policy.mcp:
-            raise ProxyError(404, "unknown_server", "the policy has no such server under mcp")
+        if not found or found[1] not in policy.mcp or not (url := policy.mcp[found[1]].url):
+            raise ProxyError(404, "unknown_server", "the policy has no such server with a url under mcp")
         server, body = policy.mcp[found[1]], await read_body(request, policy.limits)
         await request[SHARE].for_work(len(body) * _PARSED_WEIGHT)
-        routed = _Routed(request, policy, found[1], URL(server.url, encoded=True), _headers_for(request, server))
+        routed = _Routed(request, policy, found[1], URL(url, encoded=True), _headers_for(request, server))
         message = (
             object_of(await asyncio.to_thread(read_json, body) if len(body) > LARGE else read_json(body))
             if body
             else {}
         )
         method, params = message.get("method") if request.method == "POST" else None, object_of(message.get("params"))
-        if method == "tools/call" and is_id(message.get("id")) and 0 < len(text_of(params.get("name"))) < MAX_NAME - 70:
-            return await self._call(routed, body, message, params)
+        if method and is_call(message):
+            return await self._call(routed, body, message)
         if method == "notifications/cancelled" and (
             running := self._running.get(_session(routed), {}).get(repr(params.get("requestId")))
         ):
@@ -115,60 +113,27 @@ class McpGateway:
             status = 504 if isinstance(failure, TimeoutError) else 502
             raise ProxyError(status, "server_unreachable", f"the MCP server {routed.server} gave no answer") from None
 
-    def _rules(self, name: str, policy: Policy) -> ToolRules:
-        return annotated(policy.rules(name), self._runtime.mcp_catalog.trusted_effect(name, policy))
-
-    async def _call(self, routed: _Routed, body: bytes, message: Json, params: Json) -> web.StreamResponse:
-        runtime, policy, headers, tool = self._runtime, routed.policy, routed.headers, params["name"]
-        name, stateless = gateway_name(routed.server, tool), headers.get("MCP-Protocol-Version", "") >= STATELESS_FROM
-        rules = self._rules(name, policy)
-        reply = CallReply(routed.http, policy.limits, message["id"], stateless)
-        request = McpRequest(routed.url, headers, body, message, routed.server, tool, stateless)
-        # Most MCP tools count as writes, and a new connection for each call would nearly double its cost.
-        client = self._clients.just_used if rules.effect == "write" else self._clients.kept_alive
-        transport = McpTransport(
-            request,
-            client,
-            reply,
-            runtime.mcp_catalog,
-            lambda: self._rules(name, policy).effect != "write",
-            runtime.spawn,
-        )
-        report, arguments = self._stack.reporter(name, routed.http.headers), object_of(params.get("arguments"))
-        # In shadow mode the argument holds the model's own value, which two different payments may share.
-        argument = rules.idempotency_arg if policy.mode == "enforce" else None
-        given = headers.get("Idempotency-Key") or arguments.get(argument or "")
-        key, credential, payload, is_once = None, "", "", bool(rules.once) and policy.mode == "enforce"
-        caller = runtime.identify(routed.http.headers)
-        if is_once or given not in (None, ""):
-            key, payload = str(given), ids.digest(canonical(arguments))
-            credential = caller_of(caller.credential, routed.http.headers.getall("Cookie", ()), name)
-        elif argument:
-            report("no_key")
-        call = GatewayCall(
-            name,
-            rules,
-            policy,
-            transport,
-            credential,
-            key,
-            payload,
-            report,
-            routed.http[SHARE].for_reply,
-            gateway_name(routed.server),
-        )
-        if is_once:
-            call = under_once(call, arguments, caller.scope, payload)
+    async def _call(self, routed: _Routed, body: bytes, message: Json) -> web.StreamResponse:
+        runtime, policy, headers = self._runtime, routed.policy, routed.headers
+        stateless = headers.get("MCP-Protocol-Version", "") >= STATELESS_FROM
+        request = McpRequest(body, message, routed.server, stateless)
+        reply, name = CallReply(routed.http, policy.limits, message["id"], stateless), request.name
+        transport = McpTransport(request, routed.url, headers, self._clients, reply, runtime)
+        report, make_room = self._stack.reporter(name, routed.http.headers), routed.http[SHARE].for_reply
+        service, caller = gateway_name(routed.server), runtime.identify(routed.http.headers)
+        call = GatewayCall(name, transport.rules, policy, transport, "", None, "", report, make_room, service)
+        credential = caller_of(caller.credential, routed.http.headers.getall("Cookie", ()), name)
+        call = with_key(call, request, headers.get("Idempotency-Key"), credential, caller.scope)
         reply.own_headers = call.reply_headers
         running = self._running.setdefault(session := _session(routed), {})
         running[place := repr(message["id"])] = transport
         try:
             work = self._stack.run(call, headers, status_of)
             # Where hanging up is no cancellation, a call that holds a lock goes on to its end.
-            result = await (asyncio.shield(runtime.spawn(work)) if key and not stateless else work)
+            result = await (asyncio.shield(runtime.spawn(work)) if call.key and not stateless else work)
             if isinstance(result, McpAnswer) and not result.message and transport.resume_id:
                 self._resumable[*session, transport.resume_id] = True
-            return await reply.finish(result, tool, call.writes)
+            return await reply.finish(result, request.tool, call.writes)
         finally:
             reply.close()
             if running.get(place) is transport:  # clients that have no session may share an id

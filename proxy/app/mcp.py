@@ -1,0 +1,33 @@
+"""`toolmend mcp`: the policy as it holds for one stdio server."""
+
+import os
+import sys
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from proxy.app.terminal import printable
+from proxy.core import ids
+from proxy.core.errors import CommandError
+from proxy.core.policy import mcp_names
+from proxy.core.policy.settings import McpServer, Policy
+
+_A_YEAR = 365 * 24 * 3600.0
+
+
+def name_for(command: Sequence[str], given: str | None) -> str:
+    """Two servers with no name share no lock."""
+    return given or f"stdio-{ids.digest(*command)[:8]}"
+
+
+def policy_for(name: str, policy: Policy) -> Policy:
+    """With the server under `mcp`, and with no limit on a call's time that nobody has stated."""
+    if os.name != "posix":
+        raise CommandError("mcp needs the process groups of Linux or macOS")
+    servers = [key.partition("/")[0] for key in policy.tools if mcp_names.is_qualified(key)]
+    if servers and not any(fnmatchcase(mcp_names.gateway_name(name), f"{one}/") for one in servers):
+        print(printable(f"toolmend: warning: no key under tools is for mcp:{name}; check --name"), file=sys.stderr)
+    fields = {key: getattr(policy, key) for key in Policy.model_fields}
+    fields["mcp"] = {name: McpServer()} | policy.mcp
+    if "max_stream" not in policy.limits.model_fields_set:
+        fields["limits"] = policy.limits.model_copy(update={"max_stream": _A_YEAR})
+    return Policy.model_construct(**fields)

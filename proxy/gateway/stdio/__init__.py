@@ -1,0 +1,1 @@
+"""`toolmend mcp`: the gateway between one client and one stdio server. Start at wrapper.py."""
