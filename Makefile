@@ -25,6 +25,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m tests.trials.bench $(ARGS)
 	$(BIN)/python -m tests.trials.bench_tools
 	$(BIN)/python -m tests.trials.bench_mcp
+	$(BIN)/python -m tests.trials.bench_stdio
 	$(BIN)/python -m tests.trials.bench_writes
 	$(BIN)/python -m tests.trials.bench_locks
 	$(BIN)/python -m tests.trials.bench_status

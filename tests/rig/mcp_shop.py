@@ -1,4 +1,4 @@
-"""A server on the official MCP SDK, which notes in a file what its tools do. Arguments: PORT LEDGER."""
+"""A server on the official MCP SDK, which notes in a file what its tools do. Arguments: PORT|stdio LEDGER."""
 
 import asyncio
 import json
@@ -70,4 +70,13 @@ def header(name: str, ctx: Context) -> str:
     return ctx.headers[name]
 
 
-server.run("streamable-http", port=int(sys.argv[1]))
+@server.tool()
+async def restock(ctx: Context) -> str:
+    await ctx.notify_tools_changed()
+    return str(os.getpid())
+
+
+if sys.argv[1] == "stdio":
+    server.run()
+else:
+    server.run("streamable-http", port=int(sys.argv[1]))

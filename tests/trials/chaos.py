@@ -15,7 +15,7 @@ from aiohttp import web
 from tests.rig import wire
 from tests.rig.failover import Lagging, LaggingOfTwo, Switched
 from tests.rig.servers import Provider, Proxy, until
-from tests.trials import finish, in_parallel
+from tests.trials import chaos_stdio, finish, in_parallel
 
 
 class HttpWrites:
@@ -151,13 +151,16 @@ TRIALS = {
     "http-redis-with-two-replicas": (HttpWrites, LaggingOfTwo),
     "once-sqlite": (OnceWrites, None),
 }
+STDIO, STDIO_WRITES = "stdio", 2000
 
 
 async def main(options):
-    return [f"{name}: {fault}" for name in options.only or TRIALS for fault in await trial(name, options)]
+    return [f"{name}: {fault}" for name in options.only or (*TRIALS, STDIO) for fault in await trial(name, options)]
 
 
 async def trial(name, options):
+    if name == STDIO:
+        return await chaos_stdio.trial(min(options.writes, STDIO_WRITES), options.seed)
     kind, servers = TRIALS[name]
     run = kind(options.seed)
     async with contextlib.AsyncExitStack() as stack:
@@ -191,6 +194,6 @@ async def trial(name, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--writes", type=int, default=10_000)
-    parser.add_argument("--only", nargs="+", choices=TRIALS)
+    parser.add_argument("--only", nargs="+", choices=(*TRIALS, STDIO))
     parser.add_argument("--seed", type=int, default=1)
     finish(asyncio.wait_for(main(parser.parse_args()), 1800))
