@@ -26,7 +26,7 @@ async def trial(writes, seed):
         """Each sends every key, and sends it again if its wrapper dies over it."""
         while keys:
             async with RawClient(command, asyncio.subprocess.DEVNULL) as raw:
-                with contextlib.suppress(ValueError):
+                with contextlib.suppress(ValueError, RuntimeError):  # its pipes have closed
                     while keys:
                         doomed, timer = dice.random() < 0.015, None
                         if doomed:

@@ -51,7 +51,7 @@ class StdioTransport(McpAttempts):
                 server.send(cancellation(self.current_id))
                 server.check_for_life()
         if line is None:
-            return call.outcome_unknown("tool_connection_lost", "lost its server, which died and is started again")
+            return call.outcome_unknown("tool_connection_lost", "lost its server, which died and starts afresh")
         if not line.raw or (self.is_retry and not line.is_read):
             return call.answer_too_large()
         message = line.message if line.is_read else {}
