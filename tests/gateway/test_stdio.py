@@ -65,6 +65,7 @@ async def test_a_real_server_is_killed_in_mid_call(tmp_path, is_read):
     assert ["may be gone" in words(one) for one in (first, second)] == [is_read, not is_read]
 
 
+@pytest.mark.filterwarnings("ignore:resources/subscribe is removed")
 async def test_sampling_roots_and_subscriptions_work_after_a_restart(tmp_path):
     heard = []
 
@@ -149,9 +150,20 @@ async def test_noise_goes_to_the_log_and_a_long_line_fails_its_call_alone(tmp_pa
     assert b'Connecting...\n{"level": "info"}' in raw.log and not (tmp_path / "ledger").exists()
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
-async def test_a_busy_server_and_its_children_end_with_the_wrapper(tmp_path, ending):
-    async with RawClient(wrapped(tmp_path, till(tmp_path))) as raw:
+async def test_a_call_that_is_under_way_outlives_anothers_timeout_and_the_end_of_input(tmp_path):
+    async with RawClient(wrapped(tmp_path, till(tmp_path), {"tools": {"look": {"timeout": "100ms"}}})) as raw:
+        raw.send(id="long", method="tools/call", params={"name": "hang", "arguments": {"size": 5}})
+        assert (await raw.call("look"))["isError"]
+        await asyncio.sleep(3.5)
+        raw.process.stdin.close()
+        assert (await raw.read())["result"]["content"][0]["text"] == "xxxxx"
+
+
+@pytest.mark.parametrize(
+    ("ending", "launcher"), [(None, []), (signal.SIGTERM, []), (signal.SIGKILL, []), (signal.SIGKILL, ["setsid"])]
+)
+async def test_a_busy_server_and_its_children_end_with_the_wrapper(tmp_path, ending, launcher):
+    async with RawClient(wrapped(tmp_path, [*launcher, *till(tmp_path)])) as raw:
         pids = await raw.pids(children=2)
         raw.send(id="last", method="tools/call", params={"name": "hang", "arguments": {}})
         if ending:

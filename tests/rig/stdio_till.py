@@ -18,7 +18,7 @@ def run(name, key="", size=0):
         time.sleep(0.001)
         return key
     if name == "hang":
-        time.sleep(60)
+        time.sleep(size or 60)
     if name == "ask":
         say(id=0, method="elicitation/create", params={"message": key})
         return sys.stdin.readline()

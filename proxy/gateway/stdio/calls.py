@@ -45,6 +45,10 @@ class Calls:
                     return transport.current_id
         return None
 
+    async def ended(self, within: float) -> None:
+        if self.running:
+            await asyncio.wait(self.running.values(), timeout=within)
+
     def is_news(self, progress: Json) -> bool:
         token = object_of(progress.get("params")).get("progressToken")
         for transport in self.running:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
@@ -9,8 +10,14 @@ from collections.abc import Callable, Sequence
 from proxy.core.errors import CommandError
 from proxy.gateway.stdio.pipes import Line, Writer, read_lines
 
-# It leads the server's process group, and ends that when its input closes, which even `kill -9` of the wrapper does.
-_KEEPER = ("/bin/sh", "-c", "trap '' TERM INT HUP; read _; kill -s TERM 0; sleep 0.3; kill -s KILL 0")
+# The keeper leads the server's process group, and ends that when its input closes, which even `kill -9` of the wrapper
+# does. It is told the server's id too, since some commands make a group of their own.
+_END = "kill -s {} -- ${{id:+-$id}} 0"
+_KEEPER = (
+    "/bin/sh",
+    "-c",
+    f"trap '' TERM INT HUP; read id; read _; {_END.format('TERM')}; sleep 1; {_END.format('KILL')}",
+)
 _LAST_WORDS = 0.5  # seconds, for a dead server's output to end, which a child may hold open
 
 
@@ -23,6 +30,8 @@ class ServerProcess:
         except OSError as error:
             self.kill()
             raise CommandError(f"cannot start {command[0]}: {error.strerror}") from None
+        assert self._keeper.stdin
+        os.write(self._keeper.stdin.fileno(), b"%d\n" % self._process.pid)
 
     def connect(self, limit: int, take: Callable[[Line], None], client: Writer) -> None:
         loop, process = asyncio.get_running_loop(), self._process

@@ -18,10 +18,7 @@ from proxy.runtime import Runtime
 MAX_FAILED_STARTS = 5
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0  # seconds before a restart, doubled for each short life in a row
 HANDSHAKE_WITHIN, PING_WITHIN, SHORT_LIFE = 60, 3, 10
-EXIT_WITHIN, DIE_WITHIN = (
-    0.8,
-    0.5,
-)  # once its input has closed, and once it is killed; clients give the wrapper two seconds in all
+EXIT_WITHIN, DIE_WITHIN = 3, 1.2  # once its input has closed, and once it is killed
 
 
 class Server:
@@ -54,9 +51,7 @@ class Server:
             short_lives = short_lives + 1 if time.monotonic() - began < SHORT_LIFE else 0
             failed_starts = 0 if self._has_spoken and (self.was_called or not short_lives) else failed_starts + 1
             self.lives_with_calls += self.was_called
-            for awaited in self._awaited.values():
-                if not awaited.done():
-                    awaited.set_result(None)
+            self._lose_awaited()
             how = f"signal {-status}" if status < 0 else f"status {status}"
             if failed_starts == MAX_FAILED_STARTS:
                 raise CommandError(f"{self._command[0]} has died at {failed_starts} starts in a row, lastly with {how}")
@@ -97,26 +92,35 @@ class Server:
             if self._awaited.get(request_id) is awaited:
                 del self._awaited[request_id]
 
-    def answered(self, response: Line) -> bool:
+    def answered(self, request_id: Any, response: Line) -> bool:
         """Whether `ask` was waiting for it."""
-        if (awaited := self._awaited.get(response.message["id"])) and not awaited.done():
+        if (awaited := self._awaited.get(request_id)) and not awaited.done():
             awaited.set_result(response)
         return awaited is not None
 
     def check_for_life(self) -> None:
-        """After a timeout. No further call is sent until the server has said something, or has been replaced."""
-        if self.is_ready:
+        """After a timeout. No further call is sent until the server has said something, or has been replaced.
+
+        A server that still holds another call may only be busy with that, and is left alone.
+        """
+        if self.is_ready and not self._awaited:
             self._ready.clear()
             self._heard.clear()
             self.send(self.session.ping | {"id": own_id()})
             self._runtime.spawn(self._await_word(self._process))
 
-    async def stop(self) -> None:
+    async def stop(self, hurry: asyncio.Event) -> None:
         self._process.input.close()
-        for seconds in (EXIT_WITHIN, DIE_WITHIN):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._process.ended(), seconds)
-            self._process.kill()
+        ended, told = self._runtime.spawn(self._process.ended()), self._runtime.spawn(hurry.wait())
+        await asyncio.wait((ended, told), timeout=EXIT_WITHIN, return_when=asyncio.FIRST_COMPLETED)
+        self._process.kill()
+        await asyncio.wait((ended,), timeout=DIE_WITHIN)
+        self._lose_awaited()
+
+    def _lose_awaited(self) -> None:
+        for awaited in self._awaited.values():
+            if not awaited.done():
+                awaited.set_result(None)
 
     def _connect(self) -> None:
         self._process.connect(self._runtime.policy.limits.max_body, partial(self._said, self._process), self._client)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 from collections.abc import Sequence
 from typing import Any
@@ -18,16 +19,21 @@ from proxy.gateway.stdio.server import Server
 from proxy.gateway.stdio.session import OpenRequest, is_stateless
 from proxy.runtime import Runtime
 
-CALLS_END_WITHIN = 0.5  # seconds, once the client has closed its input
+CALLS_END_WITHIN = 0.25  # seconds, once the client has closed its input
 _CANCELLED, _TOO_LARGE = "notifications/cancelled", "the message is too large for toolmend; see limits.max_body"
 
 
 async def wrap(command: Sequence[str], first: ServerProcess, name: str, policy: Policy) -> None:
     """Raises CommandError if the server can't be kept running."""
-    runtime, stop = Runtime(policy), asyncio.Event()
+    runtime, stop, hurry = Runtime(policy), asyncio.Event(), asyncio.Event()
     runtime.telemetry.log.take_over_logging()
+
+    def stop_at_once() -> None:
+        stop.set()
+        hurry.set()
+
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, stop_at_once)
     client = Writer(os.fdopen(os.dup(1), "wb"), stop.set)
     wrapper = Wrapper(command, first, name, runtime, client)
     read_lines(os.fdopen(os.dup(0), "rb"), policy.limits.max_body, wrapper.from_client, stop.set)
@@ -38,10 +44,10 @@ async def wrap(command: Sequence[str], first: ServerProcess, name: str, policy: 
         await asyncio.wait((alive, runtime.spawn(stop.wait())), return_when=asyncio.FIRST_COMPLETED)
         if alive.done():
             alive.result()
-        if running := wrapper.calls.running.values():
-            await asyncio.wait(running, timeout=CALLS_END_WITHIN)
+        await wrapper.calls.ended(CALLS_END_WITHIN)  # or have at least been sent
         alive.cancel()
-        await wrapper.server.stop()
+        await wrapper.server.stop(hurry)
+        await wrapper.calls.ended(CALLS_END_WITHIN)
     finally:
         await runtime.close()
         client.close()
@@ -118,7 +124,7 @@ class Wrapper:
         elif has_id and method:
             self._ask_client(line)
         elif has_id:
-            self._answer_client(line)
+            self._answer_client(message["id"], line)
         elif method == _CANCELLED and self._withdraw(object_of(message.get("params")).get("requestId")):
             return
         elif line.raw and (method != "notifications/progress" or self.calls.is_news(message)):
@@ -126,10 +132,14 @@ class Wrapper:
                 self._runtime.mcp_catalog.list_changed(self._name)
             self._client.send(line.raw)
 
-    def _answer_client(self, line: Line) -> None:
+    def _answer_client(self, request_id: Any, line: Line) -> None:
         """A response that nobody waits for is to a call that timed out, or to a request of the wrapper's own."""
-        session, request_id = self.server.session, line.message["id"]
-        if self.server.answered(line) or not (request := session.open.pop(request_id, None)):
+        session = self.server.session
+        if self.server.answered(request_id, line):
+            return
+        if not (request := session.open.pop(request_id, None)):
+            if isinstance(request_id, str) and re.fullmatch(r"[0-9]{1,18}", request_id):  # clients take it as a number
+                self._answer_client(int(request_id), line)
             return
         if "result" in line.message:
             session.accepted(request.message)
