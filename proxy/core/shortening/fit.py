@@ -15,7 +15,7 @@ from proxy.core.values import Entry, ToolResult
 
 WRAPPING = 30  # bytes of a result that are not its text
 _SMALLEST_PAGE, _FOR_A_PAGE = 500, 0.33
-_WHOLE_NEWEST, _FOR_NEWEST = 0.5, 0.4  # of the free room: the most that stays whole, and else their share
+_WHOLE_NEWEST, _FOR_NEWEST = 0.75, 0.4  # of the free room: the most that stays whole, and else their share
 _FILL = 0.62  # of the room that the newest results leave
 _FOR_ARGUMENTS = 0.05  # of what the older entries get
 
