@@ -51,7 +51,7 @@ def test_it_takes_what_check_takes(text):
         "defaults: {rate: 5/year}",
         "defaults: {retry: {attempts: 21}}",
         "defaults: {classify: maybe}",
-        "mcp: {shop: }",
+        "mcp: {shop: {uri: here}}",
         "upstreams: {other: {timeout: 5s}}",
     ],
 )

@@ -83,10 +83,9 @@ class WindowFit:
         whole = fixed = results = arguments = repeated = 0
         for at, entry in enumerate(self._shown):
             if type(entry) is ToolResult:
-                is_dear = (
-                    len(entry.text) <= _TINY and not entry.edited
-                ) or at > last_turn >= self._visible  # as a page is
-                if entry.for_program or at in self._spared or (is_dear and not is_tight):
+                is_own = at > last_turn >= self._visible  # the latest page or feedback, without which asking is in vain
+                is_tiny = len(entry.text) <= _TINY and not entry.edited
+                if entry.for_program or at in self._spared or is_own or (is_tiny and not is_tight):
                     size = kept = size_of(entry.text)
                 else:
                     form, result = self._forms.get(at, _NO_FORM), self._result(at, is_tight)

@@ -53,7 +53,7 @@ def test_model_traffic_gets_the_gateways_effect(key, effects):
     [
         ("query", 'use the key "mcp:wiki/query" or "mcp:shop/query"'),
         ("mcp__wiki__query", 'use the key "mcp:wiki/query"'),
-        ("mcp:wika/query", "it names no server under mcp"),
+        ("mcp:wika/query", "list a stdio server there too, as NAME: {}"),
         ("mcp:wiki", 'write "mcp:wiki/*"'),
     ],
 )
