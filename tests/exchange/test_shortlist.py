@@ -101,7 +101,7 @@ async def test_a_server_that_drops_in_silence_is_asked_again_with_a_shortlist(ru
     provider.loaded_models = [{"name": "tiny", "context_length": 4096}]
     provider.play(ollama, RESERVE)
     got = await asking(Talk((await running()).url, tools=MANY, model="tiny"), "Reserve a berth.").ask()
-    assert got.calls and len(provider.bodies[-1]["tools"]) == 6
+    assert got.calls and offered(provider.bodies[-1]) == ["reserveBerth", FINDER]
 
 
 @pytest.mark.parametrize(("tools", "status"), [(MANY, 200), (MANY[:40], 400)])

@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from proxy.core.frozen import Value
@@ -12,6 +12,7 @@ from proxy.core.shortening.excerpts import ranking
 MOST_RANKED = 256
 _MAX_TEXT = 2000  # characters of one tool that are read
 _SATURATION, _BY_LENGTH, _FOR_NAME = 1.2, 0.75, 3
+_CLOSE, _FOR_THE_REST = 0.75, 0.5  # of the best score
 _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ENDING = re.compile(r"(?<=\w{3})(?:ions?|ing|ed|ies|es|e|y|(?<!s)s)\Z")
 _NAME = re.compile(r"\w++(?:[./:-]\w++)*+")
@@ -42,21 +43,44 @@ class Catalog:
             for term, count in terms.items():
                 self._holders[term].append((at, count / (count + damping)))
         self._ranked = lru_cache(maxsize=256)(self._rank)
+        self._clearest = lru_cache(maxsize=256)(self._without_lookalikes)
 
     def matching(self, query: str) -> tuple[str, ...]:
         """The names of the tools that match at all, with the best first. One that is named in full beats all others."""
         return self._ranked(ranking.bounded(query))
 
+    def clearest(self, query: str, count: int) -> tuple[str, ...]:
+        """Of the best matches, those that are close to the very best or that match other words than the better ones."""
+        return self._clearest(ranking.bounded(query), count)
+
     def _rank(self, query: str) -> tuple[str, ...]:
         scores: defaultdict[int, float] = defaultdict(float)
+        for _, at, score in self._scores(query):
+            scores[at] += score
+        best = heapq.nsmallest(MOST_RANKED, scores, key=lambda at: (-scores[at], at))
+        return tuple(dict.fromkeys((*self._named_in(query), *(self._names[at] for at in best))))
+
+    def _without_lookalikes(self, query: str, count: int) -> tuple[str, ...]:
+        by_term: dict[str, dict[str, float]] = {name: {} for name in self._ranked(query)[:count]}
+        for term, at, score in self._scores(query):
+            by_term.get(self._names[at], {})[term] = score
+        best, covered = max((sum(one.values()) for one in by_term.values()), default=0), set[str]()
+        kept = dict.fromkeys(self._named_in(query))
+        for name, scores in by_term.items():
+            rest = sum(score for term, score in scores.items() if term not in covered)
+            if sum(scores.values()) >= best * _CLOSE or rest >= best * _FOR_THE_REST:
+                kept[name] = None
+                covered.update(scores)
+        return tuple(kept)
+
+    def _scores(self, query: str) -> Iterator[tuple[str, int, float]]:
         for term in dict.fromkeys(_terms(query)):
             if holders := self._holders.get(term):
                 rarity = ranking.rarity(len(holders), len(self._names))
-                for at, weight in holders:
-                    scores[at] += rarity * weight
-        best = heapq.nsmallest(MOST_RANKED, scores, key=lambda at: (-scores[at], at))
-        named = (word for word in _NAME.findall(query) if word in self.tools and not word.isalpha())
-        return tuple(dict.fromkeys((*named, *(self._names[at] for at in best))))
+                yield from ((term, at, rarity * weight) for at, weight in holders)
+
+    def _named_in(self, query: str) -> Iterator[str]:
+        return (word for word in _NAME.findall(query) if word in self.tools and not word.isalpha())
 
 
 def _terms(text: str) -> list[str]:

@@ -12,6 +12,7 @@ from proxy.core.shortening.truncate import size_of
 from proxy.core.shortlist.catalog import MOST_RANKED, Catalog
 
 _FEWEST, _TOKENS_FOR_EACH = 3, 800  # tools, and tokens of the window for each one that is listed
+_FEW = 6  # tools. A model whose window allows no more is so small that it takes a lookalike for the right one.
 _FOR_MATCHES, _FOR_ALL, _FOR_NAMES = 0.4, 0.65, 0.15  # of the room
 _MOST_NAMES = 40_000  # bytes
 _HIDDEN_TOOLS, _FINDER = 2, 450  # places that are kept for those, and the bytes of this one
@@ -51,9 +52,10 @@ def matches_for(catalog: Catalog, limits: Limits, said: Iterable[str], earlier: 
     """`earlier` has the matches of a stored conversation's turns that are out of sight."""
     count, size = limits.count, int(limits.room * _FOR_MATCHES) if limits.tokens else None
     chosen = _within(catalog, earlier, count, size)
-    for best in map(catalog.matching, said):
+    for words in said:
+        best = catalog.clearest(words, count) if count <= _FEW else catalog.matching(words)
         if not chosen:
-            chosen = _within(catalog, chain(best, catalog.tools), count, size)
+            chosen = _within(catalog, best if count <= _FEW else chain(best, catalog.tools), count, size)
         elif not set(best[:_MUST_BE_LISTED]).issubset(chosen):
             new = best[: round(count * _FOR_A_NEW_MESSAGE)]
             chosen = _within(catalog, (*new, *chosen), count, size)
