@@ -15,6 +15,7 @@ from proxy.core.shortening.excerpts.ranking import STOP_WORDS
 from proxy.core.shortening.tables import Row, table_in
 
 _MOST_COLUMNS, _MOST_TOTALS, _MAX_QUESTION = 100, 12, 2000
+_READ_UNASKED = 1_000_000  # characters of a result whose totals may only be of use
 _EXACT = Context(prec=200)  # digits, which are more than any sum of amounts below can have
 _AMOUNT = re.compile(r"([-+]?)([$€£¥]?)(-?(?:\d{1,3}(?:,\d{3}){1,9}|\d{1,40})(?:\.\d{1,40})?)( ?[A-Z]{3}| ?[€%])?")
 _ID_COLUMN = re.compile(
@@ -75,7 +76,8 @@ class _Filter(Value, frozen=True):
 def totals_of(text: str, question: str) -> Totals:
     """There are none if the question has a condition that can't be read, since they would answer another one."""
     asked = question[-_MAX_QUESTION:].casefold()
-    if not question or not (rows := (table := table_in(text, asked)).rows):
+    is_worth_reading = len(text) <= _READ_UNASKED or _asks_for_figure(asked)
+    if not question or not is_worth_reading or not (rows := (table := table_in(text, asked)).rows):
         return Totals()
     columns = list(dict.fromkeys(key for row in rows for key in row))[:_MOST_COLUMNS]
     amounts = {one: found for one in columns if _is_named(one, asked, columns) and (found := _amounts(rows, one))}
@@ -109,6 +111,10 @@ def totals_of(text: str, question: str) -> Totals:
     return Totals(figures, bool(figures and (counts or measures)))
 
 
+def _asks_for_figure(sentence: str) -> bool:
+    return any(words.search(sentence) for words in (_COUNT, *_MEASURES.values()))
+
+
 def _in_words(rows: list[Row]) -> str:
     first = ", ".join(f"{key}: {cell}" for key, cell in rows[0].items() if not isinstance(cell, dict | list))[:300]
     return first + f" (and {len(rows) - 1} more)" * (len(rows) > 1)
@@ -117,7 +123,7 @@ def _in_words(rows: list[Row]) -> str:
 def _is_understood(asked: str, rows: list[Row], columns: list[str], filters: list[_Filter]) -> bool:
     """Whether the filters account for all that narrows the sentences which ask for a figure."""
     sentences = re.split(r"(?<=[.?!])\s", asked)
-    asked = " ".join(one for one in sentences if any(words.search(one) for words in (_COUNT, *_MEASURES.values())))
+    asked = " ".join(one for one in sentences if _asks_for_figure(one))
     known = "_".join([*(one.words for one in filters), *map(_spelt, columns)])
     conditions = set(_CONDITION.findall(asked)) - _NO_CONDITION
     if any(word.removesuffix("s") not in known for word in conditions if not _is_own_word(word)):
