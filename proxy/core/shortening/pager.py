@@ -28,6 +28,7 @@ MAX_PAGE = 20_000  # characters
 MAX_MATCHES = 10
 MAX_FIND = 200
 SEARCH_PIECE = 100_000  # characters
+_MAX_SPLIT = 2_000_000  # characters
 _AROUND = 300  # characters on each side of a match
 
 
@@ -73,11 +74,7 @@ def _matches(text: str, find: str, start: int, room: int) -> str:
     found = list(islice(_places(text, find, start), MAX_MATCHES + 1))
     if not found:
         return "No match. Try a shorter word, or give an offset."
-    entries, (pattern, _) = (
-        entries_of(text),
-        _pattern(find, find.replace('": ', '":').replace(', "', ',"')),
-    )  # entries are compact
-    page, end = f"[{sum(bool(pattern.search(_lower(one))) for one in entries)} of {len(entries)} entries match]\n", 0
+    page, end = _count(text, find, len(found) if len(found) <= MAX_MATCHES and not start else None), 0
     around = min(_AROUND, room // 8)
     for number, at in enumerate(found):
         if at + len(find) <= end:
@@ -89,6 +86,15 @@ def _matches(text: str, find: str, start: int, room: int) -> str:
             return page + more
         page, end = page + part, until
     return page
+
+
+def _count(text: str, find: str, known: int | None) -> str:
+    """Splitting a huge text into entries would cost many times the search, so there the places are counted."""
+    if len(text) > _MAX_SPLIT:
+        return f"[Matches in all: {known or sum(1 for _ in _places(text, find, 0))}]\n"
+    compact = find.replace('": ', '":').replace(', "', ',"')  # as the entries of JSON are written
+    entries, pattern = entries_of(text), _pattern(find, compact)[0]
+    return f"[{sum(bool(pattern.search(_lower(one))) for one in entries)} of {len(entries)} entries match]\n"
 
 
 def _places(text: str, find: str, start: int) -> Iterator[int]:
