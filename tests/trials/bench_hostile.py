@@ -5,8 +5,6 @@ import json
 import sys
 import time
 
-from proxy.dialects.rewrites.wordings import refused_in
-
 from proxy.core.calls import prose
 from proxy.core.calls.arguments import read_arguments
 from proxy.core.calls.judge import JudgeContext, judge
@@ -24,6 +22,7 @@ from proxy.core.shortening.truncate import shorten_error
 from proxy.core.text_calls.scanner import read_text
 from proxy.core.values import Accept, ModelReply, Outcome, StopReason, TextCalls, ToolCall, ToolResult, ToolSet
 from proxy.dialects.overflows import overflow_in
+from proxy.dialects.rewrites.blame import blame_in
 
 SIZE = 40_000  # characters
 MOST_SECONDS = 0.5  # for that much, in one text or in many
@@ -80,7 +79,7 @@ READERS = {
     "an outcome": (RESULT_STARTS, lambda text: (read_error(text), clearly_succeeded(text, Outcome.OK))),
     "an excerpt": (RESULT_STARTS, lambda text: excerpt(text + "\npara\n\n" * 4, "para a", len(text) // 4, "", True)),
     "an error": (RESULT_STARTS, lambda text: (without_frames(text), shorten_error(text, 300))),
-    "a refusal": (("",), lambda text: (overflow_in({"message": text}, 400), refused_in(400, text, "", ""))),
+    "a refusal": (("",), lambda text: overflow_in(blame_in({"message": text}, 400), {"message": text}, 400)),
     "calls in a text": (REPLY_STARTS, lambda text: read_text(text, StopReason.COMPLETE, TOOLSET, True)),
     "arguments": (REPLY_STARTS, arguments),
     "a value": (("",), in_value),
