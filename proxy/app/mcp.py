@@ -26,8 +26,7 @@ def policy_for(name: str, policy: Policy) -> Policy:
     servers = [key.partition("/")[0] for key in policy.tools if mcp_names.is_qualified(key)]
     if servers and not any(fnmatchcase(mcp_names.gateway_name(name), f"{one}/") for one in servers):
         print(printable(f"toolmend: warning: no key under tools is for mcp:{name}; check --name"), file=sys.stderr)
-    fields = {key: getattr(policy, key) for key in Policy.model_fields}
-    fields["mcp"] = {name: McpServer()} | policy.mcp
-    if "max_stream" not in policy.limits.model_fields_set:
-        fields["limits"] = policy.limits.model_copy(update={"max_stream": _A_YEAR})
-    return Policy.model_construct(**fields)
+    limits = policy.limits
+    if "max_stream" not in limits.model_fields_set:
+        limits = limits.model_copy(update={"max_stream": _A_YEAR})
+    return policy.rebuilt(mcp={name: McpServer()} | policy.mcp, limits=limits)

@@ -1,7 +1,7 @@
 """Which of a request's tools go through the MCP gateway. There they are retried and have their breaker."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from proxy.core.frozen import Value
 from proxy.core.policy import mcp_names
@@ -59,9 +59,7 @@ def link(declared: Iterable[str], known: Collection[str], effects: Mapping[str, 
             # A name with no prefix may as well be a plain function's, which no gateway would lock.
             if not prefixed and policy.rules(name).once and (linked[name].once or name in policy.tools):
                 linked[name] = policy.rules(name)
-    fields: dict[str, Any] = {key: getattr(policy, key) for key in Policy.model_fields}
-    fields["tools"] = policy.tools | linked
-    return McpLinks(Policy.model_construct(**fields) if linked else policy, tools)
+    return McpLinks(policy.rebuilt(tools=policy.tools | linked) if linked else policy, tools)
 
 
 def _care(rules: ToolRules) -> tuple[int, bool, bool]:

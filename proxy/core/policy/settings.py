@@ -292,6 +292,10 @@ class Policy(Section):
         """The policy as it holds under /to/<name>/."""
         return {name: self.model_copy(update={"upstream": named}) for name, named in self.upstreams.items()}
 
+    def rebuilt(self, **changes: Any) -> "Policy":
+        """Unlike a copy, it keeps nothing that was worked out from the old fields."""
+        return Policy.model_construct(**{key: getattr(self, key) for key in Policy.model_fields} | changes)
+
     def for_model(self, model: str) -> "Policy":
         upstream, _ = self.upstream.for_model(model), self.rules  # a copy shares the rules only once they are made
         return self if upstream is self.upstream else self.model_copy(update={"upstream": upstream})

@@ -28,7 +28,7 @@ _SENTENCE = re.compile(
 )
 _ESCAPE, _DEEP_INDENT, _MAX_INDENT = re.compile(r'(?<!\\)\\++([n"])'), re.compile(r"^ {2,}", re.MULTILINE), 6
 _DRIVE = re.compile(r"\b[A-Za-z]:\\")  # after which a backslash may be a part of a path
-_TABLE_RULE = re.compile(r"\|? *+:?--[-:| ]*+\r?")
+TABLE_RULE = re.compile(r"\|? *+:?--[-:| ]*+\r?")
 
 
 class Line(Value, frozen=True):
@@ -225,7 +225,7 @@ def _add_text(lines: list[Line], text: str, parent: int) -> None:
         own_parent = header if header >= 0 else first if is_csv and len(lines) > first else above[-1][1]
         lines.append(Line(line[: len(line) - len(said)], parts, own_parent))
         above.append((depth, len(lines) - 1))
-        if "--" in said and len(lines) - 1 > first and _TABLE_RULE.fullmatch(said):
+        if "--" in said and len(lines) - 1 > first and TABLE_RULE.fullmatch(said):
             header = len(lines) - 2
 
 

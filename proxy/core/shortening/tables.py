@@ -9,11 +9,10 @@ from typing import Any
 from proxy.core import exact_json
 from proxy.core.frozen import Value
 from proxy.core.results.workspace import snake_case
-from proxy.core.shortening.dense import value_in
+from proxy.core.shortening.dense import TABLE_RULE, value_in
 
 Row = dict[str, Any]
 _FEWEST_ROWS, _MOST_BESIDE = 5, 300
-_RULE = re.compile(r"\|? *+:?--[-:| ]*+\r?")
 _COLUMN = re.compile(r"(?![-+$€£¥]?\d).{0,60}")
 _TOTAL = re.compile(r"\W*(?:grand |sub-?)?(?:total|sum)s?\b\W*", re.IGNORECASE)
 _CUT_SHORT = re.compile(r"\W*(?:\.\.\.|…|truncated)")
@@ -74,7 +73,9 @@ def _flat(record: Row) -> Row:
 def _tables_in_text(text: str) -> Iterator[Table]:
     lines = text.strip().split("\n")
     rules = [
-        at for at, line in enumerate(lines) if at and "--" in line and "|" in lines[at - 1] and _RULE.fullmatch(line)
+        at
+        for at, line in enumerate(lines)
+        if at and "--" in line and "|" in lines[at - 1] and TABLE_RULE.fullmatch(line)
     ]
     for rule, stop in zip(rules, [*rules[1:], len(lines)], strict=False):
         end = next((at for at in range(rule + 1, stop) if "|" not in lines[at]), stop)

@@ -64,7 +64,7 @@ class Writer:
                         self._done += len(raw)
                         self._progress.notify_all()
         except OSError:
-            _tell(self._loop, self._on_broken)
+            tell_loop(self._loop, self._on_broken)
 
 
 def read_lines(
@@ -81,10 +81,12 @@ def read_lines(
         with contextlib.suppress(OSError), pipe:
             while raw := pipe.readline(limit + 1):
                 if raw.strip():
-                    _tell(loop, take, _line(raw) if raw.endswith(b"\n") or len(raw) <= limit else _skipped(raw, pipe))
+                    tell_loop(
+                        loop, take, _line(raw) if raw.endswith(b"\n") or len(raw) <= limit else _skipped(raw, pipe)
+                    )
                 if target:
                     target.wait_for_room()
-        _tell(loop, on_end)
+        tell_loop(loop, on_end)
 
     threading.Thread(target=work, daemon=True).start()
 
@@ -109,6 +111,6 @@ def _outline(start: bytes, end: bytes) -> Json:
     return {name: read_reply(said.encode()) for one in ends if one for name, said in re.findall(_MEMBER, one[0])}
 
 
-def _tell(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:
+def tell_loop(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:
     with contextlib.suppress(RuntimeError):  # the loop has ended
         loop.call_soon_threadsafe(function, *arguments)

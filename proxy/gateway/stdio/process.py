@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from proxy.core.errors import CommandError
-from proxy.gateway.stdio.pipes import Line, Writer, read_lines
+from proxy.gateway.stdio.pipes import Line, Writer, read_lines, tell_loop
 
 # The keeper leads the server's process group, and ends that when its input closes, which even `kill -9` of the wrapper
 # does. It is told the server's id too, since some commands make a group of their own.
@@ -44,8 +44,7 @@ class ServerProcess:
 
         def wait() -> None:
             process.wait()
-            with contextlib.suppress(RuntimeError):  # the loop has ended
-                loop.call_soon_threadsafe(self._exited.set)
+            tell_loop(loop, self._exited.set)
             self._keeper.wait()
 
         read_lines(process.stdout, limit, take, output_ended, client)
