@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from proxy.app.terminal import printable
 from proxy.core import ids
@@ -23,8 +22,8 @@ def policy_for(name: str, policy: Policy) -> Policy:
     """With the server under `mcp`, and with no limit on a call's time that nobody has stated."""
     if os.name != "posix":
         raise CommandError("mcp needs the process groups of Linux or macOS")
-    servers = [key.partition("/")[0] for key in policy.tools if mcp_names.is_qualified(key)]
-    if servers and not any(fnmatchcase(mcp_names.gateway_name(name), f"{one}/") for one in servers):
+    keys = [key for key in policy.tools if mcp_names.is_qualified(key)]
+    if keys and not any(mcp_names.is_for(key, name) for key in keys):
         print(printable(f"toolmend: warning: no key under tools is for mcp:{name}; check --name"), file=sys.stderr)
     limits = policy.limits
     if "max_stream" not in limits.model_fields_set:

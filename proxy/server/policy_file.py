@@ -6,7 +6,6 @@ import os
 import re
 import typing
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -120,11 +119,10 @@ def doubts(policy: Policy) -> Iterator[str]:
 
 def _doubts_about_key(key: str, rules: ToolRules, policy: Policy) -> Iterator[str]:
     if mcp_names.is_qualified(key):
-        servers = key.partition("/")[0]
-        if not any(fnmatchcase(mcp_names.gateway_name(server), f"{servers}/") for server in policy.mcp):
+        if not any(mcp_names.is_for(key, server) for server in policy.mcp):
             yield f"tools.{key}: it names no server under mcp; list a stdio server there too, as NAME: {{}}"
         elif not mcp_names.tool_part(key) and not key.endswith("*"):
-            yield f'tools.{key}: it names no tool; for all of the server\'s, write "{servers}/*"'
+            yield f'tools.{key}: it names no tool; for all of the server\'s, write "{key.rstrip("/")}/*"'
     elif len(policy.mcp) > 1 and not rules.url and rules.no_bolder_than(policy.defaults) is not rules:
         meant = mcp_names.keys_for(key, policy.mcp_labels).values()
         keys = " or ".join(f'"{one}"' for one in meant or (mcp_names.gateway_name(name, key) for name in policy.mcp))

@@ -133,10 +133,10 @@ class Model:
         """Set the shortlist, if there is to be one, and the history as it fits beside the tools."""
         context, fitting, shown = self.context, self._fitting, None
         window = fitting.for_tools if context.policy.upstream.fit else None
-        if window and not self._is_crowded:
-            self._is_crowded = shortlisting.leave_no_room(context, window[1], fits=True)
-            if not (self._is_crowded or self._max_tools or (shown := self._shortened()).fits):
-                self._is_crowded = shortlisting.leave_no_room(context, window[1], fits=False)
+        if window and not self._is_crowded and shortlisting.share_in_overflow(context, window[1]):
+            self._is_crowded = shortlisting.leave_no_room(context, window[1]) or not (
+                self._max_tools or (shown := self._shortened()).fits
+            )
         if (self._is_crowded or self._max_tools) and context.policy.upstream.fit:
             tokens, room = window if window and self._is_crowded else (0, None)
             listed = shortlisting.shortlist_for(context, self._max_tools, tokens, room, self._hidden, constraint)

@@ -19,15 +19,18 @@ def max_tools_after(named: Sequence[int], sent: int) -> int:
     return min(plausible, default=USUAL_MAX_TOOLS if sent > USUAL_MAX_TOOLS else sent // 2)
 
 
-def leave_no_room(context: LoopContext, room: Room, fits: bool) -> bool:
-    """Whether the tools are why the prompt overflows. `fits` says if cutting its history would be enough."""
-    sizing, history = context.sizing, context.history.shown.history
-    if sizing.of_tools < room.size * _WORTH_CUTTING or room.taken_by(history) <= room.unfitted:
-        return False
-    opening = room.taken_by(_opening(history))
-    if sizing.agent_compacts:  # it does better with the error, unless no summary could fit
-        return opening > room.unfitted or not fits
-    return opening > room.size * (1 - _LEAST_FREE) or not fits
+def share_in_overflow(context: LoopContext, room: Room) -> bool:
+    """Whether the prompt overflows, and the tools take enough of it to be worth cutting."""
+    are_large = context.sizing.of_tools >= room.size * _WORTH_CUTTING
+    return are_large and room.taken_by(context.history.shown.history) > room.unfitted
+
+
+def leave_no_room(context: LoopContext, room: Room) -> bool:
+    """Whether the tools crowd out the conversation, however short its history is cut."""
+    opening = room.taken_by(_opening(context.history.shown.history))
+    if context.sizing.agent_compacts:  # it does better with the error, unless no summary could fit
+        return opening > room.unfitted
+    return opening > room.size * (1 - _LEAST_FREE)
 
 
 def shortlist_for(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 
 _PREFIX = "mcp:"
 _UNSAFE = re.compile(r"[^A-Za-z0-9]")
@@ -16,6 +17,11 @@ def gateway_name(server: str, tool: str = "") -> str:
 def is_qualified(key: str) -> bool:
     """Whether a key under `tools` says which servers it is for."""
     return key.startswith(_PREFIX)
+
+
+def is_for(key: str, server: str) -> bool:
+    """Whether a qualified key, which may be a glob, names this server."""
+    return fnmatchcase(f"{_PREFIX}{server}", key.partition("/")[0])
 
 
 def tool_part(key: str) -> str:
