@@ -102,6 +102,31 @@ async def test_calls_run_side_by_side_are_retried_cancelled_and_outlive_a_crash(
     assert events(tmp_path) == 6
 
 
+async def test_a_rate_a_fallback_and_trusted_annotations_apply_as_at_the_gateway(tmp_path):
+    tools = {"hurried": {"rate": "1/m"}, "greeting": READ | {"fallback": {"body": "Hello"}}}
+    policy = {"mcp": {"shop": {"trust_annotations": True}}, "defaults": {"retry": READ["retry"]}, "tools": tools}
+    async with client_of(shop(tmp_path, policy)) as client:
+        await client.list_tools()
+        hurried = [await client.call_tool("hurried", {"tag": "hurried"}) for _ in range(2)]
+        assert [bool(one.is_error) for one in hurried] == [False, True] and events(tmp_path) == 1
+        assert words(await client.call_tool("greeting", {"tag": "down", "failures": 9})) == "Hello"
+        assert words(await client.call_tool("browse", {"tag": "flaky", "failures": 1})) == "run 2"
+
+
+async def test_a_write_that_lost_its_server_runs_again_only_once_it_is_released(tmp_path):
+    async def toolmend(*words):
+        command = [sys.executable, "-m", "proxy", *words, "--config", tmp_path / "policy.yaml"]
+        return await asyncio.to_thread(subprocess.check_output, command)
+
+    async with client_of(shop(tmp_path, {"tools": {"crash": {"once": {"by": ["tag"]}}}})) as client:
+        for _ in range(2):
+            assert (await client.call_tool("crash", {"tag": "A1"})).is_error and events(tmp_path) == 1
+        (lock,) = json.loads(await toolmend("locks", "--json"))
+        assert (lock["outcome"], lock["by"]) == ("unknown", {"tag": "A1"})
+        await toolmend("release", lock["id"])
+        assert (await client.call_tool("crash", {"tag": "A1"})).is_error and events(tmp_path) == 2
+
+
 async def test_a_stateless_subscription_outlives_a_crash(tmp_path):
     async with client_of(shop(tmp_path), STATELESS) as client, client.listen(tools_list_changed=True) as changes:
         await client.call_tool("crash", {"tag": "crash"})
