@@ -279,7 +279,7 @@ def _locks(arguments: argparse.Namespace) -> int:
     gc.disable()  # a long listing makes many objects and no cycles
     policy = _policy_with_store(arguments)
     flags = store_flags(policy, arguments.config, bool(arguments.store))
-    print(asyncio.run(show_locks(arguments.which, arguments.all, arguments.json, policy, flags)))
+    asyncio.run(show_locks(arguments.which, arguments.all, arguments.json, policy, flags))
     return 0
 
 

@@ -1,6 +1,7 @@
 """`toolmend locks` and `toolmend release`: finding a locked write, and freeing it after a person has checked it."""
 
 import re
+import sys
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -26,27 +27,20 @@ _OUTCOMES = {
 }
 
 
-async def show_locks(words: Sequence[str], with_ended: bool, as_json: bool, policy: Policy, flags: str) -> str:
+async def show_locks(words: Sequence[str], with_ended: bool, as_json: bool, policy: Policy, flags: str) -> None:
     """`flags` lead another command to the same store."""
+    lock_id = words[0].strip().lower() if len(words) == 1 else ""
+    is_one = bool(_ID.fullmatch(lock_id))
     async with _store_of(policy) as store:
-        if len(words) == 1 and _ID.fullmatch(lock_id := words[0].strip().lower()):
-            from proxy.state.writes.releases import entry_of  # a listing need not wait for its imports
-
-            if not (entry := await entry_of(store, lock_id)):
-                raise _no_lock(lock_id, policy)
-            return msgspec.json.encode([entry]).decode() if as_json else _in_full(entry, flags)
-        after = time.time() - (KEPT if with_ended else 0)
-        groups = [group for group in GROUPS if with_ended or group != RELEASED]
-        entries = [entry for group in groups for entry in (await ledger.listed(store, group, after))[1]]
-    entries = _matching(entries, words, policy) if words else entries
+        entries = [await _entry(store, lock_id, policy)] if is_one else await _listed(store, with_ended)
+    entries = _matching(entries, words, policy) if words and not is_one else entries
     if as_json:
-        return msgspec.json.encode(entries).decode()
-    if not entries:
+        sys.stdout.buffer.writelines((msgspec.json.encode(entries), b"\n"))
+    elif entries:
+        print(_in_full(entries[0], flags) if is_one else _table(entries))
+    else:
         ended = "" if with_ended else " --all adds those that have ended."
-        return f"{_where(policy)} has no {'such ' * bool(words)}{'open ' * (not with_ended)}lock.{ended}"
-    now = time.time()
-    lines = (f"{one.id}  {_state(one, now).ljust(18)} {_minute(one.at // 60)}  {_write(one)}" for one in entries)
-    return "\n".join((f"{'ID':<41}  {'OUTCOME':<18} {'TAKEN':<20}  WRITE", *lines))
+        print(f"{_where(policy)} has no {'such ' * bool(words)}{'open ' * (not with_ended)}lock.{ended}")
 
 
 async def release(lock_id: str, force: bool, policy: Policy) -> str:
@@ -75,6 +69,20 @@ async def _store_of(policy: Policy) -> AsyncIterator[LockStore]:
         await store.close()
 
 
+async def _entry(store: LockStore, lock_id: str, policy: Policy) -> LedgerEntry:
+    from proxy.state.writes.releases import entry_of  # a listing need not wait for its imports
+
+    if not (entry := await entry_of(store, lock_id)):
+        raise _no_lock(lock_id, policy)
+    return entry
+
+
+async def _listed(store: LockStore, with_ended: bool) -> list[LedgerEntry]:
+    after = time.time() - (KEPT if with_ended else 0)
+    groups = [group for group in GROUPS if with_ended or group != RELEASED]
+    return [entry for group in groups for entry in (await ledger.listed(store, group, after))[1]]
+
+
 def _matching(entries: list[LedgerEntry], words: Sequence[str], policy: Policy) -> list[LedgerEntry]:
     """It finds a write under any spelling that would meet its lock."""
     tool = own_name(words[0], policy) if "=" not in words[0] else ""
@@ -87,6 +95,12 @@ def _matching(entries: list[LedgerEntry], words: Sequence[str], policy: Policy) 
         wanted = folded(value[:MAX_VALUE])
         entries = [one for one in entries if name in one.by and folded(one.by[name]) == wanted]
     return entries
+
+
+def _table(entries: Sequence[LedgerEntry]) -> str:
+    now = time.time()
+    lines = (f"{one.id}  {_state(one, now).ljust(18)} {_minute(one.at // 60)}  {_write(one)}" for one in entries)
+    return "\n".join((f"{'ID':<41}  {'OUTCOME':<18} {'TAKEN':<20}  WRITE", *lines))
 
 
 def _in_full(entry: LedgerEntry, flags: str) -> str:

@@ -34,8 +34,8 @@ class Server:
         self.session, self.restarts = Session(), 0
         self.lives_with_calls = 0  # that have ended, each with whatever state those calls had left
         self.was_called = self._has_spoken = False  # in this life
-        self.is_starting = False  # again
-        self._ready = asyncio.Event()
+        self.is_restarting = False
+        self._ready = asyncio.Event()  # clear during a restart, and while a ping waits for a sign of life
         self._awaited: dict[Any, asyncio.Future[Line | None]] = {}
         self._heard = asyncio.Event()
         self._connect()
@@ -47,7 +47,7 @@ class Server:
         while True:
             began, status = time.monotonic(), await self._process.ended()
             self._ready.clear()
-            self.is_starting = True
+            self.is_restarting = True
             short_lives = short_lives + 1 if time.monotonic() - began < SHORT_LIFE else 0
             failed_starts = 0 if self._has_spoken and (self.was_called or not short_lives) else failed_starts + 1
             self.lives_with_calls += self.was_called
@@ -157,6 +157,6 @@ class Server:
 
     def _go_on(self, process: ServerProcess) -> None:
         if process is self._process and not process.is_gone:
-            self.is_starting = False
+            self.is_restarting = False
             self._ready.set()
             self.send_open_requests()

@@ -75,7 +75,7 @@ class Wrapper:
         elif line.raw:
             if method == "notifications/initialized":
                 server.session.initialized = line.raw
-            if not server.is_starting:  # a new server is told of that one, and has no use for the others
+            if not server.is_restarting:  # a new server is told of that one, and has no use for the others
                 server.send(line.raw)
 
     def after_death(self, given_up: list[Any]) -> None:
