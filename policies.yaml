@@ -9,6 +9,7 @@ upstream:
   constrain: auto                      # hold a re-prompt to the schema: auto, tool_choice, json_schema or never
   mask: remove                         # allowed_tools keeps the provider's prompt cache, where it is supported
   # context_window: 32768              # in tokens; without it, the window is learnt from the provider
+  fit: true                            # shorten results, and the list of tools, when the provider won't take them
 
 # upstreams:                           # more providers, each at /to/<name>/v1
 #   anthropic: {base_url: "https://api.anthropic.com/v1"}
@@ -35,6 +36,7 @@ log:
 # MCP servers. The client calls http://127.0.0.1:8080/mcp/shop, and their tools are set below: see docs/mcp.md.
 # mcp:
 #   shop: {url: "http://shop.internal/mcp", headers: {Authorization: "Bearer ${SHOP_TOKEN}"}}
+#   files: {}                          # a stdio server, under `toolmend mcp --name files`: see docs/stdio.md
 
 # For every tool. Each key here can also be set for one tool, below.
 defaults:

@@ -208,7 +208,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _mcp(arguments: argparse.Namespace) -> int:
-    from proxy.app.mcp import name_for, policy_for
+    from proxy.app.mcp import credential_for, name_for, policy_for
     from proxy.gateway.stdio.process import ServerProcess
 
     name, timeout = name_for(arguments.command, arguments.name), (arguments.timeout, "--timeout")
@@ -216,7 +216,7 @@ def _mcp(arguments: argparse.Namespace) -> int:
     first = ServerProcess(arguments.command)  # it starts while the rest is imported
     from proxy.gateway.stdio.wrapper import wrap
 
-    run_loop(wrap(arguments.command, first, name, policy))
+    run_loop(wrap(arguments.command, first, name, credential_for(arguments.name), policy))
     return 0
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from proxy.app.terminal import printable
 from proxy.core.errors import CommandError
+from proxy.core.policy import mcp_names
 from proxy.core.policy.settings import Policy
 from proxy.core.writes.ledger import GROUPS, KEPT, MAX_VALUE, RELEASED, LedgerEntry, WriteOutcome
 from proxy.core.writes.once_keys import folded, own_name
@@ -51,7 +52,11 @@ async def release(lock_id: str, force: bool, policy: Policy) -> str:
     async with _store_of(policy) as store:
         if not (entry := await releases.release(store, lock_id, force)):
             raise _no_lock(lock_id, policy)
-    return f"Released {_write(entry)}. The next call with that key will run."
+        twins = _twins_of(entry, await _listed(store, with_ended=False), policy)
+    if not twins:
+        return f"Released {_write(entry)}. The next call with that key will run."
+    advice = "The same write may be locked under another name too. It runs only once that lock is released as well."
+    return f"Released {_write(entry)}.\n{advice}\n{_table(twins)}"
 
 
 @asynccontextmanager
@@ -95,6 +100,16 @@ def _matching(entries: list[LedgerEntry], words: Sequence[str], policy: Policy) 
         wanted = folded(value[:MAX_VALUE])
         entries = [one for one in entries if name in one.by and folded(one.by[name]) == wanted]
     return entries
+
+
+def _twins_of(entry: LedgerEntry, entries: list[LedgerEntry], policy: Policy) -> list[LedgerEntry]:
+    """An MCP tool may be locked both when its call is delivered and at the gateway, under two names.
+
+    They may as well be two tools, so a person decides. `once: true` keeps no values, and there the time must tell.
+    """
+    others = [one for one in entries if mcp_names.is_qualified(one.tool) != mcp_names.is_qualified(entry.tool)]
+    others = _matching(others, [entry.tool, *map("=".join, entry.by.items())], policy) if entry.tool else []
+    return [one for one in others if entry.by or abs(one.at - entry.at) < policy.limits.result_wait]
 
 
 def _table(entries: Sequence[LedgerEntry]) -> str:

@@ -14,8 +14,16 @@ _A_YEAR = 365 * 24 * 3600.0
 
 
 def name_for(command: Sequence[str], given: str | None) -> str:
-    """Two servers with no name share no lock."""
+    """With no name, servers share their locks only if they have the same command."""
     return given or f"stdio-{ids.digest(*command)[:8]}"
+
+
+def credential_for(given_name: str | None) -> str:
+    """A stored answer goes only to a wrapper with the same credential.
+
+    One command may serve another account in another folder or environment. Only a name says that it doesn't.
+    """
+    return "" if given_name else ids.digest(os.path.realpath("."), *map("=".join, sorted(os.environ.items())))
 
 
 def policy_for(name: str, policy: Policy) -> Policy:

@@ -163,6 +163,7 @@ class GatewayCall:
     report: Reporter
     make_room: Callable[[int], Awaitable[None]]  # waits until an answer of that many bytes may be held
     service: str = ""  # the name of a breaker that it shares with the other tools of its service
+    has_breaker: bool = True
     once: OnceKey | None = None
     refusal: Declined | None = None  # if it has no key, and must not run without one
     sent: asyncio.Event = field(default_factory=asyncio.Event)  # set once any attempt may have reached the service

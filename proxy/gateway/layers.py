@@ -60,6 +60,8 @@ def with_breakers(inner: Layer, state: SharedState) -> Layer:
             return None
 
     async def layer(call: GatewayCall) -> CallResult:
+        if not call.has_breaker:
+            return await inner(call)
         names = (call.service, call.tool) if call.service else (call.tool,)
         if not (await state.breakers_of(GATEWAY)).sick.keys().isdisjoint(names) and (
             refusal := await refusing(call, names)

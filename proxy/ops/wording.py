@@ -199,7 +199,7 @@ _WORDS = {
         "retry": "retried a call to the tool's service",
         "fallback": "answered with the tool's fallback",
         "repeat": "answered a repeated call with the stored response",
-        "unknown": "got no answer to a write, so its outcome is unknown",
+        "unknown": "got no answer that shows what became of a write, so its outcome is unknown",
         "": "refused a call to the tool's service",
     },
 }

@@ -139,6 +139,23 @@ async def test_invalid_params_frees_a_lock_only_if_it_blames_the_input_or_the_na
     assert sum([await way.write(order, -32602, message) for _ in range(2)]) == runs
 
 
+@pytest.mark.parametrize(("way", "tool"), [(Delivery, "refund"), (Mcp, "pay")], indirect=["way"])
+@pytest.mark.parametrize(
+    ("text", "is_freed"),
+    [
+        ("Error executing tool {0}: 1 validation error for {0}Arguments\ncents\n  Field required", True),
+        ("MCP error -32602: Input validation error: Invalid arguments for tool {0}: cents is required", True),
+        ("Error executing tool {0}: 1 validation error for {0}Output\ncents\n  Field required", False),
+        ("Error executing tool {0}: 1 validation error for ReceiptArguments\ncents\n  Field required", False),
+        ("Input validation error: Invalid arguments for tool {0}_receipt: cents is required", False),
+        ("Paid. Input validation error: Invalid arguments for tool {0}: cents is required", False),
+    ],
+)
+async def test_an_mcp_sdks_own_check_of_the_arguments_frees_the_lock(way, tool, text, is_freed):
+    assert await way.write(order := new_order(), 400, text.format(tool))
+    assert await way.write(order | {"cents": 50}) == is_freed
+
+
 @pytest.mark.parametrize(("api", "stream"), FORMS)
 async def test_a_call_that_a_person_refused_frees_only_its_own_lock(proxy, provider, api, stream):
     talk, order = await refunded(proxy, provider, api, stream)

@@ -18,7 +18,7 @@ from tests.rig.stdio import RawClient, till, wrapped
 from tests.rig.talk import DONE, Talk
 
 SESSIONS, STATELESS, LONG = "legacy", "2026-07-28", "trigger-long-running-operation"
-READ = {"effect": "read", "retry": {"wait": "1ms"}}
+READ, ONCE = {"effect": "read", "retry": {"wait": "1ms"}}, {"once": {"by": ["tag"]}}
 
 
 def client_of(command, mode=SESSIONS, **callbacks):
@@ -41,6 +41,11 @@ def everything(folder, policy=None):
 
 def words(result):
     return " ".join(one.text for one in result.content)
+
+
+async def toolmend(folder, *words):
+    command = [sys.executable, "-m", "proxy", *words, "--config", folder / "policy.yaml"]
+    return await asyncio.to_thread(subprocess.check_output, command, text=True)
 
 
 def is_running(pid):
@@ -113,18 +118,62 @@ async def test_a_rate_a_fallback_and_trusted_annotations_apply_as_at_the_gateway
         assert words(await client.call_tool("browse", {"tag": "flaky", "failures": 1})) == "run 2"
 
 
-async def test_a_write_that_lost_its_server_runs_again_only_once_it_is_released(tmp_path):
-    async def toolmend(*words):
-        command = [sys.executable, "-m", "proxy", *words, "--config", tmp_path / "policy.yaml"]
-        return await asyncio.to_thread(subprocess.check_output, command)
+@pytest.mark.parametrize(
+    ("policy", "opens"),
+    [
+        (None, False),
+        ({"tools": {"charge": READ}}, False),
+        ({"tools": {"look*": {"timeout": "1m"}}}, True),
+        ({"defaults": {"breaker": {"window": 5}}}, True),
+    ],
+)
+async def test_only_a_tool_that_the_policy_covers_has_a_breaker(tmp_path, policy, opens):
+    async with client_of(shop(tmp_path, policy)) as client:
+        for target in "abcde":
+            assert (await client.call_tool("lookup", {"tag": target, "failures": 1})).is_error
+        assert ("breaker is open" in words(await client.call_tool("lookup", {"tag": "good"}))) == opens
 
-    async with client_of(shop(tmp_path, {"tools": {"crash": {"once": {"by": ["tag"]}}}})) as client:
-        for _ in range(2):
-            assert (await client.call_tool("crash", {"tag": "A1"})).is_error and events(tmp_path) == 1
-        (lock,) = json.loads(await toolmend("locks", "--json"))
-        assert (lock["outcome"], lock["by"]) == ("unknown", {"tag": "A1"})
-        await toolmend("release", lock["id"])
-        assert (await client.call_tool("crash", {"tag": "A1"})).is_error and events(tmp_path) == 2
+
+async def test_a_call_that_the_servers_sdk_refused_can_be_corrected(tmp_path):
+    async with client_of(shop(tmp_path, {"tools": {"crash": ONCE}})) as client:
+        assert "validation error" in words(await client.call_tool("crash", {"tag": 7}))
+        assert "outcome is unknown" in words(await client.call_tool("crash", {"tag": "7"})) and events(tmp_path) == 1
+
+
+async def test_with_no_name_a_stored_answer_stays_with_its_environment(tmp_path, monkeypatch):
+    command = wrapped(tmp_path, till(tmp_path), {"tools": {"charge": {"once": True}}})
+    del command[command.index("--name") : command.index("--config")]
+    for account, is_answered in (("test", True), ("live", False), ("test", True)):
+        monkeypatch.setenv("SHOP_ACCOUNT", account)
+        async with RawClient(command) as raw:
+            assert bool((await raw.call("charge", key="A1")).get("isError")) != is_answered
+    assert events(tmp_path, "A1") == 1
+
+
+async def test_with_no_policy_it_needs_no_place_for_a_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", os.devnull)
+    async with RawClient([sys.executable, "-m", "proxy", "mcp", "--", *till(tmp_path)]) as raw:
+        assert (await raw.call("charge", key="A1"))["content"][0]["text"] == "A1"
+
+
+async def test_a_write_that_lost_its_server_runs_again_once_each_of_its_locks_is_released(running, provider, tmp_path):
+    policy = {"tools": {"crash": ONCE}, "store": f"sqlite:{tmp_path / 'state.db'}"}
+    url = (await running(policy)).url
+
+    async def runs_after_a_task():
+        provider.play(wire.call("crash", {"tag": "A1"}), DONE)
+        got = await (talk := Talk(url, tools=[wire.tool("crash", tag="string")])).ask()
+        while got.calls:
+            got = await talk.answer(words(await client.call_tool(*got.calls[0])))
+        return events(tmp_path)
+
+    async with client_of(shop(tmp_path, policy)) as client:
+        assert [await runs_after_a_task() for _ in range(2)] == [1, 1]
+        first, second = json.loads(await toolmend(tmp_path, "locks", "--json"))
+        assert [(one["outcome"], one["by"]) for one in (first, second)] == [("unknown", {"tag": "A1"})] * 2
+        assert second["id"] in await toolmend(tmp_path, "release", first["id"])
+        assert "will run" in await toolmend(tmp_path, "release", second["id"])
+        assert await runs_after_a_task() == 2
 
 
 async def test_a_stateless_subscription_outlives_a_crash(tmp_path):
@@ -211,7 +260,7 @@ async def test_a_server_that_can_not_run_gives_one_line(tmp_path, server, line):
 async def test_with_the_models_traffic_in_toolmend_too_retries_do_not_multiply_and_a_write_runs_once(
     running, provider, tmp_path
 ):
-    policy = {"tools": {"lookup": READ, "charge": {"once": {"by": ["tag"]}}}}
+    policy = {"tools": {"lookup": READ, "charge": ONCE}}
     tools = [wire.tool(name, tag="string", failures="integer") for name in policy["tools"]]
     url = (await running(policy)).url
     async with client_of(shop(tmp_path, policy)) as client:
@@ -221,6 +270,4 @@ async def test_with_the_models_traffic_in_toolmend_too_retries_do_not_multiply_a
             while got.calls:
                 got = await talk.answer(words(await client.call_tool(*got.calls[0])))
             assert events(tmp_path) == runs
-    listing = [sys.executable, "-m", "proxy", "locks", "--config", tmp_path / "policy.yaml"]
-    listed = await asyncio.to_thread(subprocess.run, listing, capture_output=True, text=True)
-    assert "succeeded" in listed.stdout and "mcp:shop/charge" in listed.stdout
+    assert "succeeded" in (listed := await toolmend(tmp_path, "locks")) and "mcp:shop/charge" in listed

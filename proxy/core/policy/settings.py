@@ -316,8 +316,8 @@ class Policy(Section):
     def can_lock_writes(self) -> bool:
         """Behind a gateway any write may come with a key, in its caller's header."""
         every = (self.defaults, *self.tools.values())
-        behind_gateway = bool(self.mcp) or any(rules.url and rules.effect == "write" for rules in every)
-        return self.has_keys or self.has_once or behind_gateway
+        behind_gateway = any(rules.url and rules.effect == "write" for rules in every)
+        return self.has_keys or self.has_once or behind_gateway or any(server.url for server in self.mcp.values())
 
     @property
     def mcp_labels(self) -> dict[str, tuple[str, ...]]:

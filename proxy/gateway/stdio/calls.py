@@ -21,18 +21,24 @@ STATE_MAY_BE_GONE = "The tool's server was restarted, so what earlier calls left
 
 
 class Calls:
-    def __init__(self, runtime: Runtime, server: Server, client: Writer, is_asking: Callable[[], bool]) -> None:
+    def __init__(
+        self, runtime: Runtime, server: Server, client: Writer, credential: str, is_asking: Callable[[], bool]
+    ) -> None:
         self._runtime, self._server, self._client, self._is_asking = runtime, server, client, is_asking
-        self._stack, self._caller = GatewayStack(runtime), runtime.identify({})
+        self._stack, self._credential, self._scope = GatewayStack(runtime), credential, runtime.identify({}).scope
         self.running: dict[StdioTransport, asyncio.Task[None]] = {}
         self._told_of_life = 0
 
     def start(self, request: McpRequest) -> None:
         runtime, name = self._runtime, request.name
         transport = StdioTransport(request, self._server, runtime, self._is_asking)
-        report, service = self._stack.reporter(name, {}), gateway_name(request.server)
-        call = GatewayCall(name, transport.rules, runtime.policy, transport, "", None, "", report, _no_wait, service)
-        call = with_key(call, request, None, self._caller.credential, self._caller.scope)
+        report, service, policy = self._stack.reporter(name, {}), gateway_name(request.server), runtime.policy
+        # A tool's errors may be about its targets, as those of a fetch are, and it works without toolmend.
+        has_breaker = policy.rules(name) is not policy.defaults or "breaker" in policy.defaults.model_fields_set
+        call = GatewayCall(
+            name, transport.rules, policy, transport, "", None, "", report, _no_wait, service, has_breaker
+        )
+        call = with_key(call, request, None, self._credential, self._scope)
         self.running[transport] = runtime.spawn(self._run(call, transport))
 
     def cancel(self, request_id: Any) -> Any:

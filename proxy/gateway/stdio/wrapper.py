@@ -23,7 +23,7 @@ CALLS_END_WITHIN = 0.25  # seconds, once the client has closed its input
 _CANCELLED, _TOO_LARGE = "notifications/cancelled", "the message is too large for toolmend; see limits.max_body"
 
 
-async def wrap(command: Sequence[str], first: ServerProcess, name: str, policy: Policy) -> None:
+async def wrap(command: Sequence[str], first: ServerProcess, name: str, credential: str, policy: Policy) -> None:
     """Raises CommandError if the server can't be kept running."""
     runtime, stop, hurry = Runtime(policy), asyncio.Event(), asyncio.Event()
     runtime.telemetry.log.take_over_logging()
@@ -35,7 +35,7 @@ async def wrap(command: Sequence[str], first: ServerProcess, name: str, policy: 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop_at_once)
     client = Writer(os.fdopen(os.dup(1), "wb"), stop.set)
-    wrapper = Wrapper(command, first, name, runtime, client)
+    wrapper = Wrapper(command, first, name, credential, runtime, client)
     read_lines(os.fdopen(os.dup(0), "rb"), policy.limits.max_body, wrapper.from_client, stop.set)
     alive = runtime.spawn(wrapper.server.keep_alive(wrapper.after_death))
     if policy.has_once or policy.has_keys:
@@ -56,12 +56,12 @@ async def wrap(command: Sequence[str], first: ServerProcess, name: str, policy: 
 
 class Wrapper:
     def __init__(
-        self, command: Sequence[str], first: ServerProcess, name: str, runtime: Runtime, client: Writer
+        self, command: Sequence[str], first: ServerProcess, name: str, credential: str, runtime: Runtime, client: Writer
     ) -> None:
         self._name, self._runtime, self._client = name, runtime, client
         self._questions: dict[Any, Any] = {}  # the server's open requests: its own id for each that the client has
         self.server = Server(command, first, runtime, client, self._from_server)
-        self.calls = Calls(runtime, self.server, client, lambda: bool(self._questions))
+        self.calls = Calls(runtime, self.server, client, credential, lambda: bool(self._questions))
 
     def from_client(self, line: Line) -> None:
         message, server = line.message, self.server
