@@ -1,26 +1,19 @@
 """A request's tools as a catalog to choose from, and the same tools with some left out."""
 
 from collections.abc import Iterator, Set
-from threading import Lock
 from typing import Any
 
-from cachetools import LRUCache, cached
-
 from proxy.core import exact_json
+from proxy.core.memo import bytes_of, for_each_turn
 from proxy.core.shortening.truncate import size_of
 from proxy.core.shortlist.catalog import Catalog, DeclaredTool
 from proxy.dialects.base import Json, object_of, objects_in, text_of
 from proxy.dialects.layout import Layout, functions_in
 
-_CACHE_CHARS = 10_000_000
 _WRAPPING = 35  # bytes around a function
 
 
-def _weight(catalog: Catalog) -> int:
-    return catalog.size_of_others + sum(one.size for one in catalog.tools.values()) + 1000
-
-
-@cached(LRUCache(_CACHE_CHARS, getsizeof=_weight), key=lambda raw, layout: (raw, layout.schema_field), lock=Lock())
+@for_each_turn(lambda catalog, raw, _layout: 2 * bytes_of(raw) + catalog.size_of_index)
 def catalog_of(raw: str, layout: Layout) -> Catalog:
     """Every turn of a conversation sends the same tools, so they are indexed once."""
     tools = objects_in(exact_json.loads(raw))

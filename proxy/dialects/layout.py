@@ -12,7 +12,7 @@ REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "max_tool_calls")
 
 
-class Layout(Value, frozen=True):
+class Layout(Value, frozen=True, eq=False):
     history_field: str
     system_field: str = ""  # none if the system prompt is a message
     schema_field: str = "parameters"

@@ -4,16 +4,17 @@ import argparse
 import asyncio
 import contextlib
 import json
+import random
 
 import aiohttp
 from aiohttp import web
 
 from tests.rig import wire
 from tests.rig.servers import Provider, Proxy, streaming
-from tests.rig.talk import DOWN, FINE, GOOD
+from tests.rig.talk import DONE, DOWN, FINE, GOOD
 from tests.trials import CHAT, descriptors, finish, in_parallel, megabytes, request
 
-STEPS = 10
+STEPS, CONVERSATIONS, MAX_CACHED = 10, 200, 110  # the last is in MB
 
 
 async def streams(provider, http, proxy, count):
@@ -93,10 +94,34 @@ async def churn(provider, http, proxy, count):
     ]
 
 
+async def crowded(provider, http, proxy):
+    """Each conversation has its own 500 tools and 200 KB of results with emoji, which fill the caches."""
+    pick, before = random.Random(1), megabytes(proxy.process)
+
+    def words(count):
+        return " ".join(f"word{pick.randrange(20_000)}" for _ in range(count))
+
+    for _ in range(CONVERSATIONS):
+        provider.play(DONE)
+        body = json.loads(request(turns=10))
+        for result in body["messages"][2::2]:
+            rows = [{"id": pick.randrange(10**9), "note": f"{words(8)} 😀"} for _ in range(200)]
+            result["content"] = json.dumps(rows, ensure_ascii=False)
+        more = (wire.tool(f"more_{n}", key="string") | {"description": words(30)} for n in range(500))
+        body["tools"] += [{"type": "function", "function": one} for one in more]
+        async with http.post(proxy.url + CHAT, json=body) as reply:
+            assert all(action in reply.headers["x-toolmend-actions"] for action in ("shortlist:", "fit:"))
+    grown = megabytes(proxy.process) - before
+    print(f"{CONVERSATIONS} conversations that are fitted and shortlisted added {grown:.0f} MB")
+    return ["the caches take too much memory"] * (grown > MAX_CACHED)
+
+
 async def main(options):
     async with Provider() as provider, aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         async with Proxy(f"{provider.url}/v1") as proxy:
             faults = await streams(provider, http, proxy, options.streams)
+        async with Proxy(f"{provider.url}/v1", {"upstream": {"context_window": 16_000}}) as proxy:
+            faults += await crowded(provider, http, proxy)
         async with Proxy(f"{provider.url}/v1") as proxy:
             return faults + await churn(provider, http, proxy, options.requests)
 

@@ -14,17 +14,14 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from threading import Lock
 from typing import Any
 
-from cachetools import LRUCache, cached
-
 from proxy.core import exact_json
+from proxy.core.memo import bytes_of, for_each_turn
 from proxy.core.schemas.shape import TYPE_NAMES, resolved
 
 Node = dict[str, Any]
 
-CACHE_CHARS = 4_000_000
 _MAX_REFERENCES = 12  # that are followed, one inside the other
 _MANY_REFERENCES, _FEW_REFERENCES = (_MAX_REFERENCES, 4), (2, 1, 0)
 _SHARED_BUDGET = 60_000  # characters
@@ -119,7 +116,7 @@ def _as_text(schema: object) -> str:
         return "null"
 
 
-@cached(LRUCache(CACHE_CHARS, lambda written: 2 * sum(map(len, written)) + 200), lock=Lock())
+@for_each_turn(lambda written, texts: bytes_of(*written, *texts))
 def _converted(texts: tuple[str, ...]) -> tuple[str, ...]:
     """Every turn of a conversation asks for the same ones."""
     done = {text: _convert(text, [_MAX_REFERENCES], _own_budget(text)) for text in dict.fromkeys(texts)}

@@ -1,14 +1,13 @@
 """Shortening the long arguments of an old call, such as the text of a file that it wrote."""
 
-from functools import lru_cache
-
 from proxy.core import exact_json
+from proxy.core.memo import bytes_of, for_each_turn
 
 LONGEST_KEPT = 200  # characters of one value
 _HEAD = 60
 
 
-@lru_cache(maxsize=512)
+@for_each_turn(lambda short, arguments, _with_head: bytes_of(short, arguments))
 def shortened_arguments(arguments: str, with_head: bool) -> str:
     """They stay a JSON object, whose short values still say what the call did."""
     if (fields := exact_json.as_object(arguments)) is None:

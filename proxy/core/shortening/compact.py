@@ -1,11 +1,9 @@
 """Carrying out one compaction: the text that each result keeps, and the calls whose arguments are shortened."""
 
 from collections.abc import Sequence
-from threading import Lock
-
-from cachetools import LRUCache, cached
 
 from proxy.core.frozen import Value
+from proxy.core.memo import bytes_of, for_compactions, for_each_turn
 from proxy.core.shortening.budget import Claim, shared
 from proxy.core.shortening.excerpts import MIN_LIMIT, excerpt
 from proxy.core.shortening.excerpts.notice import ALL_ROWS, WARNING, marker
@@ -17,7 +15,6 @@ from proxy.core.shortening.truncate import size_of, without_blobs
 
 MARKER = 26  # bytes of the shortest
 SMALL_ROOM = 20_000  # bytes. A model with such a window loses an answer among other entries.
-_CACHE_CHARS = 32_000_000
 _MAX_SPLIT = 400_000  # characters of a result that are split into parts
 _ROOMY = 1500  # bytes for each result, from which every marker names its result
 _SHORT = 300  # bytes
@@ -44,14 +41,18 @@ class Compacted(Value, frozen=True):
     cut: dict[int, str]  # by place
     equal: dict[int, str]  # the results that refer to a later one
     shortened: frozenset[int]  # the places of turns
-    size: int  # of all that it was made from
 
 
 def same_as(name: str) -> str:
     return f"[The same as the later result{f' {name}' * bool(name)}]"
 
 
-@cached(LRUCache(_CACHE_CHARS, getsizeof=lambda done: done.size), lock=Lock())
+def _cost(done: Compacted, results: Sequence[Result], calls: Sequence[Call], said: Sequence[str], *_: object) -> int:
+    texts = (text for one in results for text in (one.whole, one.source, one.call, one.question))
+    return bytes_of(*done.cut.values(), *texts, *(call.arguments for call in calls), *said) + 200 * len(results)
+
+
+@for_each_turn(_cost)
 def compacted(
     results: tuple[Result, ...], calls: tuple[Call, ...], said: tuple[str, ...], plan: Compaction, room: int
 ) -> Compacted:
@@ -77,8 +78,7 @@ def compacted(
     shown.update(*(_values(cut.get(one.at, one.whole)) for one in newest))
     spare = left + plan.newest - sum(_cuttable(cut.get(one.at, one.whole)) for one in newest)
     cut |= _older(older, plan.older + (max(spare, 0) if room > SMALL_ROOM else left), used, shown, question)
-    size = sum(len(one.source) for one in results) + sum(len(call.arguments) for call in calls) + room
-    return Compacted(cut, equal, frozenset(shortened), size)
+    return Compacted(cut, equal, frozenset(shortened))
 
 
 def _newest(results: Sequence[Result], budget: int, used: set[str], shown: set[str], room: int) -> dict[int, str]:
@@ -169,6 +169,6 @@ def _cuttable(text: str) -> int:
     return max(size_of(text) - MARKER, 0)
 
 
-@cached(LRUCache(4_000_000, getsizeof=lambda values: 200 + 100 * len(values)), key=lambda text: text, lock=Lock())
+@for_compactions(lambda values, text: bytes_of(text) + 120 * len(values))
 def _values(text: str) -> frozenset[str]:
     return frozenset(values_in(text))

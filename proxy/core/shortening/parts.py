@@ -7,15 +7,12 @@ most if it holds one. The weights were tuned on published runs of agents; docs/f
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from threading import Lock
 
-from cachetools import LRUCache, cached
-
+from proxy.core.memo import bytes_of, for_compactions
 from proxy.core.shortening.dense import Line, lines_of
 from proxy.core.shortening.excerpts.ranking import RARE, alarms, is_id, linked, matches
 from proxy.core.shortening.truncate import size_of, without_blobs
 
-CACHE_CHARS = 6_000_000  # of results; their parts take about ten times that
 GAP = "…"
 LONGEST_REPEATED = 12  # characters. A longer sentence says nothing new the second time.
 _VALUE = re.compile(r"(?<![\w./@-])[\w./@-]*[\d_/@][\w./@-]*+", re.ASCII)
@@ -152,8 +149,10 @@ def _with_gaps(sentences: list[str], places: list[int]) -> str:
     return "".join(said) + GAP * (places[-1] < len(sentences) - 1)
 
 
-@cached(
-    LRUCache(CACHE_CHARS, getsizeof=lambda parts: 200 + sum(map(len, parts.texts)) + 40 * len(parts.texts)), lock=Lock()
-)
+def _cost(parts: Parts, text: str, _keeps_form: bool) -> int:
+    return 3 * bytes_of(text) + 300 * len(parts.texts) + 250 * len(parts.holders)
+
+
+@for_compactions(_cost)
 def parts_of(text: str, keeps_form: bool) -> Parts:
     return Parts(lines_of(without_blobs(text), keeps_form))

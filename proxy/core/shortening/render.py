@@ -2,11 +2,9 @@
 
 import sys
 from enum import IntEnum
-from threading import Lock
-
-from cachetools import LRUCache, cached
 
 from proxy.core.frozen import Value
+from proxy.core.memo import bytes_of, for_each_turn
 from proxy.core.policy.settings import Patterns
 from proxy.core.results.frames import without_frames
 from proxy.core.results.outcomes import certainly_failed
@@ -14,8 +12,6 @@ from proxy.core.shortening.excerpts import excerpt
 from proxy.core.shortening.totals import totals_of
 from proxy.core.shortening.truncate import shorten_error, with_note, without_blobs
 from proxy.core.values import Outcome, ResultReading
-
-CACHE_CHARS = 16_000_000
 
 
 class ResultForm(Value, frozen=True):
@@ -37,13 +33,8 @@ class Loss(IntEnum):
     NOTHING, FRAMES, CONTENT = range(3)
 
 
+@for_each_turn(lambda shown, text, _reading, form, _advice: bytes_of(shown[0], text, form.query, form.question))
 def render(text: str, reading: ResultReading, form: ResultForm, advice: str) -> tuple[str, Loss]:
-    return _render(text, reading, form, advice)[:2]
-
-
-@cached(LRUCache(CACHE_CHARS, getsizeof=lambda entry: entry[2]), lock=Lock())
-def _render(text: str, reading: ResultReading, form: ResultForm, advice: str) -> tuple[str, Loss, int]:
-    """Every later turn of the conversation asks for the same again. The last number is what remembering it costs."""
     note, limit = form.note, form.limit
     is_over = form.outcome is not Outcome.OK and len(text) + len(note) + bool(note) > form.error_limit
     is_certain = is_over and certainly_failed(text, reading, form.patterns)
@@ -56,7 +47,7 @@ def _render(text: str, reading: ResultReading, form: ResultForm, advice: str) ->
         is_cut = len(kept) > limit
         short = with_note(_within(kept, form, advice) if is_cut else kept, note)
     loss = Loss.CONTENT if is_cut else Loss.FRAMES if len(kept) < len(text) else Loss.NOTHING
-    return short + form.ending, loss, len(text) + len(short) + len(form.query) + 200
+    return short + form.ending, loss
 
 
 def _within(text: str, form: ResultForm, advice: str) -> str:

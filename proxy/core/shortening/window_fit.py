@@ -1,11 +1,9 @@
 """One history in one window: what each entry weighs, and what it becomes under the latest compaction."""
 
 from collections.abc import Collection, Mapping
-from threading import Lock
-
-from cachetools import LRUCache, cached
 
 from proxy.core.frozen import Value
+from proxy.core.memo import bytes_of, for_each_turn
 from proxy.core.shortening import fit
 from proxy.core.shortening.arguments import LONGEST_KEPT, shortened_arguments
 from proxy.core.shortening.compact import MARKER, SMALL_ROOM, Call, Compacted, Result, answer_alone, compacted, same_as
@@ -15,7 +13,6 @@ from proxy.core.shortening.render import ResultForm, render
 from proxy.core.shortening.truncate import size_of, with_note, without_blobs
 from proxy.core.values import Entry, Message, Outcome, ToolResult, Turn
 
-_CACHE_CHARS = 16_000_000
 _TINY = 120  # characters of a result that stays whole while there is any room
 _PAGER = 650  # bytes of its declaration
 _WORTH_REWRITING = 0.9  # of a text's length
@@ -69,9 +66,10 @@ class WindowFit:
             if sum(load.fixed for load in loads) > room + self._room.spare:
                 return None
         if plan is None:
-            return self._written(Compacted({}, {}, frozenset(), 0), 0, is_tight)
+            return self._written(Compacted({}, {}, frozenset()), 0, is_tight)
         said = [one.user_text for one in self._whole[: plan.end] if type(one) is Message and one.user_text]
-        results, calls = (tuple([one for one in own if one.at < plan.end]) for own in (self._results, self._calls))
+        results = tuple([one for one in self._results if one.at < plan.end])
+        calls = tuple([one for one in self._calls if one.at < plan.end])
         return self._written(compacted(results, calls, tuple(said), plan, self._room.size), plan.start, is_tight)
 
     def _loads(self, is_tight: bool) -> list[fit.Load]:
@@ -180,12 +178,12 @@ def _shortened(turn: Entry, is_tight: bool) -> Turn:
 
 def _lossless(text: str, keeps_form: bool) -> tuple[str, bool]:
     """The very text if rewriting saves little, and whether base64 was left out."""
-    short, has_blobs, _ = _rewritten(text, keeps_form) if len(text) > 100 else ("", False, 0)
+    short, has_blobs = _rewritten(text, keeps_form) if len(text) > 100 else ("", False)
     return short or text, has_blobs
 
 
-@cached(LRUCache(_CACHE_CHARS, getsizeof=lambda entry: entry[2]), key=lambda *given: given, lock=Lock())
-def _rewritten(text: str, keeps_form: bool) -> tuple[str, bool, int]:
+@for_each_turn(lambda rewritten, text, _keeps_form: bytes_of(rewritten[0], text))
+def _rewritten(text: str, keeps_form: bool) -> tuple[str, bool]:
     bare = without_blobs(text)
     short = bare if keeps_form or len(dense := densely(bare)) > len(bare) * _WORTH_REWRITING else dense
-    return short if len(short) < len(text) else "", len(bare) < len(text), 2 * len(text) + 200
+    return short if len(short) < len(text) else "", len(bare) < len(text)

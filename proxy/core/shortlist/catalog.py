@@ -10,6 +10,7 @@ from proxy.core.frozen import Value
 from proxy.core.shortening.excerpts import ranking
 
 MOST_RANKED = 256
+_QUERIES = 256  # whose rankings are remembered
 _MAX_TEXT = 2000  # characters of one tool that are read
 _SATURATION, _BY_LENGTH, _FOR_NAME = 1.2, 0.75, 3
 _CLOSE, _FOR_THE_REST = 0.75, 0.5  # of the best score
@@ -30,20 +31,19 @@ class Catalog:
         """The `others` are always kept, as hosted and deferred tools are."""
         self.tools, self.others, self.size_of_others = {one.name: one for one in tools}, others, size_of_others
         self._names = list(self.tools)
-        counts = [
-            Counter(
-                _terms(one.name) * _FOR_NAME + _terms(f"{one.description[:_MAX_TEXT]} {one.parameters[:_MAX_TEXT]}")
-            )
-            for one in self.tools.values()
-        ]
-        mean = max(sum(one.total() for one in counts), 1) / max(len(counts), 1)
-        self._holders: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
-        for at, terms in enumerate(counts):
-            damping = _SATURATION * (1 - _BY_LENGTH + _BY_LENGTH * terms.total() / mean)
-            for term, count in terms.items():
-                self._holders[term].append((at, count / (count + damping)))
-        self._ranked = lru_cache(maxsize=256)(self._rank)
-        self._clearest = lru_cache(maxsize=256)(self._without_lookalikes)
+        self._holders: defaultdict[str, list[int]] = defaultdict(list)  # a tool stands once for each use of the term
+        lengths = []
+        for at, one in enumerate(self.tools.values()):
+            said = f"{one.description[:_MAX_TEXT]} {one.parameters[:_MAX_TEXT]}"
+            lengths.append(len(terms := _terms(one.name) * _FOR_NAME + _terms(said)))
+            for term in terms:
+                self._holders[term].append(at)
+        mean = max(sum(lengths), 1) / max(len(lengths), 1)
+        self._dampings = [_SATURATION * (1 - _BY_LENGTH + _BY_LENGTH * length / mean) for length in lengths]
+        rankings = _QUERIES * (1000 + 8 * min(len(lengths), MOST_RANKED))
+        self.size_of_index = 300 * len(lengths) + 200 * len(self._holders) + 10 * sum(lengths) + rankings  # in bytes
+        self._ranked = lru_cache(maxsize=_QUERIES)(self._rank)
+        self._clearest = lru_cache(maxsize=_QUERIES)(self._without_lookalikes)
 
     def matching(self, query: str) -> tuple[str, ...]:
         """The names of the tools that match at all, with the best first. One that is named in full beats all others."""
@@ -75,9 +75,9 @@ class Catalog:
 
     def _scores(self, query: str) -> Iterator[tuple[str, int, float]]:
         for term in dict.fromkeys(_terms(query)):
-            if holders := self._holders.get(term):
-                rarity = ranking.rarity(len(holders), len(self._names))
-                yield from ((term, at, rarity * weight) for at, weight in holders)
+            if uses := Counter(self._holders.get(term, ())):
+                rarity = ranking.rarity(len(uses), len(self._names))
+                yield from ((term, at, rarity * (count / (count + self._dampings[at]))) for at, count in uses.items())
 
     def _named_in(self, query: str) -> Iterator[str]:
         return (word for word in _NAME.findall(query) if word in self.tools and not word.isalpha())

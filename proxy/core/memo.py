@@ -1,0 +1,43 @@
+"""Remembering work that later requests of a conversation ask for again, within a fixed number of bytes."""
+
+import sys
+from collections.abc import Callable, Hashable
+from operator import itemgetter
+from threading import Lock
+from typing import Any, ParamSpec, TypeVar
+
+from cachetools import LRUCache, cached
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_ENTRY = 400  # bytes of a key and its place in the cache
+
+
+class Memo:
+    """One budget for all the functions that it decorates. What was used longest ago goes first."""
+
+    def __init__(self, budget: int) -> None:
+        self._cache: LRUCache[Hashable, tuple[Any, int]] = LRUCache(budget, getsizeof=itemgetter(1))
+        self._lock = Lock()
+
+    def __call__(self, cost: Callable[..., int]) -> Callable[[Callable[P, T]], Callable[P, T]]:
+        """`cost` gets a result and then its arguments, which are positional, and gives the bytes that they all hold."""
+
+        def decorate(function: Callable[P, T]) -> Callable[P, T]:
+            @cached(self._cache, key=lambda *given: (function, given), lock=self._lock)
+            def with_cost(*given: P.args, **named: P.kwargs) -> tuple[T, int]:
+                result = function(*given, **named)
+                return result, _ENTRY + cost(result, *given)
+
+            return lambda *given, **named: with_cost(*given, **named)[0]
+
+        return decorate
+
+
+def bytes_of(*texts: str) -> int:
+    """One emoji makes each character of its text take four bytes. A text that is given twice is held once."""
+    return sum({id(text): sys.getsizeof(text) for text in texts}.values())
+
+
+# A compaction makes much that it seldom needs again, and must not push out what other conversations need in each turn.
+for_each_turn, for_compactions = Memo(48_000_000), Memo(24_000_000)
