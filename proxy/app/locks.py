@@ -52,11 +52,13 @@ async def release(lock_id: str, force: bool, policy: Policy) -> str:
     async with _store_of(policy) as store:
         if not (entry := await releases.release(store, lock_id, force)):
             raise _no_lock(lock_id, policy)
-        twins = _twins_of(entry, await _listed(store, with_ended=False), policy)
+        twins = [one for one in await _listed(store, with_ended=False) if _may_be_twins(entry, one)]
     if not twins:
         return f"Released {_write(entry)}. The next call with that key will run."
-    advice = "The same write may be locked under another name too. It runs only once that lock is released as well."
-    return f"Released {_write(entry)}.\n{advice}\n{_table(twins)}"
+    # `once: true` keeps no values, so nothing shows which of the tool's locks is this write's.
+    others = _table(twins) if entry.by else "`toolmend locks` lists it, at about the same time."
+    advice = "The same write may have a second lock, and then runs only once that is released too."
+    return f"Released {_write(entry)}. {advice}\n{others}"
 
 
 @asynccontextmanager
@@ -102,14 +104,13 @@ def _matching(entries: list[LedgerEntry], words: Sequence[str], policy: Policy) 
     return entries
 
 
-def _twins_of(entry: LedgerEntry, entries: list[LedgerEntry], policy: Policy) -> list[LedgerEntry]:
-    """An MCP tool may be locked both when its call is delivered and at the gateway, under two names.
-
-    They may as well be two tools, so a person decides. `once: true` keeps no values, and there the time must tell.
-    """
-    others = [one for one in entries if mcp_names.is_qualified(one.tool) != mcp_names.is_qualified(entry.tool)]
-    others = _matching(others, [entry.tool, *map("=".join, entry.by.items())], policy) if entry.tool else []
-    return [one for one in others if entry.by or abs(one.at - entry.at) < policy.limits.result_wait]
+def _may_be_twins(one: LedgerEntry, other: LedgerEntry) -> bool:
+    """An MCP tool may be locked both on delivery and at the gateway. They may be two tools, so a person decides."""
+    delivered, sent = (other, one) if mcp_names.is_qualified(one.tool) else (one, other)
+    if mcp_names.is_qualified(delivered.tool) or not (parts := mcp_names.split(sent.tool)):
+        return False
+    values = [{name: folded(value) for name, value in entry.by.items()} for entry in (one, other)]
+    return mcp_names.cleaned(delivered.tool).endswith(mcp_names.cleaned(parts[1])) and values[0] == values[1]
 
 
 def _table(entries: Sequence[LedgerEntry]) -> str:

@@ -88,7 +88,7 @@ class _Lock:
         call, now = self._call, time.time()
         after = _after(call, self._claim, result) if result else None
         entry = self._entry.replace(until=now + self._keep, outcome=_outcome(call, after, result))
-        if after and isinstance(result, ToolAnswer) and refusals.service_refused(result.opening, call.tool, call.rules):
+        if after and isinstance(result, ToolAnswer) and refusals.matches_not_run(result.opening, call.rules):
             after, entry = None, entry.replace(until=now, outcome=WriteOutcome.REFUSED)
         elif not after:
             entry = self._entry

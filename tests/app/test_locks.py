@@ -139,21 +139,18 @@ async def test_invalid_params_frees_a_lock_only_if_it_blames_the_input_or_the_na
     assert sum([await way.write(order, -32602, message) for _ in range(2)]) == runs
 
 
-@pytest.mark.parametrize(("way", "tool"), [(Delivery, "refund"), (Mcp, "pay")], indirect=["way"])
-@pytest.mark.parametrize(
-    ("text", "is_freed"),
-    [
-        ("Error executing tool {0}: 1 validation error for {0}Arguments\ncents\n  Field required", True),
-        ("MCP error -32602: Input validation error: Invalid arguments for tool {0}: cents is required", True),
-        ("Error executing tool {0}: 1 validation error for {0}Output\ncents\n  Field required", False),
-        ("Error executing tool {0}: 1 validation error for ReceiptArguments\ncents\n  Field required", False),
-        ("Input validation error: Invalid arguments for tool {0}_receipt: cents is required", False),
-        ("Paid. Input validation error: Invalid arguments for tool {0}: cents is required", False),
-    ],
-)
-async def test_an_mcp_sdks_own_check_of_the_arguments_frees_the_lock(way, tool, text, is_freed):
-    assert await way.write(order := new_order(), 400, text.format(tool))
-    assert await way.write(order | {"cents": 50}) == is_freed
+async def test_a_correction_may_come_with_another_credential_and_a_repeat_may_not(proxy, provider, http):
+    order = new_order()
+    await Http(proxy, provider, http).write(order, 422, INVALID)
+    provider.backend, url = answering(200, FINE.encode()), f"{proxy.url}/tools/ship"
+    sent = [await http.post(url, json=one, headers={"Api-Key": "renewed"}) for one in (order, order | {"cents": 50})]
+    assert [reply.status for reply in sent] == [409, 200]
+
+
+async def test_an_sdks_refusal_in_a_result_frees_nothing_since_it_may_be_an_inner_servers(proxy, provider, http):
+    order, way = new_order(), Mcp(proxy, provider, http)
+    assert await way.write(order, 400, "Input validation error: Invalid arguments for tool pay: cents is too small")
+    assert not await way.write(order | {"cents": 50})
 
 
 @pytest.mark.parametrize(("api", "stream"), FORMS)

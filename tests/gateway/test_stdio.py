@@ -134,8 +134,10 @@ async def test_only_a_tool_that_the_policy_covers_has_a_breaker(tmp_path, policy
         assert ("breaker is open" in words(await client.call_tool("lookup", {"tag": "good"}))) == opens
 
 
-async def test_a_call_that_the_servers_sdk_refused_can_be_corrected(tmp_path):
-    async with client_of(shop(tmp_path, {"tools": {"crash": ONCE}})) as client:
+async def test_a_call_that_the_servers_sdk_refused_can_be_corrected_under_the_documented_pattern(tmp_path):
+    pattern = r"^Error executing tool (\w+): \d+ validation errors? for \1Arguments"
+    assert pattern in (ROOT / "docs/payments.md").read_text()
+    async with client_of(shop(tmp_path, {"tools": {"crash": ONCE | {"patterns": {"not_run": [pattern]}}}})) as client:
         assert "validation error" in words(await client.call_tool("crash", {"tag": 7}))
         assert "outcome is unknown" in words(await client.call_tool("crash", {"tag": "7"})) and events(tmp_path) == 1
 
@@ -157,14 +159,14 @@ async def test_with_no_policy_it_needs_no_place_for_a_store(tmp_path, monkeypatc
 
 
 async def test_a_write_that_lost_its_server_runs_again_once_each_of_its_locks_is_released(running, provider, tmp_path):
-    policy = {"tools": {"crash": ONCE}, "store": f"sqlite:{tmp_path / 'state.db'}"}
+    policy = {"tools": {"*crash": ONCE}, "store": f"sqlite:{tmp_path / 'state.db'}"}
     url = (await running(policy)).url
 
     async def runs_after_a_task():
-        provider.play(wire.call("crash", {"tag": "A1"}), DONE)
-        got = await (talk := Talk(url, tools=[wire.tool("crash", tag="string")])).ask()
+        provider.play(wire.call("mcp_shop__crash", {"tag": "A1"}), DONE)
+        got = await (talk := Talk(url, tools=[wire.tool("mcp_shop__crash", tag="string")])).ask()
         while got.calls:
-            got = await talk.answer(words(await client.call_tool(*got.calls[0])))
+            got = await talk.answer(words(await client.call_tool("crash", got.calls[0][1])))
         return events(tmp_path)
 
     async with client_of(shop(tmp_path, policy)) as client:

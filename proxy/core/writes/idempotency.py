@@ -59,10 +59,12 @@ def on_repeat(record: IdempotencyRecord | None, later: IdempotencyRecord, writes
     """`later` is the record that the new call would claim the key with."""
     if record is None:
         return OnRepeat.CLAIM
+    if record.payload != later.payload and record.correctable.is_corrected_by(later.correctable):
+        return OnRepeat.CLAIM
     if record.credential != later.credential:
         return OnRepeat.OTHER_CALLER
     if record.payload != later.payload:
-        return OnRepeat.CLAIM if record.correctable.is_corrected_by(later.correctable) else OnRepeat.OTHER_PAYLOAD
+        return OnRepeat.OTHER_PAYLOAD
     if record.stage is KeyStage.DONE:
         return OnRepeat.STORED if record.answer.body is not None else OnRepeat.NOT_STORED
     if record.stage is KeyStage.RUNNING and now < record.until:

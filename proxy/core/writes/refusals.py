@@ -7,7 +7,6 @@ from typing import Any
 from proxy.core import exact_json, ids
 from proxy.core.calls.sameness import canonical
 from proxy.core.frozen import Value
-from proxy.core.policy import mcp_names
 from proxy.core.policy.settings import ToolRules
 from proxy.core.results import error_patterns
 from proxy.core.results.outcomes import EDGE, MAX_FRAMES, MAX_PARSED
@@ -20,11 +19,6 @@ _REFUSING_STATUSES = {"400", "422"}
 # The whole result, as the OpenAI Agents SDK and Pydantic AI write it for a call that a person has refused.
 _DENIALS = ("Tool execution was not approved.", "The tool call was denied.")
 _LANGCHAIN_DENIAL = "User rejected the tool call for `{}`"
-# How the MCP SDKs for Python and TypeScript open a result if the arguments failed their check before the tool ran.
-_SDK_REFUSALS = (
-    r"Error executing tool {0}: \d+ validation errors? for {0}Arguments\b",
-    r"(?:MCP error -32602: )?Input validation error: Invalid arguments for tool {0}: ",
-)
 # These words may stand before a status. None of them can say that something else was done first.
 _OPENS_WITH_STATUS = re.compile(
     r"(?:\W|_|(?:[a-z_.]{0,60}(?:error|exception)|http(?:/[\d.]+)?|status|code|client|api|request|response|failed"
@@ -60,24 +54,14 @@ def correctable(arguments: Mapping[str, Any], declared: Iterable[str] = ()) -> C
     return Correctable({_short(name): _short(value) for name, value in zip(names, values, strict=True)})
 
 
-def service_refused(text: str, tool: str, rules: ToolRules) -> bool:
-    """Whether the tool's own service says that the call never ran.
-
-    An SDK's refusal must name this very tool, since that of a tool which it calls in turn can follow a payment.
-    """
-    if rules.patterns and any(pattern.search(text[:EDGE]) for pattern in rules.patterns.not_run):
-        return True
-    if "validation error" not in text[:EDGE]:
-        return False
-    own = re.escape(mcp_names.tool_part(tool).rpartition("__")[2])
-    said = (inner.text if (inner := unwrapped(text)) else text)[:EDGE].removeprefix("Error: ")
-    return any(re.match(refusal.format(own), said) for refusal in _SDK_REFUSALS)
+def matches_not_run(text: str, rules: ToolRules) -> bool:
+    return bool(rules.patterns and any(pattern.search(text[:EDGE]) for pattern in rules.patterns.not_run))
 
 
 def was_not_run(text: str, tool: str, rules: ToolRules) -> bool:
-    """Whether a person or the service refused the call, so that its tool never saw it."""
+    """Whether a person refused the call, so that its tool never saw it."""
     said = text.strip()
-    return said in _DENIALS or said.startswith(_LANGCHAIN_DENIAL.format(tool)) or service_refused(text, tool, rules)
+    return said in _DENIALS or said.startswith(_LANGCHAIN_DENIAL.format(tool)) or matches_not_run(text, rules)
 
 
 def blamed_in(text: str, status: int | None, rules: ToolRules, first: Correctable) -> tuple[str, ...]:
