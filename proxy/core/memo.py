@@ -10,7 +10,7 @@ from cachetools import LRUCache, cached
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_ENTRY = 400  # bytes of a key and its place in the cache
+_ENTRY = 1000  # bytes of an entry's small values, its key and its place in the cache
 
 
 class Memo:
@@ -40,4 +40,4 @@ def bytes_of(*texts: str) -> int:
 
 
 # A compaction makes much that it seldom needs again, and must not push out what other conversations need in each turn.
-for_each_turn, for_compactions = Memo(48_000_000), Memo(24_000_000)
+for_each_turn, for_compactions = Memo(32_000_000), Memo(24_000_000)

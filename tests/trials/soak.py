@@ -14,7 +14,7 @@ from tests.rig.servers import Provider, Proxy, streaming
 from tests.rig.talk import DONE, DOWN, FINE, GOOD
 from tests.trials import CHAT, descriptors, finish, in_parallel, megabytes, request
 
-STEPS, CONVERSATIONS, MAX_CACHED = 10, 200, 110  # the last is in MB
+STEPS, CONVERSATIONS, MAX_CACHED = 10, 200, 90  # the last is in MB
 
 
 async def streams(provider, http, proxy, count):

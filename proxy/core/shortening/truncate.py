@@ -21,6 +21,8 @@ _BLOB = re.compile(
     rf"(?<![\w+/\\-])(?:[\w+/-]{{{_SMALLEST_BLOB},}}+|(?:[A-Za-z0-9+/]{{64,76}}(?:\r?\n|(?:\\r)?\\n)){{14,}}+[A-Za-z0-9+/]*+)={{0,2}}",
     re.ASCII,
 )
+# A table that turns each byte which a blob may hold into "x" and any other into a space, and how each blob then opens.
+_BLOB_BYTES, _BLOB_OPENING = bytes(b"x "[not re.match(rb"[\w+/-]", bytes([one]))] for one in range(256)), b"x" * 64
 _PYTHON_FRAME = re.compile(r'\s+File "')
 # This takes far more for a frame than frames.py does, since a frame that stayed could push out the root cause.
 _NOISE = re.compile(
@@ -229,9 +231,15 @@ def size_of(text: str) -> int:
 
 def without_blobs(text: str) -> str:
     """A model can read nothing in base64. JSON stays JSON."""
-
-    def cut(found: re.Match[str]) -> str:
-        is_encoded = len(set(found[0][:2000])) > 40 or text.endswith(";base64,", 0, found.start())
-        return f"[…{len(found[0])} characters cut, of base64…]" if is_encoded else found[0]
-
-    return _BLOB.sub(cut, text) if len(text) > _SMALLEST_BLOB else text
+    if len(text) <= _SMALLEST_BLOB:
+        return text
+    # The pattern is tried only where a blob may open. One search of a huge text would hold up every other request.
+    runs = text.encode("ascii", "replace").translate(_BLOB_BYTES) + b" "
+    pieces, copied, at = list[str](), 0, 0
+    while (at := runs.find(_BLOB_OPENING, at)) >= 0:
+        found = _BLOB.match(text, at)
+        if found and (len(set(found[0][:2000])) > 40 or text.endswith(";base64,", 0, at)):
+            pieces += text[copied:at], f"[…{len(found[0])} characters cut, of base64…]"
+            copied = found.end()
+        at = found.end() if found else runs.index(b" ", at)
+    return "".join((*pieces, text[copied:]))
