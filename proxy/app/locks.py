@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 
 import msgspec
@@ -52,7 +52,9 @@ async def release(lock_id: str, force: bool, policy: Policy) -> str:
     async with _store_of(policy) as store:
         if not (entry := await releases.release(store, lock_id, force)):
             raise _no_lock(lock_id, policy)
-        twins = [one for one in await _listed(store, with_ended=False) if _may_be_twins(entry, one)]
+        twins = []
+        with suppress(StoreUnavailable):  # the lock is free, even if the ledger can't be listed
+            twins = [one for one in await _listed(store, with_ended=False) if _may_be_twins(entry, one)]
     if not twins:
         return f"Released {_write(entry)}. The next call with that key will run."
     # `once: true` keeps no values, so nothing shows which of the tool's locks is this write's.

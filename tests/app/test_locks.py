@@ -139,6 +139,16 @@ async def test_invalid_params_frees_a_lock_only_if_it_blames_the_input_or_the_na
     assert sum([await way.write(order, -32602, message) for _ in range(2)]) == runs
 
 
+async def test_a_release_succeeds_on_a_redis_that_may_not_list_the_ledger(provider, redis, http):
+    async with Proxy(f"{provider.url}/v1", {"store": redis.url, "tools": {"refund": RULE}}) as proxy:
+        order, way = new_order(), Delivery(proxy, provider, http)
+        await way.write(order, 504, TIMEOUT)
+        (lock,) = await locks_of(proxy, order)
+        command(redis, "ACL", "SETUSER", "default", "-zcount")
+        said, status = await cli(proxy, "release", lock["id"])
+        assert status == 0 and "Released" in said and await way.write(order)
+
+
 async def test_a_correction_may_come_with_another_credential_and_a_repeat_may_not(proxy, provider, http):
     order = new_order()
     await Http(proxy, provider, http).write(order, 422, INVALID)
