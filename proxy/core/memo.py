@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable, Hashable
 from operator import itemgetter
 from threading import Lock
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from cachetools import LRUCache, cached
 
-P = ParamSpec("P")
+Given = TypeVarTuple("Given")
 T = TypeVar("T")
 _ENTRY = 1000  # bytes of an entry's small values, its key and its place in the cache
 
@@ -20,16 +20,16 @@ class Memo:
         self._cache: LRUCache[Hashable, tuple[Any, int]] = LRUCache(budget, getsizeof=itemgetter(1))
         self._lock = Lock()
 
-    def __call__(self, cost: Callable[..., int]) -> Callable[[Callable[P, T]], Callable[P, T]]:
-        """`cost` gets a result and then its arguments, which are positional, and gives the bytes that they all hold."""
+    def __call__(self, cost: Callable[..., int]) -> Callable[[Callable[[*Given], T]], Callable[[*Given], T]]:
+        """`cost` gets a result and then its arguments, and gives the bytes that they all hold."""
 
-        def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        def decorate(function: Callable[[*Given], T]) -> Callable[[*Given], T]:
             @cached(self._cache, key=lambda *given: (function, given), lock=self._lock)
-            def with_cost(*given: P.args, **named: P.kwargs) -> tuple[T, int]:
-                result = function(*given, **named)
+            def with_cost(*given: *Given) -> tuple[T, int]:
+                result = function(*given)
                 return result, _ENTRY + cost(result, *given)
 
-            return lambda *given, **named: with_cost(*given, **named)[0]
+            return lambda *given: with_cost(*given)[0]
 
         return decorate
 
